@@ -1,0 +1,57 @@
+"""Pack small-file datasets into shards, stage them, and give each training rank its own part."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from aiinfra_data.errors import (
+    AiinfraError,
+    AmbiguousSourceError,
+    CorruptDataError,
+    DatasetError,
+    SourceError,
+    StoreError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from aiinfra_data.packing.job import pack
+    from aiinfra_data.reading.dataset import PackedDataset
+    from aiinfra_data.reading.decoding import decode
+    from aiinfra_data.reading.reader import ShardReader
+    from aiinfra_data.sources.options import ImageOptions, Layout
+
+__all__ = [
+    "AiinfraError",
+    "AmbiguousSourceError",
+    "CorruptDataError",
+    "DatasetError",
+    "ImageOptions",
+    "Layout",
+    "PackedDataset",
+    "ShardReader",
+    "SourceError",
+    "StoreError",
+    "UsageError",
+    "decode",
+    "pack",
+]
+
+# Imported on first use, so that the import and `aiinfra --help` are instant.
+_HOMES = {
+    "ImageOptions": "sources.options",
+    "Layout": "sources.options",
+    "PackedDataset": "reading.dataset",
+    "ShardReader": "reading.reader",
+    "decode": "reading.decoding",
+    "pack": "packing.job",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

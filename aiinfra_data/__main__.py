@@ -1,0 +1,3 @@
+from aiinfra_data.cli import main
+
+main(prog_name="aiinfra")

@@ -1,0 +1,56 @@
+"""Named arrays and a JSON header in one file: the container of a shard's index."""
+
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiinfra_data.strings import Strings
+
+_MAGIC = b"AIDX"
+_ALIGNMENT = 8
+
+Columns = dict[str, NDArray[Any]]
+
+
+def encode_columns(columns: Columns, **header: Any) -> bytes:
+    arrays = {name: _narrowest(array) for name, array in columns.items()}
+    header["columns"] = [[name, array.dtype.str, len(array)] for name, array in arrays.items()]
+    text = json.dumps(header, separators=(",", ":")).encode()
+    parts = [_MAGIC + len(text).to_bytes(4, "little") + text, *(array.tobytes() for array in arrays.values())]
+    return b"".join(part + bytes(-len(part) % _ALIGNMENT) for part in parts)
+
+
+def decode_columns(data: bytes) -> tuple[Columns, dict[str, Any]]:
+    """Raises ValueError for data that is not such a file."""
+    if data[:4] != _MAGIC:
+        raise ValueError("it does not start as an index does")
+    position = 8 + int.from_bytes(data[4:8], "little")
+    header = json.loads(data[8:position])
+    columns = {}
+    for name, dtype, length in header.pop("columns"):
+        position += -position % _ALIGNMENT
+        columns[name] = np.frombuffer(data, dtype, length, position)
+        position += columns[name].nbytes
+    return columns, header
+
+
+def strings_to_columns(role: str, field: str, strings: Strings) -> Columns:
+    return {
+        f"{role}_length:{field}": strings.lengths,
+        f"{role}_bytes:{field}": np.frombuffer(strings.packed().blob, np.uint8),
+    }
+
+
+def strings_from_columns(role: str, field: str, columns: Columns) -> Strings:
+    return Strings.from_lengths(columns[f"{role}_bytes:{field}"].tobytes(), columns[f"{role}_length:{field}"])
+
+
+def _narrowest(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind == "i" and len(array):
+        low, high = int(array.min()), int(array.max())
+        for dtype in ("<i1", "<i2", "<i4"):
+            if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+                return array.astype(dtype)
+    return array.astype(array.dtype.newbyteorder("<"), copy=False)

@@ -1,0 +1,83 @@
+"""The fields of a sample, and how their values turn into bytes and back."""
+
+import io
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from aiinfra_data.media import media_of
+
+KEY = "__key__"
+LABEL = "label"
+NO_LABEL = -1
+
+Sample = dict[str, Any]
+Kind = Literal["bytes", "str", "json", "array", "int", "float", "bool"]
+NUMBER_TYPES: dict[str, type[np.generic]] = {"int": np.int64, "float": np.float64, "bool": np.bool_}
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    kind: Kind
+    extension: str = ""
+    """Of `bytes`: the commonest extension among the values."""
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    """Of an `array` whose values are all alike and stored raw. With no `dtype`, each value is an .npy file."""
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in NUMBER_TYPES
+
+    @property
+    def media(self) -> str | None:
+        return media_of(self.extension)
+
+    def describe(self) -> str:
+        detail = f"{np.dtype(self.dtype)} {list(self.shape)}" if self.dtype else self.extension
+        return f"{self.name} ({self.kind}, {detail})" if detail else f"{self.name} ({self.kind})"
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Field":
+        return cls(**{**stored, "shape": tuple(stored.get("shape", ()))})
+
+    def parser(self) -> Callable[[bytes], Any] | None:
+        """What makes the user's value of the stored bytes; None if they are the value."""
+        if self.kind == "array":
+            return self._parse_raw_array if self.dtype else parse_npy
+        parsers: dict[str, Callable[[bytes], Any]] = {"str": bytes.decode, "json": json.loads}
+        return parsers.get(self.kind)
+
+    def npy_header(self) -> bytes:
+        """What turns a raw array value into an .npy file."""
+        if not self.dtype:
+            return b""
+        header = io.BytesIO()
+        layout = {"descr": self.dtype, "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(header, layout)
+        return header.getvalue()
+
+    def file_extension(self) -> str:
+        return {"str": "txt", "json": "json", "array": "npy"}.get(self.kind, self.extension or "bin")
+
+    def _parse_raw_array(self, data: bytes) -> Any:
+        # A copy, because torch will not take a read-only array.
+        return np.frombuffer(bytearray(data), self.dtype).reshape(self.shape)
+
+
+def parse_npy(data: bytes) -> Any:
+    return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def unlabelled_note(count: int, split: str) -> str:
+    return (
+        f"{count:,} samples{split and f' of {split}'} have no label, and get -1. "
+        "If a table holds their labels, pack with: --table FILE --label COLUMN"
+    )

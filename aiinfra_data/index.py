@@ -1,0 +1,66 @@
+"""The index of a shard: each sample's key and numbers, and the place and checksum of each of its other values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aiinfra_data.columns import decode_columns, encode_columns, strings_from_columns, strings_to_columns
+from aiinfra_data.fields import NUMBER_TYPES, Field
+from aiinfra_data.hashing import Hashes
+from aiinfra_data.samples import MISSING, Numbers
+from aiinfra_data.strings import Strings
+
+
+class Spans(NamedTuple):
+    """Where one field's values lie in a shard. The integers may be narrow: widen them before arithmetic."""
+
+    offset: NDArray[Any]
+    size: NDArray[Any]
+    checksum: Hashes
+    names: Strings
+
+
+@dataclass(frozen=True, eq=False)
+class ShardIndex:
+    keys: Strings
+    values: dict[str, Spans]
+    numbers: dict[str, Numbers]
+
+    def encode(self) -> bytes:
+        columns = strings_to_columns("key", "", self.keys)
+        for name, (offset, size, checksum, names) in self.values.items():
+            columns |= {f"offset:{name}": offset, f"size:{name}": size, f"checksum:{name}": checksum}
+            if names != self.keys:
+                columns |= strings_to_columns("name", name, names)
+        for name, numbers in self.numbers.items():
+            columns[f"value:{name}"] = numbers.filled(0)
+            if np.ma.getmaskarray(numbers).any():
+                columns[f"missing:{name}"] = np.ma.getmaskarray(numbers)
+        return encode_columns(columns)
+
+    @classmethod
+    def decode(cls, data: bytes, fields: Sequence[Field]) -> "ShardIndex":
+        columns, _ = decode_columns(data)
+        index = cls(strings_from_columns("key", "", columns), {}, {})
+        zeros = np.zeros(len(index.keys), np.int64)
+        for field in fields:
+            name = field.name
+            if field.is_number:
+                numbers = columns[f"value:{name}"].astype(NUMBER_TYPES[field.kind])
+                index.numbers[name] = np.ma.MaskedArray(numbers, columns.get(f"missing:{name}", np.ma.nomask))
+            elif f"size:{name}" in columns:
+                names = strings_from_columns("name", name, columns) if f"name_bytes:{name}" in columns else index.keys
+                index.values[name] = Spans(
+                    columns[f"offset:{name}"], columns[f"size:{name}"], columns[f"checksum:{name}"], names
+                )
+            else:  # An adopted tar may lack a field that the others have.
+                index.values[name] = Spans(zeros, zeros + MISSING, zeros.view(np.uint64), Strings.blank(len(zeros)))
+        return index
+
+    def payload(self) -> NDArray[np.int64]:
+        """The bytes of each sample's values."""
+        sizes = (np.maximum(spans.size, 0) for spans in self.values.values())
+        return sum(sizes, np.zeros(len(self.keys), np.int64))

@@ -1,0 +1,31 @@
+"""Which files are pictures, sound or video."""
+
+import re
+
+_EXTENSIONS = {
+    "image": "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm pnm jp2 avif heic heif jxl exr",
+    "audio": "wav mp3 flac ogg oga opus m4a aac aif aiff wma au sph",
+    "video": "mp4 m4v avi mov mkv webm mpg mpeg wmv flv",
+}
+_MEDIA = {extension: media for media, extensions in _EXTENSIONS.items() for extension in extensions.split()}
+_SPELLINGS = {"jpeg": "jpg", "jpe": "jpg", "jfif": "jpg"}  # timm, for one, knows only `jpg`.
+_SIGNATURES = re.compile(
+    rb"(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n\x1a\n)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
+    rb"|(?P<tif>II\*\0|MM\0\*)|(?P<bmp>BM....\0\0\0\0)|(?P<wav>RIFF....WAVE)|(?P<flac>fLaC\0)",
+    re.DOTALL,
+)
+
+
+def media_of(extension: str) -> str | None:
+    """`image`, `audio`, `video` or None."""
+    return _MEDIA.get(extension.lower())
+
+
+def usual_spelling(extension: str) -> str:
+    return _SPELLINGS.get(extension.lower(), extension.lower())
+
+
+def sniff_extension(data: bytes) -> str:
+    """The extension that a value's first bytes suggest, for values that come with no name."""
+    match = _SIGNATURES.match(data)
+    return match.lastgroup if match and match.lastgroup else "bin"

@@ -1,0 +1,75 @@
+"""Which rank this process is. The one place that reads the launchers' variables."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from aiinfra_data.errors import UsageError
+
+_LAUNCHERS = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM's ids for the batch script and the interactive shell.
+
+
+class Rank(NamedTuple):
+    number: int
+    world: int
+
+
+def checked_rank(number: int | None, world: int | None, origin: str) -> Rank:
+    if world == 1 and number is None:
+        return Rank(0, 1)
+    if number is None or world is None or not 0 <= number < world:
+        raise UsageError(
+            f"{origin} give rank {number} in a world of {world}.",
+            "Pass both rank= and world_size=, or call torch.distributed.init_process_group before reading.",
+        )
+    return Rank(number, world)
+
+
+def detect_rank(environment: Mapping[str, str] = os.environ) -> Rank:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return Rank(distributed.get_rank(), distributed.get_world_size())
+    for rank_name, world_name in _LAUNCHERS:
+        number, world = _integer(environment, rank_name), _integer(environment, world_name)
+        if number is None and rank_name == "RANK":
+            number = _lightning_rank(environment)
+        if world is not None or number:
+            # Scripts often export WORLD_SIZE and leave the rank to srun or mpirun.
+            other = _other_launcher(environment, rank_name) if number is None else None
+            if other and other.world == world:
+                return other
+            return checked_rank(number, world, f"{rank_name} and {world_name}")
+    return _slurm_rank(environment) or Rank(0, 1)
+
+
+def _other_launcher(environment: Mapping[str, str], tried: str) -> Rank | None:
+    names = next(pair for pair in _LAUNCHERS if pair[0] == tried)
+    return detect_rank({name: value for name, value in environment.items() if name not in (*names, "LOCAL_RANK")})
+
+
+def _lightning_rank(environment: Mapping[str, str]) -> int | None:
+    """Its launcher sets no RANK."""
+    local, node, per_node = (_integer(environment, name) for name in ("LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"))
+    if local is None or node is None or (node and per_node is None):
+        return None
+    return node * (per_node or 0) + local
+
+
+def _slurm_rank(environment: Mapping[str, str]) -> Rank | None:
+    number = _integer(environment, "SLURM_PROCID")
+    step = environment.get("SLURM_STEP_ID", environment.get("SLURM_STEPID", ""))
+    # A batch script that never calls srun is one process, whatever SLURM_NTASKS says.
+    in_script = "SLURM_JOB_ID" in environment and not (step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP)
+    if number is None or (in_script and not number):
+        return None
+    world = _integer(environment, "SLURM_STEP_NUM_TASKS") or _integer(environment, "SLURM_NTASKS") or 1
+    return checked_rank(number, world, "SLURM_PROCID and SLURM_NTASKS")
+
+
+def _integer(environment: Mapping[str, str], name: str) -> int | None:
+    try:
+        return int(environment[name]) if environment.get(name) else None
+    except ValueError:
+        raise UsageError(f"{name} is {environment[name]!r}, not a number.", "Correct or unset it.") from None

@@ -1,0 +1,212 @@
+"""A folder on a mounted file system. Each fast path falls back to a plain one where it is not supported."""
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from aiinfra_data.buffers import PAGE, Bytes
+from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError
+from aiinfra_data.sizes import KB, format_size
+from aiinfra_data.stores.base import FileInfo
+from aiinfra_data.stores.temporary import temporary_name
+
+_O_DIRECT = getattr(os, "O_DIRECT", 0)
+_LEAST_DIRECT = 256 * KB  # Below this, the page cache costs too little to be worth avoiding.
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class LocalStore:
+    def __init__(self, path: str) -> None:
+        self.url = os.path.abspath(path)
+
+    def path(self, name: str) -> str:
+        return f"{self.url}/{name}"
+
+    def size(self, name: str) -> int | None:
+        with _explained("read", self.path(name)), suppress(*_ABSENT):
+            return os.stat(self.path(name)).st_size
+        return None
+
+    def read(self, name: str) -> bytes:
+        with _explained("read", self.path(name)), open(self.path(name), "rb", buffering=0) as file:
+            return file.readall()
+
+    def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
+        try:
+            descriptor = os.open(self.path(name), os.O_RDONLY)
+            try:
+                done = 0
+                if len(buffer) >= _LEAST_DIRECT and not again and not _is_cached(descriptor, offset + len(buffer) // 2):
+                    with _past_the_page_cache(descriptor):
+                        done = os.preadv(descriptor, [buffer[: len(buffer) // PAGE * PAGE]], offset)
+                return done + read_fully(descriptor, buffer[done:], offset + done)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _explain(error, "read", self.path(name)) from None
+
+    def write(self, name: str, data: Bytes, *, exclusive: bool = False) -> None:
+        with _explained("write", self.path(name), len(data)):
+            publish(self.path(name), memoryview(data), exclusive=exclusive)
+
+    def delete(self, name: str) -> None:
+        with _explained("remove", self.path(name)), suppress(*_ABSENT):
+            os.unlink(self.path(name))
+        with suppress(OSError):  # As on an object store, a folder lasts only while it holds something.
+            while name := os.path.dirname(name):
+                os.rmdir(self.path(name))
+
+    def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
+        files = []
+        with _explained("list", self.path(folder)), suppress(*_ABSENT), os.scandir(self.path(folder)) as entries:
+            for entry in entries:
+                name = os.path.join(folder, entry.name)
+                with suppress(FileNotFoundError):  # Renamed or removed since it was listed.
+                    if entry.is_file():
+                        files.append(FileInfo(name, entry.stat().st_size, str(entry.stat().st_mtime_ns)))
+                    elif recursive and entry.is_dir(follow_symlinks=False):
+                        files += self.list(name, recursive=True)
+        return files
+
+    def require_space(self, needed: int) -> None:
+        folder = self.url
+        while not os.path.exists(folder):
+            folder = os.path.dirname(folder)
+        usage = shutil.disk_usage(folder)
+        if usage.total and usage.free < needed:  # Some FUSE mounts report no size at all.
+            raise StoreError(
+                f"Not enough space in {self.url}: {format_size(needed)} needed, {format_size(usage.free)} free.",
+                "Free some space or choose another place, then run the same command again.",
+            )
+
+    @contextmanager
+    def lock(self, *, wait: bool) -> Iterator[bool]:
+        """Says whether this process has the folder to itself. Where the file system has no locks, it always does."""
+        with _explained("create", self.url):
+            _make_folders(self.url)
+            descriptor = os.open(self.url, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                held = True
+            except OSError as error:
+                held = not isinstance(error, BlockingIOError)
+            yield held
+        finally:
+            with suppress(OSError):  # A process forked meanwhile shares the lock, so closing is not enough.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+
+def read_fully(descriptor: int, buffer: memoryview, offset: int) -> int:
+    """One read may return less than asked: over 2 GB, and on network file systems."""
+    done = 0
+    while done < len(buffer) and (count := os.preadv(descriptor, [buffer[done:]], offset + done)):
+        done += count
+    return done
+
+
+def publish(path: str, data: memoryview, *, exclusive: bool = False, durable: bool = True) -> None:
+    """Temporary name, sync, rename, sync of the folder: every local file is written this way."""
+    folder = os.path.dirname(path)
+    _make_folders(folder)
+    temporary = temporary_name(path)
+    try:
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            done = _write_direct(descriptor, data) if durable and len(data) >= _LEAST_DIRECT else 0
+            while done < len(data):
+                done += os.pwrite(descriptor, data[done:], done)
+            if durable:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        (_rename_if_absent if exclusive else os.replace)(temporary, path)
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+    if durable:
+        _sync_folder(folder)
+
+
+def _write_direct(descriptor: int, data: memoryview) -> int:
+    with suppress(AttributeError, OSError):  # Only a hint: if the disk is full, the write says so.
+        os.posix_fallocate(descriptor, 0, len(data))
+    with _past_the_page_cache(descriptor):
+        return os.pwrite(descriptor, data[: len(data) // PAGE * PAGE], 0)
+    return 0
+
+
+@contextmanager
+def _past_the_page_cache(descriptor: int) -> Iterator[None]:
+    """The body is abandoned if the file system wants another alignment, and buffered if it has no direct I/O."""
+    with suppress(OSError):
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, _O_DIRECT)
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
+
+
+def _is_cached(descriptor: int, offset: int) -> bool:
+    try:
+        os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
+    except BlockingIOError:
+        return False
+    except (AttributeError, OSError):
+        pass  # The file system cannot say, so its own caching is left to work.
+    return True
+
+
+def _rename_if_absent(temporary: str, path: str) -> None:
+    try:
+        os.link(temporary, path)
+    except OSError as error:
+        if os.path.lexists(path):
+            raise FileConflictError(f"{path} already exists.") from None
+        if error.errno in _FULL:
+            raise
+        os.replace(temporary, path)  # No hard links here: exFAT, some FUSE mounts.
+
+
+def _make_folders(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folders(os.path.dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+        _sync_folder(os.path.dirname(folder))
+
+
+def _sync_folder(folder: str) -> None:
+    with suppress(OSError):  # Not every file system can.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _explained(verb: str, path: str, needed: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _explain(error, verb, path, needed) from None
+
+
+def _explain(error: OSError, verb: str, path: str, needed: int = 0) -> StoreError:
+    if verb == "read" and isinstance(error, _ABSENT):
+        return MissingFileError(f"{path} does not exist.")
+    if error.errno in _FULL:
+        return StoreError(
+            f"No space to {verb} {path} ({needed:,} bytes needed): {error.strerror}.",
+            "Free some space, then run the same command again: finished files are kept.",
+        )
+    return StoreError(f"Cannot {verb} {path}: {error.strerror}.", "Check the path and its permissions.")
