@@ -1,0 +1,58 @@
+"""What every shard format must do."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from aiinfra_data.fields import Field
+from aiinfra_data.hashing import Ints
+from aiinfra_data.samples import Numbers, Samples
+from aiinfra_data.strings import Strings
+
+Fill = Callable[[Field, memoryview, Ints], None]
+"""Reads each sample's value of a field from the source, straight to its offset in a buffer."""
+
+
+class Encoded(NamedTuple):
+    size: int
+    offsets: dict[str, Ints]
+    """By field: where each sample's value lies, verbatim."""
+
+
+class Format(Protocol):
+    suffix: str
+    largest_value: int
+
+    def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None: ...
+
+    def running_size(self, samples: Samples) -> Ints:
+        """For each sample, a close upper bound on the size of a shard that ends with it, or of any subset of that."""
+
+    def encode(self, samples: Samples, first: int, fill: Fill, buffer: memoryview) -> Encoded:
+        """Builds a shard in a buffer that holds old bytes. `first` is the first sample's position in its split."""
+
+    def pad(self, buffer: memoryview, size: int) -> None:
+        """Grows the shard of `size` bytes to fill the buffer, moving no value."""
+
+
+def number_texts(numbers: Numbers, missing: bytes = b"null") -> Strings:
+    """Each number as JSON."""
+    distinct, rows = np.unique(numbers.filled(0).view(f"u{numbers.itemsize}"), return_inverse=True)
+    texts = Strings.of([*(json.dumps(value).encode() for value in distinct.view(numbers.dtype).tolist()), missing])
+    return texts.take(np.where(np.ma.getmaskarray(numbers), len(distinct), rows))
+
+
+def scatter(buffer: memoryview, offsets: Ints, strings: Strings) -> None:
+    for offset, string in zip(offsets.tolist(), strings.tolist(), strict=True):
+        buffer[offset : offset + len(string)] = string
+
+
+def repeated(string: bytes, present: Ints) -> Strings:
+    """The string in each row where `present` is true."""
+    return Strings.of([b"", string]).take(present.astype(np.int64))
+
+
+def zero(buffer: memoryview) -> None:
+    np.frombuffer(buffer, np.uint8).fill(0)

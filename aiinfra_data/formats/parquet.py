@@ -1,0 +1,185 @@
+"""Parquet, written by pyarrow with no compression and one page a column chunk, so that values lie verbatim."""
+
+import json
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.fields import KEY, LABEL, Field
+from aiinfra_data.formats.base import Encoded, Fill, zero
+from aiinfra_data.hashing import Ints
+from aiinfra_data.samples import Numbers, Samples
+from aiinfra_data.sizes import MB
+from aiinfra_data.strings import Strings
+
+_ROW_GROUP = 8 * MB  # One range read for readers that fetch whole groups.
+_LEAST_ROW = 512  # Keeps a group under the 20,000 rows at which pyarrow starts another page.
+_CHUNK_OVERHEAD = 224  # A page header and a footer entry, less the column's name: at most 190 bytes were seen.
+_LENGTH_PREFIX = 4
+_TRAILER = 8
+_TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "json": pa.string()}
+_MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_staging = ReusedBuffer()
+
+
+class ParquetFormat:
+    suffix = "parquet"
+    largest_value = 2**31 - 2 * _ROW_GROUP  # A page holds under 2 GB.
+
+    def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
+        self._fields = fields
+        types = [(field.name, _MEDIA if field.media else _TYPES.get(field.kind, pa.binary())) for field in fields]
+        self._schema = pa.schema([(KEY, pa.string()), *types])
+        self._metadata = {
+            "huggingface": json.dumps({"info": {"features": _hugging_face_features(fields, classes)}}),
+            "aiinfra": json.dumps({"fields": [field.to_json() for field in fields]}),
+        }
+        empty = pa.BufferOutputStream()
+        self._open_writer(empty).close()
+        self._file_overhead = empty.getvalue().size + _CHUNK_OVERHEAD
+        leaves = [KEY, *(field.name for field in fields), *(field.name for field in fields if field.media)]
+        self._group_overhead = sum(_CHUNK_OVERHEAD + len(name.encode()) for name in leaves)
+
+    def running_size(self, samples: Samples) -> Ints:
+        costs = self._row_costs(samples)
+        groups = np.minimum(_weights(costs).cumsum() // _ROW_GROUP + 1, np.arange(1, len(costs) + 1))
+        return np.asarray(
+            self._file_overhead + np.ceil(costs.cumsum()).astype(np.int64) + groups * self._group_overhead
+        )
+
+    def encode(self, samples: Samples, first: int, fill: Fill, buffer: memoryview) -> Encoded:
+        weights = _weights(self._row_costs(samples))
+        firsts = np.unique((weights.cumsum() - weights) // _ROW_GROUP, return_index=True)[1]
+        groups = [slice(start, stop) for start, stop in pairwise([*firsts.tolist(), len(samples)])]
+        staging, staged = _staging.view(int(samples.payload().sum())), {}
+        used = 0
+        for field in samples.value_fields:
+            lengths = samples.values[field.name].lengths
+            staged[field.name] = used + lengths.cumsum() - lengths
+            fill(field, staging, staged[field.name])
+            used += int(lengths.sum())
+
+        sink = pa.FixedSizeBufferWriter(pa.py_buffer(buffer))
+        with self._open_writer(sink) as writer:
+            for group in groups:
+                starts = {name: int(offsets[group.start]) for name, offsets in staged.items()}
+                writer.write_batch(self._batch(samples.take(group), staging, starts))
+        size = sink.tell()
+        return Encoded(size, self._locate(samples, groups, buffer[:size]))
+
+    def pad(self, buffer: memoryview, size: int) -> None:
+        """Zeros go before the footer, where no reader looks."""
+        footer_start = size - _TRAILER - int.from_bytes(buffer[size - _TRAILER : size - 4], "little")
+        footer = bytes(buffer[footer_start:size])
+        zero(buffer[footer_start:])
+        buffer[-len(footer) :] = footer
+
+    def _open_writer(self, sink: Any) -> Any:
+        writer = pq.ParquetWriter(
+            sink,
+            self._schema,
+            compression="none",
+            use_dictionary=False,
+            write_statistics=[field.name for field in self._fields if field.is_number],
+            data_page_size=2**31 - 1,
+            store_schema=False,
+        )
+        writer.add_key_value_metadata(self._metadata)
+        return writer
+
+    def _row_costs(self, samples: Samples) -> Any:
+        costs = (_LENGTH_PREFIX + _as_utf8(samples.keys).lengths).astype(np.float64)
+        for field in samples.fields:
+            if field.is_number:
+                present = ~np.ma.getmaskarray(samples.numbers[field.name])
+                costs += present * (1 / 8 if field.kind == "bool" else 8)
+            else:
+                entries = samples.values[field.name]
+                present = entries.present
+                costs += present * _LENGTH_PREFIX + entries.lengths
+                if field.media:
+                    costs += present * _LENGTH_PREFIX + _as_utf8(entries.names).lengths
+            # Definition levels cost a few bytes where a run of present values breaks, and nothing within one.
+            costs += ~present * (12 if field.media else 6)
+        return costs
+
+    def _batch(self, samples: Samples, staging: memoryview, starts: dict[str, int]) -> Any:
+        columns = [_string_array(samples.keys)]
+        for field in samples.fields:
+            if field.is_number:
+                columns.append(_number_array(_TYPES[field.kind], samples.numbers[field.name]))
+                continue
+            entries = samples.values[field.name]
+            kind = _TYPES.get(field.kind, pa.binary())
+            column = _binary_array(kind, staging[starts[field.name] :], entries.lengths, entries.present)
+            if field.media:
+                children = [column, _string_array(entries.names)]
+                column = pa.Array.from_buffers(_MEDIA, len(samples), [_bitmap(entries.present)], children=children)
+            columns.append(column)
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+
+    def _locate(self, samples: Samples, groups: list[slice], shard: memoryview) -> dict[str, Ints]:
+        """A chunk ends with its values, each led by its length, so they are found by counting back."""
+        metadata = pq.read_metadata(pa.BufferReader(pa.py_buffer(shard)))
+        leaves = np.cumsum([1, *(2 if field.media else 1 for field in self._fields)]).tolist()
+        offsets = {}
+        for field, leaf in zip(self._fields, leaves, strict=False):
+            if field.is_number:
+                continue
+            entries, found = samples.values[field.name], []
+            costs = entries.present * _LENGTH_PREFIX + entries.lengths
+            for number, group in enumerate(groups):
+                chunk = metadata.row_group(number).column(leaf)
+                first = chunk.data_page_offset + chunk.total_compressed_size - costs[group].sum()
+                found.append(first + costs[group].cumsum() - entries.lengths[group])
+            offsets[field.name] = np.concatenate(found)
+            prefixes = offsets[field.name][entries.present, None] - np.arange(_LENGTH_PREFIX, 0, -1)
+            lengths = np.ascontiguousarray(np.frombuffer(shard, np.uint8)[prefixes]).view("<u4").ravel()
+            if not np.array_equal(lengths, entries.size[entries.present]):
+                raise RuntimeError(f"pyarrow {pa.__version__} did not write {field.name} as one plain page")
+        return offsets
+
+
+def _hugging_face_features(fields: tuple[Field, ...], classes: tuple[str, ...]) -> dict[str, Any]:
+    features: dict[str, Any] = {field.name: {"_type": field.media.title()} for field in fields if field.media}
+    if classes and Field(LABEL, "int") in fields:
+        features[LABEL] = {"_type": "ClassLabel", "names": classes}
+    return features
+
+
+def _weights(costs: Any) -> Ints:
+    return np.asarray(np.maximum(costs, _LEAST_ROW), np.int64)
+
+
+def _as_utf8(names: Strings) -> Strings:
+    """Parquet strings must be UTF-8; the index keeps the exact name."""
+    names = names.packed()
+    if names.blob.isascii():
+        return names
+    return Strings.of(name.decode("utf-8", "backslashreplace").encode() for name in names)
+
+
+# Arrays are made from buffers: it copies nothing, and `pa.array` would import pandas.
+def _bitmap(flags: Any) -> Any:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _binary_array(kind: Any, data: Any, lengths: Ints, present: Any = None) -> Any:
+    offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
+    buffers = [None if present is None else _bitmap(present), pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(kind, len(lengths), buffers)
+
+
+def _string_array(names: Strings) -> Any:
+    names = _as_utf8(names)
+    return _binary_array(pa.string(), names.blob, names.lengths, names.lengths > 0)
+
+
+def _number_array(kind: Any, numbers: Numbers) -> Any:
+    values = np.ascontiguousarray(numbers.filled(0))
+    data = _bitmap(values) if kind == pa.bool_() else pa.py_buffer(values)
+    return pa.Array.from_buffers(kind, len(values), [_bitmap(~np.ma.getmaskarray(numbers)), data])

@@ -1,0 +1,143 @@
+"""WebDataset: a plain USTAR file in which adjacent members with one stem are one sample."""
+
+import json
+import re
+import string
+import tarfile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aiinfra_data.fields import LABEL, Field
+from aiinfra_data.formats.base import Encoded, Fill, number_texts, repeated, scatter, zero
+from aiinfra_data.hashing import Ints
+from aiinfra_data.samples import Samples
+from aiinfra_data.strings import Strings
+
+_BLOCK = 512
+_END_MARKER = 2 * _BLOCK
+_NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
+# A member's 100 bytes of name: the position, then the end of the source path, then the suffix.
+_PATH_BYTES, _SUFFIX_BYTES = 48, 32
+# webdataset ends a key at its first dot, and other readers garble or skip names that are not plain ASCII.
+_PLAIN = (string.ascii_letters + string.digits + "_-").encode()
+_READABLE = bytes(byte if byte in _PLAIN else ord("-" if byte == ord("/") else "_") for byte in range(256))
+
+
+class _Member(NamedTuple):
+    """One member of every sample: a made text, then the value of a field if there is one."""
+
+    suffix: bytes
+    text: Strings
+    field: Field | None = None
+
+
+class WebDatasetFormat:
+    suffix = "tar"
+    largest_value = 8**11 - _BLOCK  # Eleven octal digits.
+
+    def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
+        self._suffixes = member_suffixes(fields)
+
+    def running_size(self, samples: Samples) -> Ints:
+        costs = _blocks(_sizes(self._members(samples), samples)).sum(axis=1) * _BLOCK
+        return np.asarray(np.cumsum(costs) + _END_MARKER)
+
+    def encode(self, samples: Samples, first: int, fill: Fill, buffer: memoryview) -> Encoded:
+        members = self._members(samples)
+        sizes = _sizes(members, samples)
+        ends = np.cumsum(_blocks(sizes)).reshape(sizes.shape)
+        headers = ends - _blocks(sizes)
+        size = int(ends[-1, -1]) * _BLOCK + _END_MARKER
+        blocks = np.frombuffer(buffer[:size], np.uint8).reshape(-1, _BLOCK)
+        blocks[ends.ravel() - 1] = 0  # Only a member's last block holds padding.
+        blocks[-2:] = 0
+        stems = [
+            b"%08d-%s." % (position, (key.rpartition(b".")[0] or key)[-_PATH_BYTES:].translate(_READABLE))
+            for position, key in enumerate(map(_keep_row_numbers, samples.keys.tolist()), first)
+        ]
+        offsets = {}
+        for column, member in enumerate(members):
+            _write_headers(blocks, headers[:, column], [stem + member.suffix for stem in stems], sizes[:, column])
+            starts = (headers[:, column] + 1) * _BLOCK
+            if member.text.lengths.any():
+                scatter(buffer, starts, member.text)
+            if member.field:
+                offsets[member.field.name] = starts + member.text.lengths
+                fill(member.field, buffer, offsets[member.field.name])
+        return Encoded(size, offsets)
+
+    def pad(self, buffer: memoryview, size: int) -> None:
+        zero(buffer[size:])
+
+    def _members(self, samples: Samples) -> list[_Member]:
+        members = []
+        for field in samples.value_fields:
+            present = samples.values[field.name].present
+            # An empty member is no JSON, and would stop stock readers.
+            text = repeated(b"null", ~present) if _is_json(field) else repeated(field.npy_header(), present)
+            members.append(_Member(self._suffixes[field.name].encode(), text, field))
+        numbers = {field.name: samples.numbers[field.name] for field in samples.number_fields}
+        if any(map(_is_class, samples.fields)):
+            members.append(_Member(b"cls", number_texts(numbers.pop(LABEL), b"-1")))
+        if numbers:  # One member for all of them, since each member costs a kilobyte.
+            template = ",".join(json.dumps(name).replace("%", "%%") + ":%s" for name in numbers)
+            rows = zip(*(number_texts(column) for column in numbers.values()), strict=True)
+            members.append(_Member(b"numbers.json", Strings.of(map(f"{{{template}}}".encode().__mod__, rows))))
+        return members
+
+
+def member_suffixes(fields: tuple[Field, ...]) -> dict[str, str]:
+    """`jpg` for the first field and for sidecars, `mask.png` for the rest; distinct even when lower-cased."""
+    taken = {"numbers.json", *(["cls"] if any(map(_is_class, fields)) else [])}
+    suffixes = {}
+    for position, field in enumerate(field for field in fields if not field.is_number):
+        name, extension = (re.sub(r"[^a-z0-9_.-]", "_", text.lower()) for text in (field.name, field.file_extension()))
+        bare = field.kind == "bytes" and "." not in name and (position == 0 or name == extension)
+        suffix = extension if bare else name if name.endswith(f".{extension}") else f"{name}.{extension}"
+        suffix = suffix[-_SUFFIX_BYTES:]
+        suffixes[field.name] = f"{position}.{suffix}" if suffix in taken else suffix
+        taken.add(suffixes[field.name])
+    return suffixes
+
+
+def _is_class(field: Field) -> bool:
+    return field.name == LABEL and field.kind == "int"
+
+
+def _is_json(field: Field) -> bool:
+    return field.file_extension() == "json"
+
+
+def _keep_row_numbers(key: bytes) -> bytes:
+    """Only a dot in the last part of a key starts an extension: `data.h5/x/17` has none."""
+    return key if key.rfind(b".") > key.rfind(b"/") else key + b"."
+
+
+def _sizes(members: list[_Member], samples: Samples) -> Ints:
+    columns = [each.text.lengths + (samples.values[each.field.name].lengths if each.field else 0) for each in members]
+    return np.stack(columns, axis=1)
+
+
+def _blocks(sizes: Ints) -> Ints:
+    return 1 + -(-sizes // _BLOCK)
+
+
+def _octal(values: Ints, width: int) -> Any:
+    return ((values[:, None] >> np.arange(3 * (width - 1), -1, -3)) & 7).astype(np.uint8) + ord("0")
+
+
+def _write_headers(blocks: Any, rows: Ints, names: list[bytes], sizes: Ints) -> None:
+    """All headers at once, from one template with no time and no owner."""
+    template = np.frombuffer(bytearray(tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)), np.uint8)
+    template[_SIZE] = 0
+    template[_CHECKSUM] = 0
+    name_bytes = np.array(names, "S100").view(np.uint8).reshape(-1, 100)
+    size_digits = _octal(sizes, 11)
+    # The checksum counts its own eight bytes as spaces; the template already holds one.
+    fixed = int(template.sum()) + 7 * ord(" ")
+    sums = fixed + name_bytes.sum(axis=1, dtype=np.int32) + size_digits.sum(axis=1, dtype=np.int32)
+    blocks[rows] = template
+    blocks[rows, _NAME] = name_bytes
+    blocks[rows, _SIZE] = size_digits
+    blocks[rows, _CHECKSUM] = _octal(sums, 6)
