@@ -1,0 +1,1 @@
+"""Turns folders, archives, tables and other tools' files into a corpus of samples."""

@@ -1,0 +1,88 @@
+"""Opens the zips, tars and LMDB files in a listing, so that each becomes a folder."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, replace
+
+from aiinfra_data.errors import SourceError
+from aiinfra_data.manifest import Skip
+from aiinfra_data.samples import Entries
+from aiinfra_data.sources.lmdb_keys import list_lmdb
+from aiinfra_data.sources.members import DamagedArchiveError, Members, as_folder
+from aiinfra_data.sources.spool import Scratch
+from aiinfra_data.sources.tar import compression_of, decompress, list_tar
+from aiinfra_data.sources.values import local_path, whereabouts
+from aiinfra_data.sources.zip_directory import list_zip
+from aiinfra_data.strings import to_bytes
+
+ARCHIVE_EXTENSIONS = frozenset(["zip", "tar", "tgz", "tbz2", "txz", "gz", "bz2", "xz", "zst", "mdb", "lmdb"])
+_SUFFIX = re.compile(r"\.(?:(?P<zip>zip)|(?P<tar>tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2|txz)|(?P<lmdb>l?mdb))$", re.I)
+_OTHER_ARCHIVES = re.compile(r"\.(7z|rar)$", re.I)
+
+
+@dataclass(frozen=True, eq=False)
+class Archive:
+    file: Entries
+    kind: str
+    folder: str
+    """What leads the names of its members."""
+    scratch: Scratch
+    zip_encoding: str | None
+
+
+def archive_kind(name: str) -> str | None:
+    match = _SUFFIX.search(name)
+    return match.lastgroup if match else None
+
+
+def folder_for(name: str) -> str:
+    return posixpath.dirname(name) if posixpath.basename(name) == "data.mdb" else _SUFFIX.sub("", name)
+
+
+def sniff_archive(path: str) -> str | None:
+    """For a source that is one file: downloads often lose their extension."""
+    if _OTHER_ARCHIVES.search(path):
+        raise SourceError(
+            f"{path} is a kind of archive that cannot be packed as it is.", "Unpack it, and pack the folder."
+        )
+    if archive_kind(path) or os.path.splitext(path)[1]:
+        return archive_kind(path)
+    try:
+        with open(path, "rb") as file:
+            head = file.read(512)
+    except OSError:
+        return None  # Reported when the file is packed.
+    return "zip" if head.startswith(b"PK\3\4") else "tar" if head[257:262] == b"ustar" or compression_of(head) else None
+
+
+def open_archive(archive: Archive) -> Members:
+    name = archive.file.names.text(0)
+    try:
+        members = as_folder(_list(archive))
+    except (DamagedArchiveError, OSError) as error:
+        reason = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
+        return Members(Entries.missing(0), problems=[Skip(name, reason)])
+    lead = archive.folder and archive.folder + "/"
+    return Members(
+        replace(members.files, names=members.files.names.prefixed(to_bytes(lead))),
+        problems=[Skip(lead + skip.name, skip.reason) for skip in members.problems],
+        replaced=[Skip(lead + skip.name, skip.reason) for skip in members.replaced],
+        notes=[f"In {name}, {note}" for note in members.notes],
+    )
+
+
+def _list(archive: Archive) -> Members:
+    file, scratch = archive.file, archive.scratch
+    if archive.kind == "lmdb":
+        return list_lmdb(local_path(file, 0, scratch), scratch)
+    # An archive inside a plain tar is read where it lies.
+    path, start = whereabouts(file, 0) or (local_path(file, 0, scratch), 0)
+    size = int(file.size[0])
+    if archive.kind == "zip":
+        return list_zip(path, start, size, archive.zip_encoding)
+    with open(path, "rb") as opened:
+        compressed = compression_of(os.pread(opened.fileno(), 512, start))
+    if compressed:
+        (path, size), start = decompress(local_path(file, 0, scratch) if start else path, scratch), 0
+    return list_tar(path, start, size)

@@ -1,0 +1,175 @@
+"""Finds every file of the sources, inside archives too, and sorts out those that will not be packed."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
+from aiinfra_data.hashing import digest
+from aiinfra_data.manifest import METADATA, Skip
+from aiinfra_data.progress import progress_bar
+from aiinfra_data.samples import Entries, Place
+from aiinfra_data.sources.archives import (
+    ARCHIVE_EXTENSIONS,
+    Archive,
+    archive_kind,
+    folder_for,
+    open_archive,
+    sniff_archive,
+)
+from aiinfra_data.sources.corpus import Scan, describe_files
+from aiinfra_data.sources.folder import list_folder
+from aiinfra_data.sources.listing import Listing, Sieve
+from aiinfra_data.stores import open_store
+from aiinfra_data.strings import Strings, to_bytes
+from aiinfra_data.workers import run_in_order
+
+MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
+
+
+def source_names(sources: Sequence[str]) -> list[str]:
+    """What leads the keys of each source: nothing if it is alone, else as much of its path as tells it apart."""
+    if len(sources) == 1:
+        return [""]
+    paths = [[part for part in open_store(source).url.split("/") if part.strip(".")] for source in sources]
+    for depth in range(1, max(map(len, paths)) + 1):
+        names = ["/".join(part.lstrip(".") for part in parts[-depth:]) for parts in paths]
+        if len(set(names)) == len(names):
+            return names
+    raise UsageError(f"The source {Counter(names).most_common(1)[0][0]} is given twice.", "Give each source once.")
+
+
+def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
+    """Lists (path, name) pairs, sorted by name so that nothing depends on the order of a file system."""
+    finder = _Finder(scan)
+    level = finder.list_sources(sources)
+    kept = []
+    for depth in range(MOST_NESTED_ARCHIVES + 1):
+        archives = finder.archives_in(level)
+        if archives and depth == MOST_NESTED_ARCHIVES:
+            name = next(iter(archives.values())).file.names.text(0)
+            raise SourceError(
+                f"{name} is an archive nested more than {MOST_NESTED_ARCHIVES} deep.",
+                "Unpack the outer archives first, or leave it out with --exclude.",
+            )
+        kept.append(level.take(np.delete(np.arange(len(level)), list(archives))))
+        if not archives:
+            break
+        level = finder.open_archives(list(archives.values()))
+    filled = [part for part in kept if len(part)]
+    listing = filled[0] if len(filled) == 1 else Listing.of(Entries.concat([part.files for part in filled]))
+    if not len(listing):
+        unusable = [*finder.problems, *scan.left_out]
+        raise SourceError(
+            f"There is nothing to pack in {', '.join(path for path, _ in sources)}"
+            + (f":\n{describe_files(unusable)}" if unusable else ": it holds no files."),
+            "Check the path, and what it holds.",
+        )
+    scan.reject(sorted(finder.problems))
+    return replace(_sorted(listing) if kept[1:] else listing, containers=finder.containers)
+
+
+class _Finder:
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
+        self.problems: list[Skip] = []
+        self.containers: dict[str, str] = {}
+        self._sieve = Sieve(scan.layout.exclude)
+        self._sole_archive: str | None = None
+        self._sniffed: dict[str, str] = {}
+
+    def list_sources(self, sources: Sequence[tuple[str, str]]) -> Listing:
+        parts, problems = [], []
+        for source, name in sources:
+            path = open_store(source).url
+            if os.path.isdir(path):
+                files, found = list_folder(path, self.scan)
+                lead = name and name + "/"
+                problems += [Skip(lead + skip.name, skip.reason) for skip in found]
+                self.containers |= {name: "source"} if name else {}
+                place = Place("folder", path, len(to_bytes(lead)))
+                parts.append(replace(files, places=(place,), names=files.names.prefixed(to_bytes(lead))))
+            else:
+                parts.append(self._single_file(path, name))
+        listing = _sorted(self._sift(Listing.of(Entries.concat(parts)), problems))
+        files = listing.files
+        self.scan.stamps.append(digest(files.names.packed().blob, files.size.tobytes(), files.check.tobytes()))
+        return listing
+
+    def archives_in(self, listing: Listing) -> dict[int, Archive]:
+        """By row. An archive that a pattern asks for is a value, and stays shut."""
+        shut = tuple(re.split(r"[}*]", pattern)[-1] for pattern in self.scan.layout.fields.values())
+        folders = {group.folder for group in listing.counts()}
+        taken = {folder.rsplit("/", up)[0] for folder in folders for up in range(folder.count("/") + 1)}
+        archives = {}
+        candidates = listing.where(lambda group: group.extension.lower() in ARCHIVE_EXTENSIONS or self._sniffed)
+        for row in np.flatnonzero(candidates).tolist():
+            name = listing.files.names.text(row)
+            kind = archive_kind(name) or self._sniffed.pop(name, None)
+            if kind and not any(archive_kind(ending) and name.endswith(ending) for ending in shut):
+                folder = "" if name == self._sole_archive else folder_for(name)
+                if folder and folder in taken and not name.endswith("data.mdb"):
+                    raise _beside_its_copy(name, folder)
+                taken.add(folder)
+                self.containers[folder] = kind
+                file = listing.files.take(slice(row, row + 1)).compact()
+                archives[row] = Archive(file, kind, folder, self.scan.scratch, self.scan.layout.zip_encoding)
+        self._sole_archive = None
+        return archives
+
+    def open_archives(self, archives: list[Archive]) -> Listing:
+        parts, problems = [], []
+        with progress_bar("Opening archives", len(archives), self.scan.progress, " files") as advance:
+            for members in run_in_order(self.scan.engine, open_archive, archives):
+                parts.append(members.files)
+                problems += members.problems
+                self.scan.left_out += members.replaced
+                self.scan.notes += members.notes
+                advance(1)
+        return self._sift(Listing.of(Entries.concat(parts)), problems)
+
+    def _single_file(self, path: str, name: str) -> Entries:
+        if not os.path.isfile(path):
+            cause = "is neither a folder nor a regular file" if os.path.exists(path) else "does not exist"
+            raise SourceError(f"The source {path} {cause}.", "Give the path of a folder, an archive or a data file.")
+        folder, base = os.path.split(path)
+        full_name = name or base
+        if kind := sniff_archive(path):
+            self._sniffed[full_name] = kind
+            self._sole_archive = None if name else full_name
+        status = os.stat(path)
+        place = Place("folder", folder, len(to_bytes(full_name)) - len(to_bytes(base)))
+        return Entries.within(place, Strings.of([to_bytes(full_name)]), [status.st_size], 0, status.st_mtime_ns % 2**64)
+
+    def _sift(self, listing: Listing, problems: list[Skip]) -> Listing:
+        kept, skipped = self._sieve.sift(listing)
+        for name, reason in skipped:
+            dataset, found, _ = f"/{name}".partition(f"/{METADATA}/")
+            if found and reason != "excluded":
+                raise SourceError(
+                    f"{dataset[1:] or 'The source'} is a packed dataset, or an unfinished one, among loose files.",
+                    "Finish it and give it as a source of its own, or leave it out with --exclude.",
+                )
+        self.scan.left_out += skipped
+        for problem in problems:
+            if reason_to_skip := self._sieve.reason(problem.name):
+                self.scan.left_out.append(Skip(problem.name, reason_to_skip))
+            else:
+                self.problems.append(problem)
+        return kept
+
+
+def _sorted(listing: Listing) -> Listing:
+    listing = listing.take(listing.files.names.argsort())
+    return replace(listing, files=replace(listing.files, names=listing.files.names.packed()))
+
+
+def _beside_its_copy(name: str, folder: str) -> AmbiguousSourceError:
+    return AmbiguousSourceError(
+        f"The archive {name} lies beside another {folder}, which may hold the same samples.",
+        [Reading("Leave the archive out", ("--exclude", name))],
+    )

@@ -1,0 +1,71 @@
+"""The files that are no part of any sample: kept if they are small, and never passed over if they may be the data."""
+
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
+from aiinfra_data.hashing import Ints
+from aiinfra_data.manifest import Skip
+from aiinfra_data.samples import Entries
+from aiinfra_data.sizes import MB, format_size
+from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.table_files import table_kind
+
+LARGEST_EXTRA = 16 * MB
+_FEW_FILES = 16
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation|changelog|authors)([-_][\w-]+)?(\.(md|txt|rst|cff))?", re.I
+)
+
+
+def other_rows(listing: Listing, *used: Ints) -> Ints:
+    unused = np.ones(len(listing), bool)
+    for rows in used:
+        unused[rows[rows >= 0]] = False
+    return np.flatnonzero(unused)
+
+
+def is_document(name: str) -> bool:
+    return bool(_DOCUMENT.fullmatch(posixpath.basename(name)))
+
+
+def keep_extras(listing: Listing, rows: Ints, scan: Scan, always: Collection[int] = ()) -> Entries:
+    small = (listing.files.size[rows] <= LARGEST_EXTRA) | np.isin(rows, list(always))
+    large = listing.files.names.take(rows[~small]).texts()
+    reason = f"in no sample, and over {format_size(LARGEST_EXTRA)}"
+    scan.left_out += [Skip(name, reason) for name in large]
+    if large:
+        scan.notes.append(f"Left out, being {reason}: {some_of(large)}.")
+    return listing.files.take(rows[small])
+
+
+def require_samples_outweigh(listing: Listing, samples: Ints, others: Ints, keep_guess: Sequence[Reading]) -> None:
+    """A thousand arrays and one picture of a chart are not a dataset of one picture."""
+    names = listing.files.names.take(others).texts()
+    others = others[np.array([not is_document(name) for name in names], bool)]
+    bulky = others[np.array([table_kind(listing.files.names.text(row)) in (None, "parquet") for row in others], bool)]
+    own_bytes, other_bytes = int(listing.files.size[samples].sum()), int(listing.files.size[bulky].sum())
+    if len(others) > max(len(samples), _FEW_FILES) or other_bytes > max(own_bytes, MB):
+        own, other = _globs(listing, samples), _globs(listing, others)
+        raise AmbiguousSourceError(
+            f"Beside {len(samples):,} files that could be the samples ({some_of(own)}) lie {len(others):,} others "
+            f"({some_of(other)}) of {format_size(listing.files.size[others].sum())} that belong to none.",
+            [
+                *keep_guess,
+                Reading("The first are the samples", _excluding(other)),
+                Reading("The others are", _excluding(own)),
+            ],
+        )
+
+
+def _globs(listing: Listing, rows: Ints) -> list[str]:
+    bases = map(posixpath.basename, listing.files.names.take(rows).texts())
+    return sorted({f"*.{base.rpartition('.')[2]}" if "." in base else base for base in bases})
+
+
+def _excluding(globs: list[str]) -> tuple[str, ...]:
+    return tuple(flag for glob in globs[:_FEW_FILES] for flag in ("--exclude", glob))

@@ -1,0 +1,155 @@
+"""What folder names say about splits and classes. Pure: names in, names out."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
+
+_SPLIT_WORDS = "training|train|validation|valid|val|dev|testing|test"
+_SPLIT = re.compile(rf"(?:{_SPLIT_WORDS})[-_]?\d*", re.I)
+_SPLIT_IN_NAME = re.compile(rf"(?<![a-z])(?:{_SPLIT_WORDS})(?![a-z])", re.I)
+_NUMBERED_PART = re.compile(
+    r"(?:part|shard|chunk|batch|data|images?|imgs?)[-_. ]?\d+|(?:.*[-_.])?0\d{3,}(?:-of-\d+)?", re.I
+)
+_ROLE = re.compile(
+    r"(?:jpeg|png)?images?|imgs?|masks?|annotations?|anns?|labels?|gt\w{0,6}|ground_?truths?|rgb|depths?|seg"
+    r"|segmentation\w*|leftimg8bit|trimaps?|inputs?|targets?|hr|lr",
+    re.I,
+)
+_NO_CLASS = re.compile(r"unknown|unlabell?ed", re.I)
+_BY_CHANCE = 0.2  # Among many classes, a few are called "train" or "mask" by chance.
+
+Path = tuple[str, ...]
+
+
+def is_split_word(name: str) -> bool:
+    return bool(_SPLIT.fullmatch(name))
+
+
+def split_in_name(name: str) -> str | None:
+    """`train` for `x_train` or `train-00001-of-00004`."""
+    match = _SPLIT_IN_NAME.search(name)
+    return match[0] if match else None
+
+
+def meaningful_paths(folders: Sequence[str], containers: Mapping[str, str]) -> list[Path]:
+    """Without the names of archives and sources that only carry the files and say nothing about them."""
+    paths = [_without_carriers(folder, containers, keep_archives=False) for folder in folders]
+    if len(set(paths)) == 1:  # cat.zip/photos/ beside dog.zip/photos/
+        return [_without_carriers(folder, containers, keep_archives=True) for folder in folders]
+    return paths
+
+
+def guess_splits(paths: Sequence[Path], choice: int | str | None) -> tuple[list[str], list[Path]]:
+    """Each folder's split, and its path without the split."""
+    if choice == "none":
+        return [""] * len(paths), list(paths)
+    if choice is None:
+        levels = [next((level for level, name in enumerate(path) if is_split_word(name)), -1) for path in paths]
+        if -1 in levels:
+            _require_no_hint_of_splits(paths)
+            return [""] * len(paths), list(paths)
+    else:
+        levels = [int(choice) - 1] * len(paths)
+    splits = ["".join(path[level : level + 1]) for path, level in zip(paths, levels, strict=True)]
+    # train/train/cat wraps the split once more, but train/train beside train/bus is a class.
+    unwrapped = {
+        split for split, path, at in zip(splits, paths, levels, strict=True) if path[at + 1 : at + 2] != (split,)
+    }
+    rests = [
+        path[:level] + path[level + (1 if split in unwrapped else 2) :]
+        for split, path, level in zip(splits, paths, levels, strict=True)
+    ]
+    return splits, rests
+
+
+def guess_classes(
+    paths: Sequence[Path],
+    splits: Sequence[str],
+    *,
+    forced: bool,
+    known: Collection[str],
+    pairings: Callable[[], list[Reading]],
+) -> list[str]:
+    """Each folder's class, or "". `pairings` suggests ways to read the folders as fields."""
+    shared = len(os.path.commonprefix(list(paths)))
+    # Classes that are known already may start higher up, and may be the only one here.
+    shared = max(range(shared, -1, -1), key=lambda cut: sum("/".join(path[cut:]) in known for path in paths))
+    if len(set(paths)) == 1 and shared == len(paths[0]) > 0 and (forced or known):
+        shared -= 1
+    rests = [path[shared:] for path in paths]
+    if all(rests) and len({rest[-1] for rest in rests}) == 1 and _ROLE.fullmatch(rests[0][-1]):
+        rests = [rest[:-1] for rest in rests]
+    classes = ["/".join(rest) for rest in rests]
+    by_split = defaultdict(set)
+    for split, name in zip(splits, classes, strict=True):
+        by_split[split].add(name)
+    for split, (name, *others) in list(by_split.items()):
+        elsewhere = any(name in names for other, names in by_split.items() if other != split)
+        if not others and not elsewhere and name not in known and (_ROLE.fullmatch(name) or _NO_CLASS.fullmatch(name)):
+            classes = ["" if mine == split else each for mine, each in zip(splits, classes, strict=True)]
+    if forced:
+        return classes
+    _require_classes_only(by_split.values(), sorted(set(classes) - {""} - set(known)), pairings)
+    distinct = set(classes) - {""}
+    return classes if len(distinct) > 1 or known else [""] * len(classes)
+
+
+def _without_carriers(folder: str, containers: Mapping[str, str], keep_archives: bool) -> Path:
+    names = folder.split("/") if folder else []
+    path: list[str] = []
+    carrier = None
+    for depth, name in enumerate(names, 1):
+        kind = containers.get("/".join(names[:depth]))
+        last = depth == len(names)
+        if kind and _NUMBERED_PART.fullmatch(name):
+            path += filter(None, [split_in_name(name)])
+            carrier = name
+        elif kind and not last and not split_in_name(name) and not (keep_archives and kind != "source"):
+            carrier = name
+        elif name != carrier or (last and not _NUMBERED_PART.fullmatch(name)):  # Else the carrier's wrapping folder.
+            path.append(name)
+            carrier = None
+            if kind and keep_archives and kind != "source" and not split_in_name(name):
+                break
+    return tuple(path)
+
+
+def _require_no_hint_of_splits(paths: Sequence[Path]) -> None:
+    for level in range(max(map(len, paths))):
+        names = sorted({"".join(path[level : level + 1]) for path in paths})
+        hinted = [name for name in names if split_in_name(name)]
+        if len(names) > 1 and len(hinted) > _BY_CHANCE * len(names):
+            raise AmbiguousSourceError(
+                f"Some folders are named like splits, but not all are plain split names: {_listed(names)}.",
+                [
+                    Reading("Each of these folders is a split", ("--splits", str(level + 1))),
+                    Reading("None is a split", ("--splits", "none")),
+                ],
+            )
+
+
+def _require_classes_only(
+    by_split: Collection[set[str]], classes: Sequence[str], pairings: Callable[[], list[Reading]]
+) -> None:
+    choices = [
+        Reading("The folders are classes", ("--label", "folder")),
+        Reading("Each file is a sample, with no label", ("--label", "none")),
+    ]
+    roles = [name for name in classes if any(map(_ROLE.fullmatch, name.split("/")))]
+    if len(classes) > 1 and len(roles) >= _BY_CHANCE * len(classes):
+        raise AmbiguousSourceError(
+            f"Some folders are named like parts of a sample, not like classes: {_listed(roles)}.", pairings() + choices
+        )
+    for names in by_split:
+        if "" in names and len(names) > 1:
+            raise AmbiguousSourceError(
+                f"Some samples lie beside the folders {_listed(sorted(names - {''}))}, and so would have no class.",
+                [Reading("The folders are classes, and the others get the label -1", choices[0].flags), choices[1]],
+            )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return some_of([name or "(the top folder)" for name in names])

@@ -1,0 +1,265 @@
+"""Reads HDF5 files as their plan says: in place where rows lie verbatim, else chunk by chunk, once, to scratch."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from aiinfra_data.errors import SourceError, some_of
+from aiinfra_data.fields import LABEL, Field
+from aiinfra_data.hashing import Ints
+from aiinfra_data.manifest import Skip
+from aiinfra_data.media import sniff_extension
+from aiinfra_data.progress import progress_bar
+from aiinfra_data.samples import Entries, Place, Samples
+from aiinfra_data.sizes import MB
+from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.extras import other_rows, require_samples_outweigh
+from aiinfra_data.sources.hdf5_plan import Array, ItemTable, RowTable, plan_file, used_paths
+from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.row_samples import corpus_of_parts
+from aiinfra_data.sources.rows import concat_samples, parse_cells, tabulate
+from aiinfra_data.sources.spool import Scratch, Spool
+from aiinfra_data.sources.table_files import batch_length, batch_rows
+from aiinfra_data.sources.values import local_path
+from aiinfra_data.strings import Strings, to_bytes
+from aiinfra_data.workers import run_in_order
+
+_BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536
+_LABEL_NAME = re.compile(r"(?:^|[^A-Za-z])[yY]$|[a-z]Y$|(?i:labels?|targets?)$")
+_FILTERS = {32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 32013: "ZFP", 32015: "Zstandard", 307: "bzip2"}
+
+_Parts = list[tuple[str, Samples]]
+
+
+def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
+    if not scan.layout.fields:
+        require_samples_outweigh(listing, rows, other_rows(listing, rows), [])
+    tasks = (
+        (listing.files.take(slice(row, row + 1)).compact(), dict(scan.layout.fields), scan.scratch)
+        for row in rows.tolist()
+    )
+    parts: list[tuple[int, str, Samples | None]] = []
+    with progress_bar("Reading HDF5", len(rows), scan.progress, " files") as advance:
+        for row, (found, left_out) in zip(rows.tolist(), run_in_order(scan.engine, _read_file, tasks), strict=True):
+            if isinstance(found, SourceError):
+                if not scan.skip_errors:
+                    raise found
+                scan.reject([Skip(listing.files.names.text(row), str(found).splitlines()[0])])
+            parts += [(row, "", None)] if isinstance(found, SourceError) else [(row, *part) for part in found]
+            if left_out:
+                name = listing.files.names.text(row)
+                scan.notes.append(f"Left out of {name}: {some_of(left_out)}.")
+                scan.partly_packed.append(Skip(name, f"the dataset lacks its {some_of(left_out)}"))
+            advance(1)
+    candidates = {
+        field.name
+        for _, _, part in parts
+        if part
+        for field in part.fields
+        if _LABEL_NAME.search(field.name) and _is_integer(field)
+    }
+    if scan.layout.label is None and len(candidates) == 1:
+        scan = replace(scan, layout=replace(scan.layout, label=candidates.pop()))
+    elif scan.layout.label is None and candidates and LABEL not in candidates:
+        scan.notes.append(
+            f"Any of {some_of(sorted(candidates))} could be the label, so none is. Choose one with --label."
+        )
+    part_rows, splits, samples = zip(*parts, strict=True)
+    return corpus_of_parts(listing, np.array(part_rows), samples, splits, scan)
+
+
+def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> tuple[_Parts | SourceError, list[str]]:
+    """The samples by split, and what was left out."""
+    entry, patterns, scratch = task
+    name, spool = entry.names.text(0), scratch.new_spool()
+    try:
+        path = local_path(entry, 0, scratch)
+        with _open(path) as file:
+            arrays, links = _find_arrays(file, patterns)
+            if links and not arrays:
+                raise SourceError(
+                    f"{name} holds only links to other files: {some_of(links)}.", "Pack those files instead."
+                )
+            tables = plan_file(name, arrays, patterns)
+            used = used_paths(tables)
+            for used_path in filter(None, used):
+                _require_filters(name, file[used_path])
+            parts = [
+                (
+                    table.split,
+                    _read_rows(file, name, table, spool)
+                    if isinstance(table, RowTable)
+                    else _read_items(file, name, table, spool),
+                )
+                for table in tables
+            ]
+    except SourceError as error:
+        return error, []
+    except (OSError, RuntimeError, KeyError, TypeError, UnicodeError) as error:
+        return _explain(name, error), []
+    return parts, [array.path for array in arrays if array.path not in used] + links
+
+
+def _open(path: str) -> Any:
+    try:
+        return h5py.File(path, "r")
+    except OSError as error:
+        if isinstance(error, BlockingIOError) or "lock" not in str(error):
+            raise
+        return h5py.File(path, "r", locking=False)  # The file system has no locks, as on some read-only mounts.
+
+
+def _explain(name: str, error: Exception) -> SourceError:
+    if isinstance(error, BlockingIOError) or "already open for write" in str(error):
+        return SourceError(
+            f"{name} is locked: another program is writing to it, or died while it did.",
+            "Let it finish, or run `h5clear -s` on the file.",
+        )
+    cause = re.search(r"\((.*)\)", str(error), re.DOTALL)
+    return SourceError(
+        f"{name} is damaged, or is not HDF5: {cause[1] if cause else error}.", "Fetch it again, or --exclude it."
+    )
+
+
+def _find_arrays(file: Any, patterns: Mapping[str, str]) -> tuple[list[Array], list[str]]:
+    """The file's own arrays and those that patterns name outright, and its links to other files."""
+    found: dict[str, Any] = {}
+    links = []
+
+    def describe(path: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None and not h5py.check_ref_dtype(item.dtype):
+            found[path] = Array(path, item.shape, item.dtype.str, _estimate_bytes(item))
+
+    file.visititems(lambda path, item: describe(f"/{path}", item))
+    for pattern in patterns.values():
+        describe("/" + pattern.lstrip("/"), file.get(pattern))
+    file.visititems_links(lambda path, link: links.append(f"/{path}") if isinstance(link, h5py.ExternalLink) else None)
+    return list(found.values()), [link for link in links if link not in found]
+
+
+def _estimate_bytes(dataset: Any) -> int:
+    if dataset.dtype != object or len(dataset.shape) != 1 or not dataset.size:
+        return int(dataset.nbytes)
+    first = dataset[:8]
+    return int(sum(getattr(value, "nbytes", 0) or len(value) for value in first) * len(dataset) // len(first))
+
+
+def _require_filters(name: str, dataset: Any) -> None:
+    settings = dataset.id.get_create_plist()
+    for number, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            try:
+                import hdf5plugin  # noqa: F401
+            except ImportError:
+                raise SourceError(
+                    f"{dataset.name} in {name} is compressed with {_FILTERS.get(number, 'a filter')} (HDF5 filter {number}), "
+                    "which is not installed.",
+                    "Run `pip install hdf5plugin`, then the same command again.",
+                ) from None
+
+
+def _read_rows(file: Any, name: str, table: RowTable, spool: Spool) -> Samples:
+    samples = Samples(Strings.of(to_bytes(f"{name}{table.group}/{row}") for row in range(table.rows)), (), {}, {})
+    for field_name, path in table.paths.items():
+        dataset = file[path]
+        if dataset.dtype.kind in "biufc" and (dataset.ndim > 1 or dataset.dtype.kind == "c"):
+            field = Field(field_name, "array", dtype=dataset.dtype.str, shape=dataset.shape[1:])
+            samples = samples.with_field(field, _raw_rows(dataset, spool))
+            continue
+        blocks = [tabulate([""] * len(block), dict(_columns(field_name, block)), spool) for block in _blocks(dataset)]
+        column = concat_samples(blocks, spool)
+        for field in column.fields:
+            samples = samples.with_field(field, (column.numbers | column.values)[field.name])
+    return samples
+
+
+def _raw_rows(dataset: Any, spool: Spool) -> Entries:
+    rows, row_bytes = len(dataset), dataset.dtype.itemsize * math.prod(dataset.shape[1:])
+    start, path = dataset.id.get_offset(), dataset.file.filename
+    verbatim = start and dataset.id.get_storage_size() == dataset.nbytes and not dataset.file.userblock_size
+    if verbatim and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype):
+        place = Place("file", path, modified=os.stat(path).st_mtime_ns)
+    else:
+        place, start = Place("file", spool.path), spool.size
+        spool.write(block.reshape(-1).view(np.uint8).data for block in _blocks(dataset))
+    return Entries.within(place, None, np.full(rows, row_bytes), start + row_bytes * np.arange(rows))
+
+
+def _blocks(dataset: Any) -> Iterator[Any]:
+    """Whole chunks at a time, so that none is decompressed twice."""
+    chunk_rows = dataset.chunks[0] if dataset.chunks else 1
+    step = min(_BLOCK_ROWS, _BLOCK_BYTES * len(dataset) // max(_estimate_bytes(dataset), 1))
+    step = max(1, step // chunk_rows) * chunk_rows
+    return (dataset[first : first + step] for first in range(0, len(dataset), step))
+
+
+def _read_items(file: Any, name: str, table: ItemTable, spool: Spool) -> Samples:
+    captures = {field: parse_cells(cells) for field, cells in table.captures.items()}
+
+    def row(number: int) -> dict[str, Any]:
+        values = {field: cells[number] for field, cells in captures.items()}
+        for field, paths in table.paths.items():
+            if path := paths[number]:
+                whole = np.asarray(file[path][...])[np.newaxis]
+                values |= {member: cells[0] for member, cells in _columns(field, whole)}
+        return values
+
+    parts, done = [], 0
+    for batch in batch_rows(map(row, range(len(table.keys)))):
+        keys = table.keys[done : done + batch_length(batch)]
+        parts.append(tabulate([name + key for key in keys], batch, spool))
+        done += len(keys)
+    return concat_samples(parts, spool)
+
+
+def _columns(name: str, block: Any) -> Iterator[tuple[str, list[Any]]]:
+    """Rows as Python values. Each member of a compound type is a column of its own."""
+    kind = block.dtype.kind
+    if block.dtype.names:
+        for member in block.dtype.names:
+            yield from _columns(f"{name}.{member}", block[member])
+    elif kind in "OSV" and block.ndim > 1:
+        yield name, [_as_json(row) for row in block]
+    elif kind in "OSV":
+        values = [value.tobytes() if kind == "V" or _is_encoded(value) else value for value in block]
+        yield name, values if kind == "V" else _as_text(values)
+    elif block.ndim == 1 and kind in "biuf":
+        yield name, block.tolist()
+    else:
+        yield name, [row.tobytes() if _is_encoded(row) else row for row in map(np.asarray, block)]
+
+
+def _is_encoded(value: Any) -> bool:
+    """A picture or sound file, kept as a row of bytes."""
+    is_bytes = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1
+    return is_bytes and sniff_extension(value[:16].tobytes()) != "bin"
+
+
+def _as_text(values: list[Any]) -> list[Any]:
+    if not all(isinstance(value, bytes) for value in values):
+        # Empty rows among encoded ones are missing values.
+        encoded = any(isinstance(value, bytes) for value in values)
+        return (
+            [value if isinstance(value, bytes) else value.tobytes() or None for value in values] if encoded else values
+        )
+    try:
+        return [value.decode() for value in values]
+    except UnicodeError:
+        return values
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [_as_json(item) for item in value] if value.dtype.kind in "OSV" else value.tolist()
+    return bytes(value).decode(errors="backslashreplace") if isinstance(value, bytes | np.void) else value
+
+
+def _is_integer(field: Field) -> bool:
+    one_integer = bool(field.dtype) and np.dtype(field.dtype).kind in "iu" and math.prod(field.shape) == 1
+    return field.kind == "int" or one_integer

@@ -1,0 +1,197 @@
+"""Which arrays of an HDF5 file are the fields of its samples. Pure: shapes in, a plan out."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
+from aiinfra_data.sources.folder_names import is_split_word, split_in_name
+from aiinfra_data.sources.patterns import UNSTORED_CAPTURES, match_patterns
+from aiinfra_data.sources.suggestions import field_flags
+
+_MOST_LEFT_OUT = 0.05
+_MANY_ARRAYS = 8
+
+
+class Array(NamedTuple):
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    bytes: int
+
+
+class RowTable(NamedTuple):
+    """Row i of each array is sample i."""
+
+    split: str
+    group: str
+    rows: int
+    paths: dict[str, str]
+
+
+class ItemTable(NamedTuple):
+    """Each value is a whole array."""
+
+    split: str
+    keys: list[str]
+    paths: dict[str, list[str | None]]
+    captures: dict[str, list[str | None]]
+
+
+Tables = list[RowTable | ItemTable]
+
+
+def plan_file(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]) -> Tables:
+    if not arrays:
+        raise SourceError(f"{name} holds no arrays of its own.", "Check that it is the right file.")
+    if patterns:
+        return _by_patterns(name, arrays, {field: "/" + pattern.lstrip("/") for field, pattern in patterns.items()})
+    siblings = _sibling_groups(arrays)
+    tables = _by_patterns(name, arrays, siblings) if siblings else _by_rows(name, arrays)
+    used = used_paths(tables)
+    total = sum(array.bytes for array in arrays)
+    left = [array for array in arrays if array.path not in used]
+    if not tables or sum(array.bytes for array in left) > _MOST_LEFT_OUT * total:
+        shapes = some_of(
+            [f"{array.path} {list(array.shape)}" for array in sorted(arrays, key=lambda each: -each.bytes)], 8
+        )
+        raise AmbiguousSourceError(
+            f"The arrays of {name} do not line up as one table, so some would be left out: {shapes}.",
+            _readings(arrays, siblings),
+        )
+    return tables
+
+
+def used_paths(tables: Tables) -> set[str | None]:
+    columns = (paths for table in tables for paths in table.paths.values())
+    return {path for paths in columns for path in ([paths] if isinstance(paths, str) else paths)}
+
+
+def _by_rows(name: str, arrays: Sequence[Array]) -> Tables:
+    by_split = defaultdict(list)
+    for array in arrays:
+        if array.shape and array.shape[0]:
+            by_split[_split_of(array.path)].append(array)
+    if len(by_split) > 1:
+        by_split.pop("", None)  # Class names and the like, beside the splits.
+    tables: Tables = []
+    for split, members in by_split.items():
+        rows = max(members, key=lambda array: array.bytes).shape[0]
+        paths = [array.path for array in members if array.shape[0] == rows]
+        if _look_like_items(members):
+            raise AmbiguousSourceError(
+                f"{name} has {len(members):,} like arrays, such as {members[0].path} {list(members[0].shape)}.",
+                _readings(arrays, {}),
+            )
+        tables.append(RowTable(split, _group_of(paths, split), rows, _field_names(paths, split)))
+    return tables
+
+
+def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]) -> Tables:
+    matches = match_patterns([array.path for array in arrays], patterns)
+    paths = {
+        field: [arrays[row].path if row >= 0 else None for row in rows.tolist()] for field, rows in matches.rows.items()
+    }
+    firsts = [arrays[row] for row in matches.first_rows.tolist()]
+    splits = [
+        split or _split_of(first.path)
+        for split, first in zip(matches.captures.get("split", [""] * len(firsts)), firsts, strict=True)
+    ]
+    tables: Tables = []
+    if not any(re.search(r"\{(?!split\})|\*", pattern) for pattern in patterns.values()):
+        shapes = {array.path: array.shape for array in arrays}
+        for number, split in enumerate(splits):
+            chosen = {field: path for field in paths if (path := paths[field][number])}
+            if len({shapes[path][:1] for path in chosen.values()}) > 1 or not firsts[number].shape:
+                found = ", ".join(f"{path} {list(shapes[path])}" for path in chosen.values())
+                raise UsageError(
+                    f"In {name}, the chosen arrays do not have the same rows: {found}.", "Choose arrays that do."
+                )
+            tables.append(RowTable(split, _group_of(list(chosen.values()), split), firsts[number].shape[0], chosen))
+        return tables
+    depth = max(
+        level for level, part in enumerate(next(iter(patterns.values())).split("/")) if re.search(r"[{*]", part)
+    )
+    whole = "{path}" in next(iter(patterns.values()))
+    keys = [first.path if whole else "/".join(first.path.split("/")[: depth + 1]) for first in firsts]
+    captures = {
+        field: cells for field, cells in matches.captures.items() if field == "label" or field not in UNSTORED_CAPTURES
+    }
+    for split in dict.fromkeys(splits):
+        mine = [number for number, own in enumerate(splits) if own == split]
+        columns = (
+            {field: [cells[number] for number in mine] for field, cells in each.items()} for each in (paths, captures)
+        )
+        tables.append(ItemTable(split, [keys[number] for number in mine], *columns))
+    return tables
+
+
+def _sibling_groups(arrays: Sequence[Array]) -> dict[str, str]:
+    """Patterns for the outermost groups that hold the same arrays, such as /data/demo_0 and /data/demo_1."""
+    parts = [array.path.split("/")[1:] for array in arrays]
+    for level in range(max(map(len, parts)) - 1):
+        contents: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        weight: Counter[str] = Counter()
+        for array, path in zip(arrays, parts, strict=True):
+            if path[level + 1 :] and not is_split_word(path[level]):
+                parent = "".join("/{split}" if is_split_word(name) else f"/{name}" for name in path[:level])
+                contents[parent, "/".join(path[: level + 1])].append("/".join(path[level + 1 :]))
+                weight[parent] += array.bytes
+        for parent, _ in weight.most_common(1):
+            groups = {group: members for (above, group), members in contents.items() if above == parent}
+            numbered = len({re.sub(r"\d+", "", posixpath.basename(group)) for group in groups}) == 1
+            if len(groups) > 1 and (numbered or len(set(map(frozenset, groups.values()))) == 1):
+                members = list(dict.fromkeys(member for members in groups.values() for member in members))
+                return {field: f"{parent}/{{id}}/{member}" for field, member in _field_names(members, "").items()}
+    return {}
+
+
+def _look_like_items(arrays: Sequence[Array]) -> bool:
+    """Many pictures, or many numbered arrays, are more likely samples than columns."""
+    largest = max(arrays, key=lambda array: array.bytes)
+    alike = [array for array in arrays if (array.dtype, len(array.shape)) == (largest.dtype, len(largest.shape))]
+    numbered = len({re.sub(r"\d+", "", array.path) for array in alike}) == 1
+    return len(alike) >= _MANY_ARRAYS and (numbered or len(largest.shape) > 1 or len(alike) > largest.shape[0])
+
+
+def _readings(arrays: Sequence[Array], siblings: dict[str, str]) -> list[Reading]:
+    readings = [Reading("Each group is a sample", field_flags(siblings))] if siblings else []
+    by_rows = defaultdict(list)
+    for array in arrays:
+        if array.shape and array.shape[0]:
+            by_rows[array.shape[0]].append(array)
+    for rows, members in sorted(by_rows.items(), key=lambda pair: -sum(array.bytes for array in pair[1]))[:3]:
+        if len(members) <= 8 * _MANY_ARRAYS:
+            paths = _field_names([array.path for array in members], "")
+            readings.append(Reading(f"{rows:,} samples, one from each row", field_flags(paths)))
+    largest = max(arrays, key=lambda array: array.bytes)
+    group = posixpath.dirname(largest.path).rstrip("/")
+    if len({array.dtype for array in arrays if posixpath.dirname(array.path).rstrip("/") == group}) == 1:
+        return [*readings, Reading(f"Each array in {group or '/'} is a sample", ("--field", f"data={group}/{{id}}"))]
+    return [*readings, Reading(f"One sample, with {largest.path}", ("--field", f"data={largest.path}*"))]
+
+
+def _split_of(path: str) -> str:
+    *groups, name = path.split("/")
+    return next(filter(is_split_word, groups), None) or split_in_name(name) or ""
+
+
+def _group_of(paths: Sequence[str], split: str) -> str:
+    """What comes between the file's name and the row number in a key."""
+    group = posixpath.commonpath([posixpath.dirname(path) for path in paths]).rstrip("/")
+    return group if not split or split in group.split("/") else f"{group}/{split}"
+
+
+def _field_names(paths: Sequence[str], split: str) -> dict[str, str]:
+    """The last part of each path, or all of it where that is not enough. `x_train` becomes `x`."""
+
+    def tidy(name: str) -> str:
+        return (re.sub(rf"[-_/]?{split}[-_/]?", "_", name, count=1) if split else name).replace("/", "_").strip(
+            "_"
+        ) or "data"
+
+    lasts = [tidy(posixpath.basename(path)) for path in paths]
+    repeated = {name for name, count in Counter(lasts).items() if count > 1}
+    return {tidy(path) if last in repeated else last: path for path, last in zip(paths, lasts, strict=True)}

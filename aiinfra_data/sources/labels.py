@@ -1,0 +1,110 @@
+"""The `label` field and the list of classes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.errors import SourceError, UsageError, some_of
+from aiinfra_data.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.hashing import Ints
+from aiinfra_data.samples import Samples
+from aiinfra_data.sources.corpus import Corpus
+from aiinfra_data.sources.rows import column_values, without_field
+from aiinfra_data.stores import Location
+from aiinfra_data.strings import categorise
+
+LABEL_FIELD = Field(LABEL, "int")
+_LONGEST_NUMBER = 20
+
+
+def with_labels(samples: Samples, labels: Ints) -> Samples:
+    return samples.with_field(LABEL_FIELD, np.ma.MaskedArray(labels.astype(np.int64, copy=False)))
+
+
+def number_classes(names: Sequence[str | None], name_of_sample: Ints) -> tuple[tuple[str, ...], Ints]:
+    """The sorted classes, and each sample's id. An empty name is no label."""
+    used = np.flatnonzero(np.bincount(name_of_sample, minlength=len(names))).tolist()
+    classes = tuple(sorted({name for number in used if (name := names[number])}))
+    ids: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
+    return classes, np.array([ids.get(name, NO_LABEL) for name in names], np.int64)[name_of_sample]
+
+
+def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[str, ...]]:
+    """Makes a column the label: integers stay as they are, and names become classes."""
+    fields = {field.name: field for field in samples.fields}
+    if choice == "none":
+        return samples, ()
+    if choice not in (None, "folder", *fields):
+        raise UsageError(
+            f"There is no column {choice!r} to take the label from.", f"The fields are: {', '.join(fields)}."
+        )
+    name = choice if choice in fields else LABEL if LABEL in fields else "cls"
+    if name not in fields or (name == "cls" and choice != name and fields[name].kind != "bytes"):
+        return samples, ()
+    if name != LABEL and LABEL in fields:
+        samples = _renamed(samples, LABEL, "original_label")
+    small = name in samples.numbers or fields[name].kind == "str" or samples.values[name].size.max() <= _LONGEST_NUMBER
+    values = list(column_values(samples, name)) if small else []
+    integers = [NO_LABEL if value is None else _as_integer(value, asked=name == choice) for value in values]
+    # A file stays a field, so that `unpack` can give it back.
+    rest = samples if fields[name].kind == "bytes" else without_field(samples, name)
+    if values and None not in integers:
+        if name == LABEL and rest is samples and samples.values[name].names.lengths.any():
+            rest = _renamed(samples, LABEL, "label_file")
+        return with_labels(rest, np.array(integers)), ()
+    if fields[name].kind == "str":
+        name_of_sample, names = categorise(values)
+        classes, labels = number_classes(names, name_of_sample)
+        return with_labels(rest, labels), classes
+    return (_renamed(samples, name, LABEL) if name == choice else samples), ()
+
+
+def read_classes(path: Location) -> tuple[str, ...]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            classes = tuple(line.strip() for line in file if line.strip())
+    except (OSError, UnicodeError) as error:
+        raise UsageError(
+            f"Cannot read the classes in {path}: {error}.", "Give a UTF-8 file with one name a line."
+        ) from None
+    if not classes or len(set(classes)) < len(classes):
+        raise UsageError(f"{path} is empty, or names a class twice.", "Give each class once, on a line of its own.")
+    return classes
+
+
+def with_classes(corpus: Corpus, classes: tuple[str, ...]) -> Corpus:
+    """Renumbers named classes to follow this list. Plain integers are taken to be its ids already."""
+    if LABEL_FIELD not in corpus.samples.fields:
+        return replace(corpus, classes=classes)
+    labels = corpus.samples.numbers[LABEL].filled(NO_LABEL)
+    if corpus.classes:
+        ids = {name: number for number, name in enumerate(classes)}
+        unknown = [name for name in corpus.classes if name not in ids]
+        labels = np.array([*(ids.get(name, NO_LABEL) for name in corpus.classes), NO_LABEL])[labels]
+    else:
+        unknown = [str(label) for label in np.unique(labels) if not NO_LABEL <= label < len(classes)]
+    if unknown:
+        raise SourceError(
+            f"These labels are not among the {len(classes):,} classes: {some_of(unknown)}.",
+            "Give --classes a file that names every class, one a line. The first line is id 0.",
+        )
+    return replace(corpus, samples=with_labels(corpus.samples, labels), classes=classes)
+
+
+def _as_integer(value: Any, asked: bool) -> int | None:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, bytes):
+        return int(value) if re.fullmatch(rb"\s*-?\d{1,18}\s*", value) else None
+    if isinstance(value, float):
+        return int(value) if asked and value.is_integer() else None
+    return int(value) if isinstance(value, int) else None
+
+
+def _renamed(samples: Samples, old: str, new: str) -> Samples:
+    field = next(field for field in samples.fields if field.name == old)
+    column = samples.numbers[old] if field.is_number else samples.values[old]
+    return without_field(samples, old).with_field(replace(field, name=new), column)

@@ -1,0 +1,63 @@
+"""Another tool's LMDB database, read as a folder in which each key is a file."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aiinfra_data.errors import AmbiguousSourceError, Reading
+from aiinfra_data.manifest import stays_inside
+from aiinfra_data.samples import Entries
+from aiinfra_data.sizes import MB
+from aiinfra_data.sources.members import DamagedArchiveError, Members
+from aiinfra_data.sources.spool import Scratch
+from aiinfra_data.strings import Strings, to_text
+
+BOOKKEEPING = re.compile(r"__\w+__|num[-_]samples|nSamples|length")
+_MOST_PATTERNS = 8
+
+
+def list_lmdb(path: str, scratch: Scratch) -> Members:
+    import lmdb
+
+    spool, names, parts = scratch.new_spool(), [], []
+    try:
+        with lmdb.open(path, subdir=False, readonly=True, lock=False) as database, database.begin() as transaction:
+            # Touching a page that is not there would kill the process.
+            if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > os.path.getsize(path):
+                raise DamagedArchiveError("the LMDB file is cut short")
+            values: list[bytes] = []
+            held = 0
+            for key, value in transaction.cursor():
+                names.append(_name(bytes(key)))
+                values.append(bytes(value))
+                held += len(value)
+                if held > 16 * MB:
+                    parts.append(spool.add(values))
+                    values, held = [], 0
+            parts.append(spool.add(values))
+    except lmdb.Error as error:
+        raise DamagedArchiveError(f"it cannot be read as LMDB ({error})") from None
+    return Members(replace(Entries.concat(parts), names=Strings.of(names)))
+
+
+def require_one_pattern(keys: Sequence[str]) -> None:
+    """`image-001` beside `label-001` may be two samples or one."""
+    shapes = Counter(re.sub(r"\d+(?!.*\d)", "{id}", key, count=1) for key in keys)
+    patterns = [shape for shape in shapes if "{id}" in shape]
+    if 2 <= len(patterns) <= _MOST_PATTERNS:
+        names = [re.sub(r"\W+", "_", shape.replace("{id}", "")).strip("_") or "data" for shape in patterns]
+        flags = [flag for name, shape in zip(names, patterns, strict=True) for flag in ("--field", f"{name}={shape}")]
+        raise AmbiguousSourceError(
+            f"The LMDB keys follow {len(patterns)} patterns: {', '.join(patterns)}.",
+            [
+                Reading("Keys with one number are one sample", tuple(flags)),
+                Reading("Each key is a sample", ("--field", "data={path}")),
+            ],
+        )
+
+
+def _name(key: bytes) -> bytes:
+    text = to_text(key)
+    return key if text.isprintable() and stays_inside(text) and not text.startswith(".") else key.hex().encode()

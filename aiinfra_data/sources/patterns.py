@@ -1,0 +1,95 @@
+"""`--field NAME=PATTERN`: names with equal captures form a sample. Pure."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiinfra_data.errors import SourceError, UsageError, some_of
+from aiinfra_data.fields import KEY
+from aiinfra_data.hashing import Ints
+
+_TOKEN = re.compile(r"(\{\w*\}|\*\*/|\*)")
+_ABOVE = "_above"  # The folders above a pattern that does not start at the top.
+UNSTORED_CAPTURES = ("id", "path", "split", "label", _ABOVE)
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    rows: dict[str, Ints]
+    """By field: each sample's place among the names, or -1."""
+    captures: dict[str, list[str | None]]
+
+    @property
+    def first_rows(self) -> Ints:
+        """Each sample's first field that it has."""
+        table = np.stack(list(self.rows.values()))
+        return np.asarray(table[(table >= 0).argmax(axis=0), np.arange(table.shape[1])])
+
+
+def compile_pattern(pattern: str, *, anywhere: bool = False) -> re.Pattern[str]:
+    """`{name}` and `*` match within one folder or file name; `{path}` and `**/` match across folders."""
+    parts, seen = [f"(?P<{_ABOVE}>.*/)?" * anywhere], set()
+    for token in _TOKEN.split(pattern.removeprefix("./")):
+        name = token[1:-1]
+        if token in ("*", "**/"):
+            parts.append("[^/]*" if token == "*" else "(?:.*/)?")
+        elif not _TOKEN.fullmatch(token):
+            parts.append(re.escape(token))
+        elif not name.isidentifier():
+            raise UsageError(f"The pattern {pattern!r} has a capture with no usable name.", "Write one like {id}.")
+        else:
+            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>{'.' if name == 'path' else '[^/]'}+?)")
+            seen.add(name)
+    return re.compile("".join(parts), re.DOTALL)
+
+
+def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches:
+    if KEY in patterns or "" in patterns:
+        raise UsageError("A field needs a name of its own.", "Write --field NAME=PATTERN.")
+    found = _match(names, patterns, anywhere=False)
+    if not all(found.values()):
+        found = _match(names, patterns, anywhere=True)
+    for field, matches in found.items():
+        if not matches:
+            raise UsageError(
+                f"The pattern {patterns[field]!r} of the field {field} matches nothing.",
+                f"Names in the source look like this: {some_of(names[:: max(1, len(names) // 3)], 3)}.",
+            )
+    capture_names = [list(next(iter(matches.values()))) for matches in found.values()]
+    if len(found) == 1:
+        identities = {field: {row: (row,) for row in matches} for field, matches in found.items()}
+    else:
+        shared = [name for name in capture_names[0] if all(name in others for others in capture_names)]
+        identities = {
+            field: {row: tuple(captures[name] for name in shared) for row, captures in matches.items()}
+            for field, matches in found.items()
+        }
+    samples: dict[object, dict[str, int]] = {}
+    for field, by_row in identities.items():
+        for row, identity in by_row.items():
+            if (other := samples.setdefault(identity, {}).setdefault(field, row)) != row:
+                raise SourceError(
+                    f"{names[other]} and {names[row]} would both be the field {field} of one sample.",
+                    "Samples are told apart by the captures that all patterns share: add one to each.",
+                )
+    rows = {field: np.array([sample.get(field, -1) for sample in samples.values()]) for field in found}
+    merged = [
+        {name: value for field, row in reversed(sample.items()) for name, value in found[field][row].items()}
+        for sample in samples.values()
+    ]
+    return Matches(rows, {name: [each.get(name) for each in merged] for names in capture_names for name in names})
+
+
+def _match(names: Sequence[str], patterns: Mapping[str, str], anywhere: bool) -> dict[str, dict[int, dict[str, str]]]:
+    """By field and row, the captures. A name goes to the pattern that spells out most of it."""
+    by_precision = sorted(patterns, key=lambda field: -len(_TOKEN.sub("", patterns[field])))
+    compiled = [(field, compile_pattern(patterns[field], anywhere=anywhere)) for field in by_precision]
+    found: dict[str, dict[int, dict[str, str]]] = {field: {} for field in patterns}
+    for row, name in enumerate(names):
+        for field, expression in compiled:
+            if match := expression.fullmatch(name):
+                found[field][row] = match.groupdict()
+                break
+    return found

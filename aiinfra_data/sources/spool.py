@@ -1,0 +1,87 @@
+"""Scratch space for values that cannot be read at random where they are."""
+
+import io
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from aiinfra_data.buffers import Bytes
+from aiinfra_data.errors import StoreError
+from aiinfra_data.samples import MISSING, Entries, Place
+from aiinfra_data.stores import Location
+
+
+class Scratch:
+    """A folder that is made on first use, by any worker, and removed by `close`."""
+
+    def __init__(self, parent: Location | None) -> None:
+        prefix = f"aiinfra-scratch-{socket.gethostname()}-"
+        folder = Path(parent or tempfile.gettempdir()).absolute()
+        self.folder = folder / f"{prefix}{os.getpid()}-{os.urandom(4).hex()}"
+        for other in folder.glob(f"{prefix}*-*"):
+            pid, _, token = other.name.removeprefix(prefix).partition("-")
+            if pid.isdecimal() and len(token) == 8 and not _is_running(int(pid)):
+                shutil.rmtree(other, ignore_errors=True)
+
+    def new_spool(self) -> "Spool":
+        return Spool(str(self.folder / os.urandom(8).hex()))
+
+    def bytes_used(self) -> int:
+        return sum(file.stat().st_size for file in self.folder.rglob("*") if file.is_file())
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Spool:
+    """A scratch file that only grows."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = 0
+
+    def write(self, chunks: Iterable[Bytes]) -> None:
+        with self._open() as file:
+            for chunk in chunks:
+                try:
+                    view = memoryview(chunk)
+                    while view:
+                        view = view[file.write(view) :]
+                except OSError as error:
+                    raise self._failure(error) from None
+                self.size += len(chunk)
+
+    def add(self, values: Sequence[Bytes | None]) -> Entries:
+        sizes = np.array([MISSING if value is None else len(value) for value in values], np.int64)
+        lengths = np.maximum(sizes, 0)
+        offsets = self.size + np.cumsum(lengths) - lengths
+        self.write([b"".join(filter(None, values))])
+        return Entries.within(Place("file", self.path), None, sizes, offsets)
+
+    def _open(self) -> io.FileIO:
+        try:
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            return open(self.path, "ab", buffering=0)
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: OSError) -> StoreError:
+        return StoreError(
+            f"Cannot write the scratch file {self.path} after {self.size:,} bytes: {error.strerror}.",
+            "Point --scratch at a folder with room for the unpacked source.",
+        )
+
+
+def _is_running(pid: int) -> bool:
+    with suppress(PermissionError):
+        try:
+            os.kill(pid, 0)
+        except (ProcessLookupError, OverflowError):
+            return False
+    return True

@@ -1,0 +1,128 @@
+"""Which files are tables to join."""
+
+import glob
+import os
+import posixpath
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from aiinfra_data.errors import SourceError, UsageError
+from aiinfra_data.hashing import Ints, digest
+from aiinfra_data.sizes import KB, MB
+from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.folder_names import is_split_word
+from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.patterns import compile_pattern
+from aiinfra_data.sources.values import local_path, stream_value, whereabouts
+from aiinfra_data.strings import to_text
+
+_AUTOMATIC = ("metadata.csv", "metadata.jsonl")
+_TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "json", "txt", "lst", "parquet")
+_MOST_EXAMINED = 32
+
+
+class Table(NamedTuple):
+    name: str
+    path: str
+    row: int | None = None
+    """Its place in the listing, if it is part of the source."""
+    split: str | None = None
+    automatic: bool = False
+
+
+def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
+    """Each `--table` is looked for on disk, and then inside the source."""
+    tables = []
+    for pattern in map(os.fspath, scan.layout.tables):
+        found = _on_disk(pattern, listing) or _in_source(pattern, listing, scan)
+        if not found:
+            raise UsageError(
+                f"No table matches {pattern!r}.", "Give its path, from here or from the top of the source."
+            )
+        # VOC's trainval.txt, beside train.txt and val.txt, is not another split.
+        tables += [table for table in found if is_split_word(table.split or "")] or found
+    for table in tables:
+        if table.row is None:
+            try:
+                with open(table.path, "rb") as file:
+                    scan.stamps.append(digest(*iter(lambda: file.read(MB), b"")))
+            except OSError as error:
+                raise SourceError(
+                    f"Cannot read the table {table.path}: {error.strerror}.", "Check its permissions."
+                ) from None
+    return list({table.path: table for table in tables}.values())
+
+
+def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Table]:
+    """Among these rows, the files that may join by themselves: `metadata.*`, and JSON that may be COCO."""
+    rows = rows[listing.where(lambda group: group.extension.lower() in ("csv", "jsonl", "json"))[rows]]
+    tables = []
+    for row, name in zip(rows.tolist(), listing.files.names.take(rows).texts(), strict=True):
+        if posixpath.basename(name).lower() in _AUTOMATIC or (
+            name.lower().endswith(".json") and _may_be_coco(listing, row)
+        ):
+            tables.append(Table(name, local_path(listing.files, row, scan.scratch), row, automatic=True))
+    return tables
+
+
+def note_unjoined_tables(listing: Listing, rows: Ints, keys: Listing, scan: Scan) -> None:
+    rows = rows[listing.where(lambda group: group.extension.lower() in _TABLE_EXTENSIONS)[rows]]
+    rows = rows[np.argsort(-listing.files.size[rows], kind="stable")][:_MOST_EXAMINED].tolist()
+    words = {row: set(re.findall(r"[\w.-]+", _head(listing, row).replace("\0", ""))) for row in rows}
+    wanted = set().union(*words.values())
+    names = (to_text(key.rpartition(b"/")[2]) for key in keys.files.names) if wanted else ()
+    named = {
+        word
+        for name in names
+        for word in (name, name.rpartition(".")[0])
+        if word in wanted and not (word.isdecimal() and len(word) < 4)
+    }
+    for row in sorted(rows):
+        if len(words[row] & named) >= min(3, len(keys)):
+            name = listing.files.names.text(row)
+            scan.notes.append(f"{name} names samples but was not joined. To join it, add: --table {name}")
+
+
+def _head(listing: Listing, row: int) -> str:
+    try:
+        return to_text(next(stream_value(listing.files, row), b"")[: 64 * KB])
+    except SourceError:
+        return ""  # Reported when the file is packed.
+
+
+def _may_be_coco(listing: Listing, row: int) -> bool:
+    return bool(re.search(r'"(images|annotations|categories|licenses)"\s*:\s*\[', _head(listing, row)))
+
+
+def _on_disk(pattern: str, listing: Listing) -> list[Table]:
+    expression = compile_pattern(pattern)
+    wildcard = re.sub(r"\{\w*\}|\[\*\]", "*", glob.escape(os.path.expanduser(pattern)))
+    tables = []
+    for path in sorted(filter(os.path.isfile, glob.glob(wildcard, recursive=True))):
+        match = expression.fullmatch(path.removeprefix("./"))
+        split = match.groupdict().get("split") if match else None
+        row = _row_of(path, listing)
+        tables.append(Table(path if row is None else listing.files.names.text(row), path, row, split))
+    return tables
+
+
+def _row_of(path: str, listing: Listing) -> int | None:
+    for row in np.flatnonzero(listing.files.size == os.path.getsize(path)).tolist():
+        found = whereabouts(listing.files, row)
+        if found and os.path.samefile(found[0], path):
+            return int(row)
+    return None
+
+
+def _in_source(pattern: str, listing: Listing, scan: Scan) -> list[Table]:
+    names = listing.files.names.texts()
+    for anywhere in (False, True):
+        expression = compile_pattern(pattern, anywhere=anywhere)
+        if matches := [(row, match) for row, name in enumerate(names) if (match := expression.fullmatch(name))]:
+            return [
+                Table(names[row], local_path(listing.files, row, scan.scratch), row, match.groupdict().get("split"))
+                for row, match in matches
+            ]
+    return []

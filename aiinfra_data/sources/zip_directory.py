@@ -1,0 +1,164 @@
+"""Lists a zip. `zipfile` builds an object for each member, which takes longer than packing it, and lacks deflate64."""
+
+import os
+import posixpath
+import stat
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.manifest import Skip
+from aiinfra_data.samples import Entries, Place
+from aiinfra_data.sources.members import DamagedArchiveError, Members
+from aiinfra_data.sources.values import try_values
+from aiinfra_data.sources.zip_members import METHODS
+from aiinfra_data.strings import Strings, to_text
+
+_RECORD = np.dtype(
+    {
+        "names": ["signature", "system", "flags", "method", "crc", "stored", "size", "name", "extra", "mode", "header"],
+        "formats": ["<u4", "u1", "<u2", "<u2", "<u4", "<u4", "<u4", "<u2", "<u2", "<u2", "<u4"],
+        "offsets": [0, 5, 8, 10, 16, 20, 24, 28, 30, 40, 42],
+    }
+)
+_VARIABLE_SIZES = struct.Struct("<28xHHH")
+_END, _END64 = struct.Struct("<4xHH2xHII2x"), struct.Struct("<4s12xII8xQQQ")
+_LOCATOR_SIZE, _LONGEST_COMMENT = 20, 65535
+_ENCRYPTED, _UTF8 = 1, 0x800
+_ZIP64, _UNICODE_PATH = 0x0001, 0x7075
+_UNIX, _IN_ZIP64_FIELD = 3, 0xFFFFFFFF
+_LONGEST_LINK = 4096
+_METHOD_NAMES = {1: "shrink", 6: "implode", 20: "zstd", 93: "zstd", 95: "xz", 96: "JPEG", 97: "WavPack", 98: "PPMd"}
+
+
+def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
+    try:
+        with open(path, "rb") as file:
+            directory, shift = _read_directory(file.fileno(), start, size)
+        records, positions = _records(directory)
+        numbers = _sizes_and_offsets(directory, records, positions)
+    except (struct.error, OverflowError):
+        raise DamagedArchiveError("the zip's directory is damaged") from None
+    sizes, stored, headers = numbers[0], numbers[1], numbers[2] + shift
+    if ((numbers < 0).any(axis=0) | (headers < start) | (stored > start + size - headers)).any():
+        raise DamagedArchiveError("the zip's directory points outside the file")
+    if stored.sum() > size:
+        raise DamagedArchiveError("the zip's members overlap")
+
+    names, notes = _names(directory, records, positions, encoding)
+    methods, place = np.unique(records["method"], return_inverse=True)
+    entries = replace(
+        Entries.within(Place("zip", path), Strings.of(names), sizes, headers, records["crc"], stored),
+        places=tuple(Place("zip", path, method=method) for method in methods.tolist()),
+        place=place,
+    )
+    wanted = np.array([not name.endswith(b"/") for name in names], bool)
+    refused = wanted & ((records["flags"] & _ENCRYPTED > 0) | ~np.isin(records["method"], METHODS))
+    problems = [Skip(to_text(names[row]), _refusal(records[row])) for row in np.flatnonzero(refused)]
+    is_link = (records["system"] == _UNIX) & (records["mode"] & 0o170000 == stat.S_IFLNK) & (sizes < _LONGEST_LINK)
+    link_entries = entries.take(wanted & ~refused & is_link)
+    links = {
+        name: posixpath.join(posixpath.dirname(name), target or b"")
+        for name, target in zip(link_entries.names, try_values(link_entries)[0], strict=True)
+    }
+    return Members(entries.take(wanted & ~refused & ~is_link), links, problems, notes=notes)
+
+
+def _read_directory(descriptor: int, start: int, size: int) -> tuple[bytes, int]:
+    """The central directory, and what to add to its offsets: a zip may follow other data."""
+    tail_size = min(size, _END64.size + _LOCATOR_SIZE + _END.size + _LONGEST_COMMENT)
+    tail = os.pread(descriptor, tail_size, start + size - tail_size)
+    end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
+    if end < 0:
+        raise DamagedArchiveError("it is not a whole zip: its directory is missing, as after a broken download")
+    disk, first_disk, _, directory_size, offset = _END.unpack_from(tail, end)
+    if end >= _END64.size + _LOCATOR_SIZE and tail.startswith(b"PK\6\7", end - _LOCATOR_SIZE):
+        end -= _END64.size + _LOCATOR_SIZE
+        signature, disk, first_disk, _, directory_size, offset = _END64.unpack_from(tail, end)
+        if signature != b"PK\6\6":
+            raise DamagedArchiveError("the zip's zip64 directory is damaged")
+    if disk or first_disk:
+        raise DamagedArchiveError(
+            "it is one part of a split zip; join the parts with `zip -s 0 NAME.zip --out whole.zip`"
+        )
+    position = start + size - tail_size + end - directory_size
+    if position - offset < start:
+        raise DamagedArchiveError("the zip's directory points outside the file")
+    pieces = range(0, directory_size, 2**30)  # One read gives under 2 GB.
+    directory = b"".join(os.pread(descriptor, min(2**30, directory_size - done), position + done) for done in pieces)
+    return directory, position - offset
+
+
+def _records(directory: bytes) -> tuple[Any, Any]:
+    """The fixed part of each record, and where its name starts."""
+    starts, position, unpack = [], 0, _VARIABLE_SIZES.unpack_from
+    while position < len(directory):
+        starts.append(position)
+        position += _RECORD.itemsize + sum(unpack(directory, position))
+    if position != len(directory):
+        raise struct.error
+    records = np.frombuffer(b"".join([directory[start : start + _RECORD.itemsize] for start in starts]), _RECORD)
+    if (records["signature"] != 0x02014B50).any():
+        raise struct.error
+    return records, np.array(starts, np.int64) + _RECORD.itemsize
+
+
+def _extra_fields(directory: bytes, position: int, size: int) -> Iterator[tuple[int, bytes]]:
+    end = position + size
+    while position + 4 <= end:
+        kind, length = struct.unpack_from("<HH", directory, position)
+        yield kind, directory[position + 4 : min(end, position + 4 + length)]
+        position += 4 + length
+
+
+def _sizes_and_offsets(directory: bytes, records: Any, positions: Any) -> Any:
+    numbers = np.stack([records["size"], records["stored"], records["header"]]).astype(np.int64)
+    wide = numbers == _IN_ZIP64_FIELD
+    rows = np.flatnonzero(wide.any(axis=0))
+    extras = zip((positions + records["name"])[rows].tolist(), records["extra"][rows].tolist(), strict=True)
+    found: list[int] = []
+    for (position, size), count in zip(extras, wide.sum(axis=0)[rows].tolist(), strict=True):
+        found += struct.unpack_from(f"<{count}q", dict(_extra_fields(directory, position, size)).get(_ZIP64, b""))
+    numbers.T[wide.T] = found
+    return numbers
+
+
+def _names(directory: bytes, records: Any, positions: Any, encoding: str | None) -> tuple[list[bytes], list[str]]:
+    """In UTF-8 with forward slashes."""
+    names = Strings(directory, positions, positions + records["name"]).tolist()
+    guessed = []
+    for row in [row for row, name in enumerate(names) if not name.isascii() or b"?" in name]:
+        raw = names[row]
+        extras = dict(_extra_fields(directory, int(positions[row]) + len(raw), int(records["extra"][row])))
+        unicode_path = extras.get(_UNICODE_PATH, b"")
+        if unicode_path[5:] and unicode_path[1:5] == struct.pack("<I", zlib.crc32(raw)):
+            names[row] = unicode_path[5:]
+        elif not records["flags"][row] & _UTF8:
+            try:
+                names[row] = raw.decode(encoding or "utf-8").encode()
+            except UnicodeError:
+                if encoding:
+                    raise DamagedArchiveError(
+                        f"the name {raw!r} is not {encoding}; try another --zip-encoding"
+                    ) from None
+                guessed.append(raw.decode("cp437"))
+                names[row] = guessed[-1].encode()
+    notes = [
+        f"{len(guessed):,} names are not UTF-8 and were read as cp437, such as {name!r}. If that looks wrong, "
+        "add --zip-encoding with gbk, cp932, cp949, cp866 or the like."
+        for name in guessed[:1]
+    ]
+    return [name.replace(b"\\", b"/") for name in names], notes
+
+
+def _refusal(record: Any) -> str:
+    if record["flags"] & _ENCRYPTED:
+        return "it is encrypted; unzip it with its password first"
+    method = int(record["method"])
+    return (
+        f"it is compressed with {_METHOD_NAMES.get(method, 'an unknown method')} (zip method {method}); unzip it first"
+    )

@@ -1,0 +1,96 @@
+"""Reads one member of a zip, never past its declared size, and checks its CRC."""
+
+import bz2
+import lzma
+import os
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+from zlib_ng import zlib_ng  # Its CRC and inflate are several times as fast as zlib's.
+
+from aiinfra_data.sizes import KB, MB
+from aiinfra_data.stores.local import read_fully
+
+STORED, DEFLATE, DEFLATE64, BZIP2, LZMA = 0, 8, 9, 12, 14
+METHODS = (STORED, DEFLATE, DEFLATE64, BZIP2, LZMA)
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+Member = tuple[int, int, int, int]
+"""The offset of the local header, the compressed size, the size and the CRC."""
+
+
+class DamagedMemberError(Exception):
+    pass
+
+
+def read_member(descriptor: int, method: int, member: Member, target: memoryview) -> None:
+    header, _, size, crc = member
+    if method == STORED:
+        count = read_fully(descriptor, target, _data_offset(descriptor, header))
+        if count != size or zlib_ng.crc32(target) != crc:
+            raise DamagedMemberError("its CRC does not match")
+        return
+    done = 0
+    for piece in stream_member(descriptor, method, member):
+        target[done : done + len(piece)] = piece
+        done += len(piece)
+
+
+def stream_member(descriptor: int, method: int, member: Member) -> Iterator[bytes]:
+    header, stored_size, size, expected_crc = member
+    done = crc = 0
+    try:
+        for piece in _inflate(descriptor, method, _data_offset(descriptor, header), stored_size, size):
+            done += len(piece)
+            if done > size:
+                raise DamagedMemberError(f"it inflates past its declared size of {size:,} bytes")
+            crc = zlib_ng.crc32(piece, crc)
+            yield piece
+    except (zlib_ng.error, lzma.LZMAError, OSError, ValueError, EOFError, struct.error) as error:
+        raise DamagedMemberError(f"its compressed data is damaged ({error})") from None
+    if done != size or crc != expected_crc:
+        raise DamagedMemberError("its CRC does not match")
+
+
+def _data_offset(descriptor: int, header: int) -> int:
+    fields = os.pread(descriptor, _LOCAL_HEADER.size, header).ljust(_LOCAL_HEADER.size)
+    signature, name_size, extra_size = _LOCAL_HEADER.unpack(fields)
+    if signature != b"PK\3\4":
+        raise DamagedMemberError("its header is damaged")
+    return int(header + _LOCAL_HEADER.size + name_size + extra_size)
+
+
+def _inflate(descriptor: int, method: int, start: int, stored_size: int, size: int) -> Iterator[bytes]:
+    end = start + stored_size
+    decompressor: Any = None
+    if method == DEFLATE:
+        decompressor = zlib_ng.decompressobj(-15)
+    elif method == BZIP2:
+        decompressor = bz2.BZ2Decompressor()
+    elif method == LZMA:
+        decompressor, start = _lzma_decompressor(os.pread(descriptor, 9, start), size), start + 9
+    elif method == DEFLATE64:
+        import inflate64
+
+        decompressor = inflate64.Inflater()
+    step = 4 * KB if method == DEFLATE64 else MB  # inflate64 cannot bound its output, so its input is kept small.
+    for offset in range(start, end, step):
+        data = os.pread(descriptor, min(step, end - offset), offset)
+        if not data or (decompressor and decompressor.eof):
+            return
+        if method in (STORED, DEFLATE64):
+            yield decompressor.inflate(data) if decompressor else data
+            continue
+        while piece := decompressor.decompress(data, MB):
+            yield piece
+            if decompressor.eof:
+                return
+            data = decompressor.unconsumed_tail if method == DEFLATE else b""
+
+
+def _lzma_decompressor(header: bytes, size: int) -> lzma.LZMADecompressor:
+    properties, dictionary = struct.unpack("<4xBI", header)
+    settings = {"lc": properties % 9, "lp": properties // 9 % 5, "pb": properties // 45}
+    settings |= {"id": lzma.FILTER_LZMA1, "dict_size": max(4 * KB, min(dictionary, size))}
+    return lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=[settings])
