@@ -1,0 +1,16 @@
+"""The `aiinfra` program. Commands import what they need only when they run, so that `--help` is instant."""
+
+import click
+
+from aiinfra_data.cli.datasets import index, info, unpack, verify
+from aiinfra_data.cli.pack import pack
+from aiinfra_data.cli.running import SETTINGS
+
+
+@click.group(commands=[pack, info, verify, unpack, index], context_settings=SETTINGS)
+@click.version_option(package_name="aiinfra-data")
+def main() -> None:
+    """Pack small files into shards, stage them, and check them."""
+
+
+pack_main = pack

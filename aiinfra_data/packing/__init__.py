@@ -1,0 +1,1 @@
+"""Pack is scan, plan, write, commit."""

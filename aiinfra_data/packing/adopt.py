@@ -1,0 +1,141 @@
+"""`aiinfra index`: makes a dataset of tar shards that another tool wrote, leaving them untouched."""
+
+import posixpath
+import re
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.errors import AmbiguousSourceError, DatasetError, Reading, SourceError, some_of
+from aiinfra_data.fields import Field
+from aiinfra_data.hashing import file_checksum, value_checksum
+from aiinfra_data.index import ShardIndex, Spans
+from aiinfra_data.machine import usable_cpus
+from aiinfra_data.manifest import MANIFEST, Manifest, Shard, encode_manifest, fingerprint
+from aiinfra_data.packing.commit import commit
+from aiinfra_data.packing.journal import read_journal
+from aiinfra_data.progress import progress_bar
+from aiinfra_data.samples import MISSING
+from aiinfra_data.sources.archives import archive_kind
+from aiinfra_data.sources.folder_names import is_split_word, split_in_name
+from aiinfra_data.sources.listing import Sieve
+from aiinfra_data.sources.members import DamagedArchiveError
+from aiinfra_data.sources.tar import compression_of, walk_tar
+from aiinfra_data.stored import StoredDataset
+from aiinfra_data.stores import Location, Store, join_url, open_store
+from aiinfra_data.stores.stream import open_file, stored_checksum
+from aiinfra_data.strings import Strings, to_bytes
+from aiinfra_data.workers import LocalEngine, run_in_order
+
+_METADATA_MEMBER = re.compile(r"__[^/]*__(?:/|\Z)")
+_Member = tuple[int, int, int, bytes]
+_NO_MEMBER: _Member = (0, MISSING, 0, b"")
+
+
+def adopt(folder: Location, *, one_split: bool = False, progress: bool = True) -> StoredDataset:
+    store = open_store(folder)
+    if read_journal(store) or (store.size(MANIFEST) and StoredDataset.open(folder).manifest.shard_size):
+        raise DatasetError(f"{store.url} was written by aiinfra-pack, and needs no index.", "Open it as it is.")
+    sieve = Sieve(())
+    sizes = {
+        file.name: file.size
+        for file in store.list(recursive=True)
+        if archive_kind(file.name) == "tar" and not sieve.reason(file.name)
+    }
+    if not sizes:
+        raise SourceError(f"There are no tar shards in {store.url}.", "Give the folder that holds them.")
+    splits = dict.fromkeys(sorted(sizes), "") if one_split else _splits(sorted(sizes))
+    tasks = [
+        (open_store(join_url(store.url, split)), name.removeprefix(split + "/"), sizes[name])
+        for name, split in splits.items()
+    ]
+    shards: dict[str, list[Shard]] = {split: [] for split in splits.values()}
+    names: dict[str, None] = {}
+    store.delete(MANIFEST)
+    with (
+        closing(LocalEngine(min(len(tasks), usable_cpus()))) as engine,
+        progress_bar("Indexing", sum(sizes.values()), progress) as advance,
+    ):
+        for split, (shard, fields) in zip(splits.values(), run_in_order(engine, _index_tar, tasks), strict=True):
+            shards[split] += [shard] if shard.samples else []
+            names |= dict.fromkeys(fields)
+            advance(shard.bytes)
+    if not names:
+        raise SourceError(
+            f"The tars in {store.url} hold no WebDataset samples.", "Pack them with aiinfra-pack instead."
+        )
+    base = Manifest("wds", tuple(Field(name, "bytes", name.rpartition(".")[2]) for name in names))
+    manifests = {split: replace(base, split=split, shards=tuple(own)) for split, own in shards.items()}
+    if "" not in manifests:
+        manifests[""] = replace(
+            base, splits={name: fingerprint(encode_manifest(each)) for name, each in manifests.items()}
+        )
+    commit(store, manifests)
+    return StoredDataset.open(folder)
+
+
+def key_and_field(name: str) -> tuple[str, str] | None:
+    """How webdataset reads a member's name; None where it skips the member."""
+    folder, slash, base = name.rpartition("/")
+    stem, dot, suffix = base.partition(".")
+    if not dot or _METADATA_MEMBER.match(name) or (not stem and (not slash or "." in posixpath.basename(folder))):
+        return None
+    return folder + slash + stem, suffix.lower()
+
+
+def _splits(names: list[str]) -> dict[str, str]:
+    folders = {name: name.partition("/")[0] for name in names}
+    if all(map(is_split_word, folders.values())):
+        return folders
+    if len(hinted := {split_in_name(name) or "" for name in names}) > 1:
+        raise AmbiguousSourceError(
+            f"The tars seem to belong to several splits ({some_of(sorted(hinted - {''}))}). Move each split into a "
+            "folder of its own, such as train/ and val/, or choose:",
+            [Reading("They are all one dataset", ("--splits", "none"))],
+        )
+    return dict.fromkeys(names, "")
+
+
+def _index_tar(task: tuple[Store, str, int]) -> tuple[Shard, list[str]]:
+    store, name, size = task
+    url = join_url(store.url, name)
+    keys: list[str] = []
+    samples: list[dict[str, _Member]] = []
+    try:
+        with open_file(store, name) as file:
+            if compression_of(file.read(512)):
+                raise SourceError(
+                    f"{url} is compressed, so it cannot be read in ranges.", "Pack it with aiinfra-pack instead."
+                )
+            for member in walk_tar(file, 0, size):
+                if not member.isreg() or not (found := key_and_field(member.name)):
+                    continue
+                key, field = found
+                if keys[-1:] != [key]:
+                    keys.append(key)
+                    samples.append({})
+                if field in samples[-1] or member.issparse():
+                    raise DamagedArchiveError(f"{member.name} is sparse, or repeats a field of its sample")
+                file.seek(member.offset_data)
+                samples[-1][field] = (
+                    member.offset_data,
+                    member.size,
+                    value_checksum(file.read(member.size)),
+                    to_bytes(member.name),
+                )
+    except DamagedArchiveError as error:
+        raise SourceError(f"{url}: {error}.", "Fetch it again, or move it out of the folder.") from None
+    fields = list(dict.fromkeys(field for sample in samples for field in sample))
+    spans = {
+        field: _spans(*zip(*(sample.get(field, _NO_MEMBER) for sample in samples), strict=True)) for field in fields
+    }
+    index = ShardIndex(Strings.of(map(to_bytes, keys)), spans, {}).encode()
+    shard = Shard(name, size, len(keys), stored_checksum(store, name, size), len(index), file_checksum(index))
+    store.write(shard.index_name, index)
+    return shard, fields
+
+
+def _spans(offsets: Any, sizes: Any, checksums: Any, names: Any) -> Spans:
+    return Spans(np.array(offsets), np.array(sizes), np.array(checksums, np.uint64), Strings.of(names))

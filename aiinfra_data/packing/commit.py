@@ -1,0 +1,49 @@
+"""Turns finished shards into a dataset by writing the manifests, the root's last."""
+
+import posixpath
+from dataclasses import replace
+
+from aiinfra_data.errors import MissingFileError, SourceError, some_of
+from aiinfra_data.manifest import MANIFEST, Manifest, encode_manifest, fingerprint
+from aiinfra_data.packing.journal import Receipt
+from aiinfra_data.packing.plan import Plan
+from aiinfra_data.stores import Store
+
+
+def make_manifests(plan: Plan, receipts: dict[str, Receipt]) -> dict[str, Manifest]:
+    """By folder, in the order in which they must be written."""
+    corpus, options = plan.corpus, plan.options
+    base = Manifest(
+        options.format, corpus.samples.fields, corpus.classes, shard_size=options.shard_size, shuffled=options.shuffle
+    )
+    manifests = {}
+    for split in corpus.splits:
+        mine = [receipts[shard.path] for shard in plan.shards if shard.folder == split and not shard.is_extras]
+        shards = tuple(receipt.shard for receipt in mine if receipt.shard)
+        manifests[split] = replace(base, split=split, shards=shards, unlabelled=sum(each.unlabelled for each in mine))
+    skipped = (*corpus.bad_files, *(skip for shard in plan.shards for skip in receipts[shard.path].skipped))
+    if not any(manifest.shards for manifest in manifests.values()):
+        causes = some_of([f"{name}: {reason}" for name, reason in skipped], separator="\n  ")
+        raise SourceError(f"Every sample was skipped:\n  {causes}", "Mend the source, then pack with --overwrite.")
+    extras = (receipts[shard.path].shard for shard in plan.shards if shard.is_extras)
+    root = manifests.pop("", base)
+    splits = {name: fingerprint(encode_manifest(manifest)) for name, manifest in manifests.items()}
+    manifests[""] = replace(
+        root, splits=splits, extras=tuple(filter(None, extras)), skipped=skipped, layout=corpus.layout
+    )
+    return manifests
+
+
+def commit(store: Store, manifests: dict[str, Manifest]) -> bool:
+    """Returns whether anything had to be written."""
+    changed = False
+    for folder, manifest in manifests.items():
+        name, data = posixpath.join(folder, MANIFEST), encode_manifest(manifest)
+        try:
+            current = store.read(name)
+        except MissingFileError:
+            current = b""
+        if current != data:
+            store.write(name, data)
+            changed = True
+    return changed

@@ -1,0 +1,99 @@
+"""What a pack will do and what it did, as plain data."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aiinfra_data.fields import KEY, LABEL
+from aiinfra_data.manifest import Manifest, Skip
+from aiinfra_data.packing.plan import Plan
+from aiinfra_data.sizes import format_size
+
+
+@dataclass(frozen=True)
+class PackReport:
+    output: str
+    format: str
+    shard_size: int
+    samples: int
+    shards: int
+    bytes: int
+    splits: dict[str, int]
+    """Samples in each split."""
+    fields: list[str]
+    classes: list[str]
+    example: dict[str, Any]
+    files: dict[str, int]
+    """Source files: `found` = `packed` + `extras` + `skipped`."""
+    left_out: dict[str, int]
+    """How many files were skipped for each reason."""
+    skipped: list[Skip]
+    """The files that `on_error="skip"` left out."""
+    notes: list[str]
+    scratch_bytes: int
+    status: str = "planned"
+    """`planned`, `packed` or `up to date`."""
+    shards_written: int = 0
+    seconds: float = 0.0
+
+
+def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
+    corpus = plan.corpus
+    shards = [shard for shard in plan.shards if not shard.is_extras]
+    counts: Counter[str] = Counter()
+    for shard in shards:
+        counts[shard.folder] += len(shard.rows)
+    left_out = Counter(skip.reason for skip in (*corpus.left_out, *corpus.bad_files))
+    extras, skipped = len(corpus.extras), left_out.total()
+    return PackReport(
+        output=output,
+        format=plan.options.format,
+        shard_size=plan.options.shard_size,
+        samples=len(corpus.samples),
+        shards=len(shards),
+        bytes=sum(shard.size for shard in shards),
+        splits={name: count for name, count in counts.items() if name},
+        fields=[field.describe() for field in corpus.samples.fields],
+        classes=list(corpus.classes),
+        example=_example(plan),
+        files={
+            "found": corpus.packed + extras + skipped,
+            "packed": corpus.packed,
+            "extras": extras,
+            "skipped": skipped,
+        },
+        left_out=dict(left_out),
+        skipped=list(corpus.bad_files),
+        notes=list(corpus.notes),
+        scratch_bytes=scratch_bytes,
+    )
+
+
+def report_outcome(planned: PackReport, manifests: dict[str, Manifest]) -> PackReport:
+    late = manifests[""].skipped[len(planned.skipped) :]
+    files = planned.files
+    moved = min(len(late), files["packed"])
+    return replace(
+        planned,
+        samples=sum(manifest.samples for manifest in manifests.values()),
+        shards=sum(len(manifest.shards) for manifest in manifests.values()),
+        bytes=sum(manifest.bytes for manifest in manifests.values()),
+        splits={name: manifest.samples for name, manifest in manifests.items() if name},
+        files={**files, "packed": files["packed"] - moved, "skipped": files["skipped"] + moved},
+        left_out=dict(Counter(planned.left_out) + Counter(skip.reason for skip in late)),
+        skipped=list(manifests[""].skipped),
+    )
+
+
+def _example(plan: Plan) -> dict[str, Any]:
+    samples, classes = plan.corpus.samples, plan.corpus.classes
+    example: dict[str, Any] = {KEY: samples.keys.text(0)}
+    for field in samples.fields:
+        if field.is_number:
+            example[field.name] = samples.numbers[field.name][:1].tolist()[0]
+        else:
+            size = int(samples.values[field.name].size[0])
+            example[field.name] = f"<{format_size(size)}>" if size >= 0 else None
+    if classes and example.get(LABEL) in range(len(classes)):
+        example[LABEL] = f"{example[LABEL]} ({classes[example[LABEL]]})"
+    return example

@@ -1,0 +1,91 @@
+"""Writes one shard, its index and its receipt. A task stands alone, and running it twice gives the same bytes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.formats import format_named
+from aiinfra_data.hashing import Hashes, Ints, file_checksum
+from aiinfra_data.index import ShardIndex, Spans
+from aiinfra_data.manifest import Shard, Skip
+from aiinfra_data.packing.journal import Receipt, write_receipt
+from aiinfra_data.packing.plan import Plan, PlannedShard
+from aiinfra_data.samples import Samples
+from aiinfra_data.sources.corpus import refuse_bad_files
+from aiinfra_data.sources.values import load_values
+from aiinfra_data.stores import Store
+
+_buffer = ReusedBuffer()
+
+
+@dataclass(frozen=True, eq=False)
+class ShardTask:
+    store: Store
+    job: str
+    format: str
+    classes: tuple[str, ...]
+    shard: PlannedShard
+    samples: Samples
+    skip_errors: bool
+
+    @classmethod
+    def of(cls, plan: Plan, shard: PlannedShard, store: Store, job: str, skip_errors: bool) -> "ShardTask":
+        name = "wds" if shard.is_extras else plan.options.format
+        return cls(store, job, name, plan.corpus.classes, shard, plan.samples_of(shard).compact(), skip_errors)
+
+
+def write_shard(task: ShardTask) -> Receipt:
+    samples, skipped = task.samples, []
+    built = None
+    while len(samples):
+        data, index, failures = _build(task, samples)
+        if not failures:
+            built = _publish(task, data, index.encode(), len(samples))
+            break
+        skips = [Skip(samples.keys.text(row), reason) for row, reason in sorted(failures.items())]
+        if not task.skip_errors:
+            refuse_bad_files(skips)
+        # The rest of the plan stands: this shard is just smaller.
+        skipped += skips
+        samples = samples.take(np.delete(np.arange(len(samples)), list(failures)))
+    labels = samples.numbers.get(LABEL)
+    unlabelled = 0 if labels is None else int((labels.filled(0) == NO_LABEL).sum())
+    receipt = Receipt(built, tuple(skipped), unlabelled)
+    write_receipt(task.store, task.job, task.shard.path, receipt)
+    return receipt
+
+
+def release_buffer() -> None:
+    _buffer.release()
+
+
+def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, dict[int, str]]:
+    checksums: dict[str, Hashes] = {}
+    failures: dict[int, str] = {}
+
+    def fill(field: Field, buffer: memoryview, offsets: Ints) -> None:
+        entries = samples.values[field.name]
+        checksums[field.name], failed = load_values(entries, buffer, offsets)
+        for row, reason in failed.items():
+            own_file = entries.names[row] in (b"", samples.keys[row])
+            failures[row] = reason if own_file else f"{entries.names.text(row)}: {reason}"
+
+    shard_format = format_named(task.format)(samples.fields, task.classes)
+    buffer = _buffer.view(task.shard.size)
+    size, offsets = shard_format.encode(samples, task.shard.first, fill, buffer)
+    if task.shard.padded:
+        shard_format.pad(buffer, size)
+        size = len(buffer)
+    spans = {
+        name: Spans(offsets[name], each.size, checksums[name], each.names) for name, each in samples.values.items()
+    }
+    return buffer[:size], ShardIndex(samples.keys, spans, samples.numbers), failures
+
+
+def _publish(task: ShardTask, data: memoryview, index: bytes, samples: int) -> Shard:
+    shard = Shard(task.shard.name, len(data), samples, file_checksum(data), len(index), file_checksum(index))
+    task.store.write(task.shard.path, data)
+    task.store.write(task.shard.index_path, index)
+    return shard
