@@ -1,0 +1,1 @@
+"""Read is plan, fetch, slice."""

@@ -1,0 +1,137 @@
+"""Reads chosen rows of a shard in large ranges, checks every value, and makes samples of them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.buffers import PAGE, ReusedBuffer
+from aiinfra_data.errors import CorruptDataError, MissingFileError, UsageError
+from aiinfra_data.fields import KEY, Field, Sample
+from aiinfra_data.hashing import Ints, value_checksum
+from aiinfra_data.index import ShardIndex
+from aiinfra_data.manifest import Manifest, Shard
+from aiinfra_data.sizes import KB, MB
+from aiinfra_data.stored import StoredDataset
+
+LARGEST_RANGE = (
+    8 * MB
+)  # Larger reads were no faster from NVMe, and would leave the CPU's cache before they are checked.
+_WIDEST_GAP = 128 * KB  # Reading over a gap this wide costs about as much as another request.
+
+
+def choose_fields(manifest: Manifest, names: Sequence[str] | None) -> tuple[Field, ...]:
+    if names is None:
+        return manifest.fields
+    known = {field.name: field for field in manifest.fields}
+    wanted = [name for name in ([names] if isinstance(names, str) else names) if name != KEY]
+    if unknown := [name for name in wanted if name not in known]:
+        raise UsageError(f"The dataset has no field {unknown[0]!r}.", f"Its fields are: {', '.join(known)}.")
+    return tuple(known[name] for name in dict.fromkeys(wanted))
+
+
+def first_ids(manifest: Manifest) -> Ints:
+    """The id of each shard's first sample, and then the number of samples."""
+    return np.cumsum([0, *(shard.samples for shard in manifest.shards)])
+
+
+class Fetcher:
+    """Safe to call from several threads."""
+
+    def __init__(self, dataset: StoredDataset, fields: Sequence[Field], indexes: int, again: bool = False) -> None:
+        self._dataset, self._fields, self._again = dataset, fields, again
+        self._parsers = {field.name: field.parser() for field in fields if not field.is_number}
+        self._buffer = ReusedBuffer()
+        self._locks: dict[int, threading.Lock] = {}
+        self._cached_index = lru_cache(indexes)(self._read_index)
+        self.largest_range = LARGEST_RANGE
+
+    def index(self, number: int) -> ShardIndex:
+        with self._locks.setdefault(number, threading.Lock()):  # So that two threads do not both read it.
+            return self._cached_index(number)
+
+    def read_rows(self, number: int, rows: Ints) -> list[Sample]:
+        index = self.index(number)
+        values = self._read_values(self._dataset.manifest.shards[number], index, rows)
+        samples: list[Sample] = [{KEY: key} for key in index.keys.take(rows).texts()]
+        for field in self._fields:
+            name = field.name
+            column = (
+                index.numbers[name][rows].tolist() if field.is_number else _parsed(values[name], self._parsers[name])
+            )
+            for sample, value in zip(samples, column, strict=True):
+                sample[name] = value
+        return samples
+
+    def read_row(self, number: int, row: int) -> Sample:
+        """As `read_rows`, without the cost of planning ranges."""
+        index, shard = self._cached_index(number), self._dataset.manifest.shards[number]
+        sample: Sample = {KEY: index.keys.text(row)}
+        for field in self._fields:
+            if field.is_number:
+                value = index.numbers[field.name][row]
+                sample[field.name] = None if value is np.ma.masked else value.item()
+                continue
+            spans = index.values[field.name]
+            data, size = None, spans.size.item(row)
+            if size >= 0:
+                data = self._read_range(shard, spans.offset.item(row), size, again=True)[:size]
+                if value_checksum(data) != spans.checksum.item(row):
+                    raise self._mismatch(shard, index, row)
+            sample[field.name] = _parsed([data], self._parsers[field.name])[0]
+        return sample
+
+    def _read_index(self, number: int) -> ShardIndex:
+        shard = self._dataset.manifest.shards[number]
+        self._dataset.check_size(shard)
+        return self._dataset.read_index(shard)
+
+    def _read_values(self, shard: Shard, index: ShardIndex, rows: Ints) -> dict[str, list[Any]]:
+        spans = [index.values[name] for name in self._parsers]
+        if not spans:
+            return {}
+        starts, sizes = (np.concatenate([each[part][rows] for each in spans], dtype=np.int64) for part in (0, 1))
+        checksums = np.concatenate([each.checksum[rows] for each in spans])
+        values = np.full(len(starts), None, object)
+        wanted = np.flatnonzero(sizes >= 0)
+        wanted = wanted[np.argsort(starts[wanted], kind="stable")]
+        for run in _ranges(wanted, starts[wanted], starts[wanted] + sizes[wanted], self.largest_range):
+            base = int(starts[run[0]]) // PAGE * PAGE  # Whole pages, so that the page cache can be bypassed.
+            firsts, ends = starts[run] - base, starts[run] + sizes[run] - base
+            memory = self._read_range(shard, base, -(-int(ends.max()) // PAGE) * PAGE, self._again)
+            found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
+            wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
+            if wrong.any():
+                raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))
+            values[run] = np.fromiter(found, object, len(found))
+        return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
+
+    def _read_range(self, shard: Shard, start: int, size: int, again: bool) -> Any:
+        """Memory that starts with these bytes. Slicing it copies."""
+        memory = self._buffer.at_least(size)
+        size = min(size, shard.bytes - start)
+        try:
+            count = self._dataset.store.read_into(shard.name, start, memoryview(memory)[:size], again=again)
+        except MissingFileError:
+            raise self._dataset.damaged(shard.name, "it is missing") from None
+        if count < size:
+            raise self._dataset.damaged(shard.name, f"it is shorter than {shard.bytes:,} bytes")
+        return memory
+
+    def _mismatch(self, shard: Shard, index: ShardIndex, row: int) -> CorruptDataError:
+        return self._dataset.damaged(shard.name, f"the checksum of {index.keys.text(row)} does not match")
+
+
+def _ranges(values: Ints, starts: Ints, ends: Ints, largest: int) -> list[Ints]:
+    """The values, sorted by offset, split into runs that are each read at once."""
+    if not len(values):
+        return []
+    apart = np.concatenate([[True], starts[1:] - ends[:-1] > _WIDEST_GAP])
+    pieces = (starts - np.maximum.accumulate(np.where(apart, starts, 0))) // largest
+    return np.split(values, np.flatnonzero(apart[1:] | (pieces[1:] != pieces[:-1])) + 1)
+
+
+def _parsed(values: list[Any], parse: Callable[[bytes], Any] | None) -> list[Any]:
+    return values if parse is None else [None if value is None else parse(value) for value in values]

@@ -1,0 +1,42 @@
+"""Gives each sample's transform its own random numbers, so that a resumed run repeats them."""
+
+import random
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.fields import KEY, Sample
+
+Transform = Callable[[Sample], Any]
+
+
+def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Sequence[int]) -> list[Any]:
+    """Seeds the global generators of `random`, numpy and torch's CPU, and puts them back as they were."""
+    # torch.manual_seed would seed every GPU too, which takes a hundred times as long.
+    generator = getattr(sys.modules.get("torch"), "default_generator", None)
+    python_state, numpy_state, torch_state = (
+        random.getstate(),
+        np.random.get_state(),
+        generator and generator.get_state(),
+    )
+    results = []
+    try:
+        for sample, seed in zip(samples, seeds, strict=True):
+            random.seed(seed)
+            np.random.seed(seed >> 32)
+            if generator:
+                generator.manual_seed(seed)
+            key = sample[KEY]
+            try:
+                results.append(transform(sample))
+            except Exception as error:
+                error.add_note(f"While transforming the sample {key!r}.")
+                raise
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if generator:
+            generator.set_state(torch_state)
+    return results

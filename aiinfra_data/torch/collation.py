@@ -1,0 +1,66 @@
+"""Makes a batch of samples."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch.utils.data import default_collate, get_worker_info
+
+_TENSOR_KINDS = "biufc"
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """Numbers, like arrays and like pictures become tensors; None, bytes, text, JSON and ragged values stay lists.
+
+    Pictures become uint8 of shape (batch, channels, height, width), or (batch, height, width) with one channel.
+    """
+    first = samples[0]
+    if isinstance(first, Mapping):
+        names = dict.fromkeys(name for sample in samples for name in sample)
+        return {name: _column([sample.get(name) for sample in samples]) for name in names}
+    if isinstance(first, tuple | list):
+        columns = [_column(values) for values in zip(*samples, strict=True)]
+        return type(first)(*columns) if hasattr(first, "_fields") else type(first)(columns)
+    return _column(samples)
+
+
+def _column(values: Sequence[Any]) -> Any:
+    first = values[0]
+    if all(isinstance(value, Image) for value in values) and len({(value.size, value.mode) for value in values}) == 1:
+        pictures = _stack(values)
+        return pictures.permute(0, 3, 1, 2) if pictures.ndim == 4 else pictures  # A view, in channels-last memory.
+    if any(type(value) is not type(first) for value in values):
+        return list(values)
+    if isinstance(first, bool | float | np.number | np.bool_) or (
+        isinstance(first, int) and max(map(abs, values)) < 2**63
+    ):
+        return default_collate(list(values))
+    if isinstance(first, torch.Tensor | np.ndarray) and len({(value.shape, value.dtype) for value in values}) == 1:
+        if isinstance(first, torch.Tensor):
+            return default_collate(list(values))
+        if first.dtype.kind in _TENSOR_KINDS:
+            return _stack(values)
+    if (
+        isinstance(first, Mapping)
+        and first
+        and all(isinstance(each, torch.Tensor | np.ndarray) for each in first.values())
+    ):
+        return collate(values)
+    return list(values)
+
+
+def _stack(values: Sequence[Any]) -> torch.Tensor:
+    """Each value is copied once, and in a worker straight to the memory that the training process will see."""
+    first = np.asarray(values[0])
+    shape = (len(values), *first.shape)
+    batch = torch.from_numpy(np.empty(0, first.dtype.newbyteorder("=")))
+    if get_worker_info() and first.size:
+        batch.set_(torch.UntypedStorage._new_shared(math.prod(shape) * first.itemsize))  # type: ignore[no-untyped-call]
+    batch.resize_(shape)
+    rows = batch.numpy()
+    for number, value in enumerate(values):
+        rows[number] = np.asarray(value) if number else first
+    return batch

@@ -1,0 +1,108 @@
+"""What an epoch cost."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from aiinfra_data.machine import available_memory, kernel_figures, read_text
+from aiinfra_data.sizes import MB, format_size
+
+_GPU_INTERVAL = 1.0
+
+
+@dataclass(frozen=True)
+class EpochStats:
+    """This rank's figures for the current or last pass. What cannot be read on this machine is None."""
+
+    epoch: int
+    samples: int
+    seconds: float
+    mb_per_second: float
+    """Of shard bytes, taken at the dataset's mean sample size."""
+    wait_share: float
+    """The share of the time that training waited for a batch."""
+    dropped: int
+    repeated: int
+    """These two count all ranks."""
+    worker_memory: int | None
+    worker_memory_growth: int | None
+    """Since the end of the last pass, or in the first since each worker's first batch."""
+    available_memory: int
+    io_wait: float | None
+    gpu_utilisation: float | None
+
+    def __str__(self) -> str:
+        parts = [
+            f"epoch {self.epoch}: {self.samples:,} samples in {self.seconds:.1f} s",
+            f"{self.mb_per_second:,.0f} MB/s",
+            f"waited for data {self.wait_share:.0%}",
+            f"dropped {self.dropped:,}",
+            f"repeated {self.repeated:,}",
+        ]
+        if self.worker_memory is not None:
+            parts.append(
+                f"worker memory {format_size(self.worker_memory)} ({(self.worker_memory_growth or 0) / MB:+.0f} MB)"
+            )
+        parts.append(f"available {format_size(self.available_memory)}")
+        shares = {"I/O wait": self.io_wait, "GPU": self.gpu_utilisation}
+        return ", ".join(parts + [f"{name} {share:.0%}" for name, share in shares.items() if share is not None])
+
+
+class Meter:
+    def __init__(self, epoch: int, sample_bytes: float, dropped: int, repeated: int, before: EpochStats | None) -> None:
+        self._epoch, self._sample_bytes, self._dropped, self._repeated = epoch, sample_bytes, dropped, repeated
+        self._memory_before = before.worker_memory if before else None
+        self._started = self._gpu_read = time.perf_counter()
+        self._ticks = _cpu_ticks()
+        self._samples, self._waited = 0, 0.0
+        self._first_memory: dict[int, int] = {}
+        self._memory: dict[int, int] = {}
+        self._gpu: list[float] = []
+
+    def record(self, samples: int, waited: float, worker: int, memory: int) -> None:
+        self._samples += samples
+        self._waited += waited
+        self._first_memory.setdefault(worker, memory)
+        self._memory[worker] = memory
+        if time.perf_counter() - self._gpu_read > _GPU_INTERVAL:
+            self._gpu_read = time.perf_counter()
+            self._gpu += _gpu_utilisation()
+
+    def stats(self) -> EpochStats:
+        seconds = time.perf_counter() - self._started
+        (waiting, total), (waiting_before, total_before) = _cpu_ticks(), self._ticks
+        memory = sum(self._memory.values())
+        return EpochStats(
+            epoch=self._epoch,
+            samples=self._samples,
+            seconds=seconds,
+            mb_per_second=self._samples * self._sample_bytes / MB / seconds,
+            wait_share=self._waited / seconds,
+            dropped=self._dropped,
+            repeated=self._repeated,
+            worker_memory=memory or None,
+            worker_memory_growth=memory - (self._memory_before or sum(self._first_memory.values())) if memory else None,
+            available_memory=available_memory(),
+            io_wait=max(0, waiting - waiting_before) / (total - total_before) if total > total_before else None,
+            gpu_utilisation=sum(self._gpu) / len(self._gpu) if self._gpu else None,
+        )
+
+
+def own_memory() -> int:
+    """This process's resident heap, or 0 where it cannot be read."""
+    return kernel_figures(Path("/proc/self/status")).get("RssAnon", 0)
+
+
+def _cpu_ticks() -> tuple[int, int]:
+    """Spent waiting for I/O, and in all."""
+    ticks = [int(word) for word in read_text(Path("/proc/stat")).split(maxsplit=9)[1:9]]
+    return (ticks[4], sum(ticks)) if ticks else (0, 0)
+
+
+def _gpu_utilisation() -> list[float]:
+    try:
+        return [torch.cuda.utilization() / 100] if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    except Exception:  # It needs nvidia-ml-py, whose errors share no class with anything imported here.
+        return []
