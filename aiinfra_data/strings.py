@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from aiinfra_data.hashing import Ints
@@ -14,6 +15,7 @@ from aiinfra_data.hashing import Ints
 Rows = Ints | NDArray[np.bool_] | slice
 Category = TypeVar("Category", bound=Hashable)
 _STEP = 65536  # Rows turned into Python objects at a time.
+_SHORT = 127
 
 
 def to_text(name: bytes) -> str:
@@ -69,11 +71,11 @@ class Strings:
         return self.blob[self.starts[row] : self.ends[row]]
 
     def __iter__(self) -> Iterator[bytes]:
-        for first in range(0, len(self), _STEP):
-            yield from self.take(slice(first, first + _STEP)).tolist()
+        steps = (self.take(slice(first, first + _STEP)) for first in range(0, len(self), _STEP))
+        return chain.from_iterable(map(Strings.tolist, steps))
 
     def __eq__(self, other: object) -> bool:
-        return (
+        return self is other or (
             isinstance(other, Strings)
             and np.array_equal(self.lengths, other.lengths)
             and self.packed().blob == other.packed().blob
@@ -87,7 +89,11 @@ class Strings:
         return to_text(self[row])
 
     def texts(self) -> list[str]:
-        return [item.decode("utf-8", "surrogateescape") for item in self.tolist()]
+        packed = self.packed()
+        if not packed.blob.isascii():
+            return list(map(to_text, self.tolist()))
+        text = packed.blob.decode()
+        return [text[start:end] for start, end in zip(packed.starts.tolist(), packed.ends.tolist(), strict=True)]
 
     def take(self, rows: Rows) -> "Strings":
         return Strings(self.blob, self.starts[rows], self.ends[rows])
@@ -95,10 +101,21 @@ class Strings:
     def packed(self) -> "Strings":
         """The same strings, end to end in a blob that holds nothing else."""
         lengths = self.lengths
-        if lengths.sum() == len(self.blob) and np.array_equal(self.starts[1:], self.ends[:-1]):
+        if lengths.sum() == len(self.blob) and np.array_equal(self.starts, np.cumsum(lengths) - lengths):
             return self
         steps = (self.take(slice(first, first + _STEP)) for first in range(0, len(self), _STEP))
-        return Strings.from_lengths(b"".join(b"".join(step.tolist()) for step in steps), lengths)
+        return Strings.from_lengths(b"".join(step._joined() for step in steps), lengths)
+
+    def _joined(self) -> bytes:
+        width = int(self.lengths.max())
+        if not 0 < width <= _SHORT:
+            return b"".join(self.tolist())
+        # Copying a window of one width for each string, and dropping the excess, needs no Python object.
+        starts = np.minimum(self.starts, len(self.blob) - width)
+        windows = sliding_window_view(np.frombuffer(self.blob, np.uint8), width)[starts]
+        columns = np.arange(width, dtype=np.uint8)
+        skipped, lengths = (self.starts - starts).astype(np.uint8), self.lengths.astype(np.uint8)
+        return bytes(windows[columns - skipped[:, None] < lengths[:, None]].tobytes())
 
     def prefixed(self, prefix: bytes) -> "Strings":
         """A prefix before each string that is not empty."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -44,9 +44,16 @@ def number_texts(numbers: Numbers, missing: bytes = b"null") -> Strings:
     return texts.take(np.where(np.ma.getmaskarray(numbers), len(distinct), rows))
 
 
+def decimal_digits(values: Ints, width: int) -> Any:
+    """A row of ASCII digits for each value."""
+    return (values[:, None] // 10 ** np.arange(width - 1, -1, -1) % 10 + ord("0")).astype(np.uint8)
+
+
 def scatter(buffer: memoryview, offsets: Ints, strings: Strings) -> None:
-    for offset, string in zip(offsets.tolist(), strings.tolist(), strict=True):
-        buffer[offset : offset + len(string)] = string
+    """Writes each string at its offset."""
+    strings = strings.packed()
+    positions = np.repeat(offsets - strings.starts, strings.lengths) + np.arange(len(strings.blob))
+    np.frombuffer(buffer, np.uint8)[positions] = np.frombuffer(strings.blob, np.uint8)
 
 
 def repeated(string: bytes, present: Ints) -> Strings:

@@ -1,7 +1,7 @@
 """LMDB in the 0.9 file format, for 64-bit little-endian machines with 4 KB pages.
 
-The pages are laid out here rather than by liblmdb, which cannot say beforehand how large a file will be, uses the page
-size of the host that writes, and would copy each value twice more. A tree that is built once from sorted keys is simple.
+The pages are laid out here rather than by liblmdb, which cannot say beforehand how large a file will be, uses the
+page size of the host that writes, and copies each value twice more. A tree built once from sorted keys is simple.
 """
 
 import struct
@@ -11,7 +11,7 @@ import numpy as np
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.fields import KEY, Field
-from aiinfra_data.formats.base import Encoded, Fill, number_texts, repeated, scatter, zero
+from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_texts, repeated, scatter, zero
 from aiinfra_data.hashing import Ints
 from aiinfra_data.samples import Samples
 from aiinfra_data.strings import Strings, to_bytes
@@ -166,7 +166,7 @@ def _write_overflow_headers(buffer: memoryview, starts: Ints, counts: Ints) -> N
 def _write_nodes(buffer: memoryview, positions: Ints, column: _Column, overflow: Ints) -> Ints:
     """Headers and keys. Returns where each value belongs."""
     rows, large = np.flatnonzero(column.present), overflow > 0
-    digits = (rows[:, None] // 10 ** np.arange(_DIGITS - 1, -1, -1) % 10 + ord("0")).astype(np.uint8)
+    digits = decimal_digits(rows, _DIGITS)
     name = np.tile(np.frombuffer(b"/" + column.name, np.uint8), (len(rows), 1))
     key_sizes = np.full(len(rows), _key_size(column.name), "<u2")
     _put(buffer, positions, column.sizes[rows].astype("<u4"), large.astype("<u2"), key_sizes, digits, name)

@@ -7,9 +7,10 @@ import tarfile
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from aiinfra_data.fields import LABEL, Field
-from aiinfra_data.formats.base import Encoded, Fill, number_texts, repeated, scatter, zero
+from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_texts, repeated, scatter, zero
 from aiinfra_data.hashing import Ints
 from aiinfra_data.samples import Samples
 from aiinfra_data.strings import Strings
@@ -18,7 +19,7 @@ _BLOCK = 512
 _END_MARKER = 2 * _BLOCK
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
 # A member's 100 bytes of name: the position, then the end of the source path, then the suffix.
-_PATH_BYTES, _SUFFIX_BYTES = 48, 32
+_POSITION_DIGITS, _PATH_BYTES, _SUFFIX_BYTES = 10, 48, 32
 # webdataset ends a key at its first dot, and other readers garble or skip names that are not plain ASCII.
 _PLAIN = (string.ascii_letters + string.digits + "_-").encode()
 _READABLE = bytes(byte if byte in _PLAIN else ord("-" if byte == ord("/") else "_") for byte in range(256))
@@ -52,13 +53,10 @@ class WebDatasetFormat:
         blocks = np.frombuffer(buffer[:size], np.uint8).reshape(-1, _BLOCK)
         blocks[ends.ravel() - 1] = 0  # Only a member's last block holds padding.
         blocks[-2:] = 0
-        stems = [
-            b"%08d-%s." % (position, (key.rpartition(b".")[0] or key)[-_PATH_BYTES:].translate(_READABLE))
-            for position, key in enumerate(map(_keep_row_numbers, samples.keys.tolist()), first)
-        ]
+        stems = _stems(samples.keys, first)
         offsets = {}
         for column, member in enumerate(members):
-            _write_headers(blocks, headers[:, column], [stem + member.suffix for stem in stems], sizes[:, column])
+            _write_headers(blocks, headers[:, column], np.char.add(stems, member.suffix), sizes[:, column])
             starts = (headers[:, column] + 1) * _BLOCK
             if member.text.lengths.any():
                 scatter(buffer, starts, member.text)
@@ -109,9 +107,21 @@ def _is_json(field: Field) -> bool:
     return field.file_extension() == "json"
 
 
-def _keep_row_numbers(key: bytes) -> bytes:
-    """Only a dot in the last part of a key starts an extension: `data.h5/x/17` has none."""
-    return key if key.rfind(b".") > key.rfind(b"/") else key + b"."
+def _stems(keys: Strings, first: int) -> Any:
+    """`0000000042-cat-1.` for `cat/1.jpg`: unique by the position, and readable by the end of the path."""
+    keys = keys.packed()
+    blob = np.frombuffer(keys.blob, np.uint8)
+    dots, slashes = (np.concatenate([[-1], np.flatnonzero(blob == ord(mark))]) for mark in "./")
+    dot, slash = (marks[np.searchsorted(marks, keys.ends) - 1] for marks in (dots, slashes))
+    ends = np.where(dot > np.maximum(slash, keys.starts), dot, keys.ends)
+    starts = np.maximum(keys.starts, ends - _PATH_BYTES)
+    readable = np.frombuffer(keys.blob.translate(_READABLE) + bytes(_PATH_BYTES + 1), np.uint8)
+    paths = sliding_window_view(readable, _PATH_BYTES + 1)[starts]
+    paths *= np.arange(_PATH_BYTES + 1) < (ends - starts)[:, None]
+    paths[np.arange(len(keys)), ends - starts] = ord(".")
+    positions = decimal_digits(first + np.arange(len(keys)), _POSITION_DIGITS)
+    stems = np.hstack([positions, np.full((len(keys), 1), ord("-"), np.uint8), paths])
+    return stems.view(f"S{stems.shape[1]}").ravel()
 
 
 def _sizes(members: list[_Member], samples: Samples) -> Ints:
@@ -127,12 +137,12 @@ def _octal(values: Ints, width: int) -> Any:
     return ((values[:, None] >> np.arange(3 * (width - 1), -1, -3)) & 7).astype(np.uint8) + ord("0")
 
 
-def _write_headers(blocks: Any, rows: Ints, names: list[bytes], sizes: Ints) -> None:
+def _write_headers(blocks: Any, rows: Ints, names: Any, sizes: Ints) -> None:
     """All headers at once, from one template with no time and no owner."""
     template = np.frombuffer(bytearray(tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)), np.uint8)
     template[_SIZE] = 0
     template[_CHECKSUM] = 0
-    name_bytes = np.array(names, "S100").view(np.uint8).reshape(-1, 100)
+    name_bytes = names.astype("S100").view(np.uint8).reshape(-1, 100)
     size_digits = _octal(sizes, 11)
     # The checksum counts its own eight bytes as spaces; the template already holds one.
     fixed = int(template.sum()) + 7 * ord(" ")

@@ -141,8 +141,7 @@ class ShardReader(IterableForTorch):
         if (
             not (worker and layout)
             or place != self._place(worker)
-            or (position.stages[-1:]
-            and position.stages[-1].layout != layout)
+            or (position.stages[-1:] and position.stages[-1].layout != layout)
         ):
             raise UsageError(
                 "A StatefulDataLoader's state holds only for the same ranks, workers and reader settings.",

@@ -67,7 +67,7 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
         raise SourceError(
             f"There is nothing to pack in {', '.join(path for path, _ in sources)}"
             + (f":\n{describe_files(unusable)}" if unusable else ": it holds no files."),
-            "Check the path, and what it holds.",
+            "Mend that, or check the path.",
         )
     scan.reject(sorted(finder.problems))
     return replace(_sorted(listing) if kept[1:] else listing, containers=finder.containers)

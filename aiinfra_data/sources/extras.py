@@ -40,6 +40,9 @@ def keep_extras(listing: Listing, rows: Ints, scan: Scan, always: Collection[int
     scan.left_out += [Skip(name, reason) for name in large]
     if large:
         scan.notes.append(f"Left out, being {reason}: {some_of(large)}.")
+    if small.sum() > _FEW_FILES:
+        names = listing.files.names.take(rows[small]).texts()
+        scan.notes.append(f"{len(names):,} files belong to no sample, and are kept only as extras: {some_of(names)}.")
     return listing.files.take(rows[small])
 
 
@@ -49,7 +52,7 @@ def require_samples_outweigh(listing: Listing, samples: Ints, others: Ints, keep
     others = others[np.array([not is_document(name) for name in names], bool)]
     bulky = others[np.array([table_kind(listing.files.names.text(row)) in (None, "parquet") for row in others], bool)]
     own_bytes, other_bytes = int(listing.files.size[samples].sum()), int(listing.files.size[bulky].sum())
-    if len(others) > max(len(samples), _FEW_FILES) or other_bytes > max(own_bytes, MB):
+    if len(others) > max(len(samples) / 2, _FEW_FILES) or other_bytes > max(own_bytes, MB):
         own, other = _globs(listing, samples), _globs(listing, others)
         raise AmbiguousSourceError(
             f"Beside {len(samples):,} files that could be the samples ({some_of(own)}) lie {len(others):,} others "

@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,11 @@ from aiinfra_data.hashing import Ints
 from aiinfra_data.manifest import Skip
 from aiinfra_data.media import media_of, sniff_extension
 from aiinfra_data.samples import Samples
-from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
+from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.extras import is_document, keep_extras, other_rows, require_samples_outweigh
 from aiinfra_data.sources.folder_names import Path, guess_classes, guess_splits, meaningful_paths
 from aiinfra_data.sources.labels import LABEL_FIELD, number_classes, promote_label, with_labels
-from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.listing import Group, Listing
 from aiinfra_data.sources.lmdb_keys import BOOKKEEPING, require_one_pattern
 from aiinfra_data.sources.name_matcher import NameMatcher
 from aiinfra_data.sources.patterns import UNSTORED_CAPTURES, match_patterns
@@ -43,16 +45,15 @@ class Grouping:
 
 def without_empty_media(listing: Listing, scan: Scan) -> Listing:
     empty = listing.where(lambda group: media_of(group.extension)) & (listing.files.size == 0)
-    scan.reject([Skip(name, "it is empty") for name in listing.files.names.take(empty).texts()])
+    skips = [Skip(name, "it is empty") for name in listing.files.names.take(empty).texts()]
     if empty.all():
-        raise SourceError("Every file of the source is empty.", "Check the download or copy that made it.")
+        raise SourceError(f"There is nothing to pack:\n{describe_files(skips)}", "Fetch or copy the source again.")
+    scan.reject(skips)
     return listing.take(~empty)
 
 
 def group_media(listing: Listing, tables: list[Table]) -> Grouping:
-    kinds = {
-        kind: listing.where(lambda group: media_of(group.extension) == kind) for kind in ("image", "audio", "video")
-    }
+    kinds = {kind: listing.where(partial(_is_media, kind)) for kind in ("image", "audio", "video")}
     keys = np.flatnonzero(sum(kinds.values()))
     fields = {
         kind: keys if chosen[keys].all() else np.where(chosen[keys], keys, -1)
@@ -67,12 +68,12 @@ def group_media(listing: Listing, tables: list[Table]) -> Grouping:
 
 def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
     rows = other_rows(listing, _rows_of(tables))
-    in_lmdb = listing.where(lambda group: listing.container_kind(group.folder) == "lmdb")[rows].tolist()
-    named = list(zip(map(posixpath.basename, listing.files.names.take(rows).texts()), in_lmdb, strict=True))
-    wanted = np.array(
-        [not (BOOKKEEPING.fullmatch(name) if keyed else is_document(name)) for name, keyed in named], bool
-    )
-    require_one_pattern([name for name, keyed in named if keyed])
+    names = list(map(posixpath.basename, listing.files.names.take(rows).texts()))
+    wanted = np.array([not is_document(name) for name in names], bool)
+    if "lmdb" in listing.containers.values():  # Its keys are the samples, not the files that lie beside it.
+        spooled = np.array([place.kind == "file" for place in listing.files.places])[listing.files.place[rows]]
+        wanted = spooled & np.array([not BOOKKEEPING.fullmatch(name) for name in names], bool)
+        require_one_pattern(list(compress(names, wanted)))
     keys = rows[wanted] if wanted.any() else rows
     if not len(keys):
         raise SourceError(
@@ -137,7 +138,7 @@ def corpus_of_files(listing: Listing, grouping: Grouping, tables: list[Table], s
         by_pattern = Reading(
             "The first are the samples, and the others extras", ("--field", _pattern_for(samples, keys))
         )
-        require_samples_outweigh(listing, other_rows(listing, others), unjoined, [by_pattern])
+        require_samples_outweigh(listing, grouping.keys, unjoined, [by_pattern])
     note_unjoined_tables(listing, unjoined, keys, scan)
     extras = keep_extras(listing, others, scan, always=_rows_of(joined.tables).tolist())
     return Corpus(samples, splits, split, classes, extras, len(listing) - len(others))
@@ -156,8 +157,11 @@ def _label_by_folder(
     forced = scan.layout.label == "folder"
     given = np.full(len(samples), NO_LABEL)
     if not forced and any(each.name == LABEL for each in samples.fields):
-        if LABEL_FIELD not in samples.fields or NO_LABEL not in (given := samples.numbers[LABEL].filled(NO_LABEL)):
+        if LABEL_FIELD not in samples.fields:
             return samples, classes
+        given = samples.numbers[LABEL].filled(NO_LABEL)
+    if NO_LABEL not in given:
+        return samples, classes
     names = guess_classes(
         paths, splits, forced=forced, known=scan.known_classes, pairings=lambda: pair_folders(listing)
     )
@@ -197,6 +201,10 @@ def _extension(listing: Listing, rows: Ints) -> str:
 
 def _pattern_for(samples: Samples, keys: Listing) -> str:
     return f"{samples.fields[0].name}={{path}}.{max(keys.counts().items(), key=lambda pair: pair[1])[0].extension}"
+
+
+def _is_media(kind: str, group: Group) -> bool:
+    return media_of(group.extension) == kind
 
 
 def _rows_of(tables: list[Table]) -> Ints:

@@ -6,7 +6,7 @@ import os
 import posixpath
 import tarfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from zlib_ng import gzip_ng, zlib_ng
 
@@ -33,11 +33,9 @@ def open_decompressed(path: str) -> IO[bytes]:
     if compression == "zstd":
         import pyarrow
 
-        stream: IO[bytes] = pyarrow.input_stream(path, compression="zstd")
-        return stream
+        return cast(IO[bytes], pyarrow.input_stream(path, compression="zstd"))
     openers: dict[str | None, Any] = {"gzip": gzip_ng.open, "bzip2": bz2.open, "xz": lzma.open, None: open}
-    stream = openers[compression](path, "rb")
-    return stream
+    return cast(IO[bytes], openers[compression](path, "rb"))
 
 
 DECOMPRESSION_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib_ng.error)

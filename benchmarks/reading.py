@@ -1,0 +1,131 @@
+"""Reading an epoch, against loose files and the other loaders; and how well the reader mixes."""
+
+import io
+import random
+import statistics
+import time
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from aiinfra_data import ShardReader
+from benchmarks.corpora import CORPORA, corpus, made
+from benchmarks.harness import PEERS_PYTHON, PYTHON, Bench, Contender, drop_page_cache, shell
+
+_PICTURES = 4000
+
+
+def reader(name: str, path: Path | str, samples: int, target: float | None = None) -> Contender:
+    python = PEERS_PYTHON if name in ("litdata", "mosaic") else PYTHON
+    inputs = [path] if isinstance(path, Path) else []
+    return Contender(f"{python} -m benchmarks.readers {name} {path} {samples}", inputs, target, times_itself=True)
+
+
+def written_by(peer: str, source: Path) -> Path:
+    return made(
+        source.with_name(f"{source.name}-{peer}"),
+        lambda path: shell(f"{PEERS_PYTHON} -m benchmarks.writers {peer} {source} {path}"),
+    )
+
+
+def read(bench: Bench) -> None:
+    for name, shape in CORPORA.items():
+        source = corpus(bench.work, name)
+        packed = bench.packed(source)
+        for cold in (False, True):
+            contenders = {
+                "ShardReader": reader("ours", packed, shape.files),
+                "loose files": reader("loose", source, shape.files, 5 if cold else None),
+                "webdataset": reader("webdataset", packed, shape.files, 8),
+                "LitData": reader(
+                    "litdata", written_by("litdata", source), shape.files, 2 if cold or name == "photos" else 1
+                ),
+                "MosaicML Streaming": reader("mosaic", written_by("mosaic", source), shape.files),
+                "PackedDataset, random": reader("random_access", packed, shape.files),
+            }
+            bench.race(f"Read {name}", contenders, cold)
+
+
+def read_formats(bench: Bench) -> None:
+    for name, shape in CORPORA.items():
+        source = corpus(bench.work, name)
+        for cold in (False, True):
+            packs = {
+                each: reader("ours", bench.packed(source, each), shape.files) for each in ("wds", "parquet", "lmdb")
+            }
+            bench.race(f"Read {name} by format (target: at most 1.3x)", packs, cold)
+
+
+def decode(bench: Bench) -> None:
+    source = made(bench.work / "pictures", _draw_pictures)
+    contenders = {
+        "ShardLoader": reader("ours_decoded", bench.packed(source), _PICTURES),
+        "ImageFolder": reader("image_folder", source, _PICTURES),
+    }
+    for cold in (False, True):
+        bench.race(f"Decode and crop {_PICTURES:,} JPEGs in 2 workers", contenders, cold)
+
+
+def mixing(bench: Bench) -> None:
+    from aiinfra_data.torch import ShardLoader
+
+    print(
+        "\nBatches of 64 from 4 workers: distinct classes against a true shuffle, and pairs that meet again next epoch"
+    )
+    for name in CORPORA:
+        for flags in ((), ("--no-shuffle",)):
+            loader = ShardLoader(
+                ShardReader(bench.packed(corpus(bench.work, name), "wds", *flags), fields=["label"]), 64
+            )
+            first, second = list(loader), list(loader)
+            labels = [batch["label"].tolist() for batch in first]
+            shuffled = [label for batch in labels for label in batch]
+            random.Random(0).shuffle(shuffled)
+            ideal = statistics.mean(len(set(shuffled[start : start + 64])) for start in range(0, len(shuffled), 64))
+            later = {key: number for number, batch in enumerate(second) for key in batch["__key__"]}
+            again = sum(n * (n - 1) for batch in first for n in Counter(map(later.get, batch["__key__"])).values())
+            pairs = sum(len(batch) * (len(batch) - 1) for batch in labels)
+            print(
+                f"  {name} {' '.join(flags):<13}{statistics.mean(len(set(batch)) for batch in labels):.1f} of {ideal:.1f}   {again / pairs:.2%}"
+            )
+
+
+def traffic(bench: Bench) -> None:
+    from aiinfra_data.torch import ShardLoader
+
+    print("\nBytes read by 8 ranks of 4 workers over the dataset's; seconds to the first batch, cold")
+    for name in CORPORA:
+        packed = bench.packed(corpus(bench.work, name))
+        before = _bytes_read()
+        for rank in range(8):
+            for _ in ShardLoader(
+                ShardReader(packed, rank=rank, world_size=8), 64, collate_fn=len, persistent_workers=False
+            ):
+                pass
+        share = (_bytes_read() - before) / sum(file.stat().st_size for file in packed.glob("*.tar"))
+        waits = []
+        for _ in range(bench.repeats):
+            drop_page_cache()
+            started = time.perf_counter()
+            for _ in islice(ShardLoader(ShardReader(packed), 64), 1):
+                waits.append(time.perf_counter() - started)
+        print(f"  {name}  {share:.3f}   {statistics.median(waits):.2f} s")
+
+
+def _bytes_read() -> int:
+    """By this process and its finished children, as the kernel counts them."""
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def _draw_pictures(root: Path) -> None:
+    from PIL import Image
+
+    generator = np.random.default_rng(0)
+    for number in range(_PICTURES):
+        coarse = Image.fromarray(generator.integers(0, 256, (94, 125, 3), np.uint8))
+        encoded = io.BytesIO()
+        coarse.resize((500, 375), Image.Resampling.BICUBIC).save(encoded, "JPEG", quality=92)
+        (root / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
+        (root / f"class{number % 10}" / f"{number}.jpg").write_bytes(encoded.getvalue())
