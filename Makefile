@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .tools/uv/bin/uv
+export UV_SYSTEM_CERTS := 1
+# Tests and benchmarks start many short processes, which should not each compile their imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/base
+	$(BIN)/aiinfra-pack samples/shapes -o build/shapes --shard 64KB --overwrite
+	$(BIN)/aiinfra verify build/shapes --source samples/shapes
+	$(BIN)/python samples/read.py build/shapes
+
+test: .venv/dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev .tools/peers/ready
+	$(BIN)/python -m benchmarks $(SUITES)
+
+lock: $(UV)
+	$(UV) pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group test --group lint pyproject.toml -o requirements.lock
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install -q uv
+
+$(BIN)/python: | $(UV)
+	$(UV) venv -q --python .tools/uv/bin/python .venv
+
+.venv/base: pyproject.toml requirements.lock | $(BIN)/python
+	$(UV) pip install -q --python .venv --constraints requirements.lock -e .
+	touch $@
+
+.venv/dev: .venv/base
+	$(UV) pip install -q --python .venv -r requirements.lock
+	touch $@
+
+.tools/peers/ready: benchmarks/peers.txt | $(UV)
+	$(UV) venv -q --allow-existing --python .tools/uv/bin/python .tools/peers
+	$(UV) pip install -q --python .tools/peers -r benchmarks/peers.txt
+	touch $@

@@ -1,0 +1,145 @@
+"""Small builders and probes that many tests share."""
+
+import io
+import json
+import os
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import tarfile
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+from aiinfra_data import Layout, PackedDataset, pack
+from aiinfra_data.cli import main
+
+ROOT = Path(__file__).parent.parent
+SHAPES = ROOT / "samples/shapes"
+SHARED_DATA = ROOT.parent / "shared/data"
+AIINFRA = [sys.executable, "-m", "aiinfra_data"]
+
+
+def write_tree(root, files):
+    """`files` maps names to bytes or text; a list of names gives each file its own name as content."""
+    for name, content in (files if isinstance(files, dict) else {name: name for name in files}).items():
+        path = Path(root, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.fsencode(content))
+    return Path(root)
+
+
+def read_tree(root):
+    files = (path for path in Path(root).rglob("*") if path.is_file())
+    return {str(path.relative_to(root)): path.read_bytes() for path in files}
+
+
+def dataset_bytes(root):
+    return {name: data for name, data in read_tree(root).items() if not name.startswith(".aiinfra/journal/")}
+
+
+def class_files(count=60, size=3000, classes=3):
+    generator = random.Random(0)
+    return {f"c{number % classes}/{number}.jpg": generator.randbytes(size + number % 7) for number in range(count)}
+
+
+def picture(size=(16, 12), kind="JPEG", colour=(200, 30, 30), mode="RGB", **options):
+    encoded = io.BytesIO()
+    Image.new(mode, size, colour).save(encoded, kind, **options)
+    return encoded.getvalue()
+
+
+def zip_bytes(files, method=zipfile.ZIP_DEFLATED):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def tar_bytes(files, compression=""):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode=f"w:{compression}") as archive:
+        for name, content in files.items() if isinstance(files, dict) else files:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return data.getvalue()
+
+
+def flip(path, offset):
+    data = bytearray(Path(path).read_bytes())
+    data[offset] ^= 1
+    Path(path).write_bytes(data)
+
+
+def cli(*arguments, status=0):
+    """Runs a command in this process."""
+    before = signal.getsignal(signal.SIGTERM)
+    result = CliRunner().invoke(main, list(map(str, arguments)), prog_name="aiinfra", catch_exceptions=False)
+    signal.signal(signal.SIGTERM, before)
+    assert status is None or result.exit_code == status, result.output
+    return result
+
+
+def cli_json(*arguments, status=0):
+    return json.loads(cli(*arguments, "--json", status=status).stdout)
+
+
+def suggested_commands(result):
+    return [shlex.split(line)[1:] for line in result.stderr.splitlines() if line.startswith("    aiinfra ")]
+
+
+def packed(files, output="out", format="wds", **layout):
+    """Packs a tree, and gives its samples by key."""
+    pack(write_tree("src", files), output, format=format, layout=Layout(**layout), workers=1, overwrite=True)
+    return samples_of(output)
+
+
+def samples_of(url):
+    splits = cli_json("info", url)["splits"]
+    return {sample["__key__"]: sample for split in splits for sample in PackedDataset(url, split=split or None)}
+
+
+def class_names(url):
+    """Each sample's class by key; None where it has no label."""
+    classes = cli_json("info", url)["classes"]
+    return {key: classes[sample["label"]] if sample.get("label", -1) >= 0 else None for key, sample in samples_of(url).items()}
+
+
+def split_sizes(url):
+    return {name: figures["samples"] for name, figures in cli_json("info", url)["splits"].items()}
+
+
+def comparable(sample):
+    return {name: (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value for name, value in sample.items()}
+
+
+def numbered_dataset(count, output="data", shard="32KB", size=500, **options):
+    """Sample n has the key and the label n."""
+    rows = ({"__key__": str(n), "data": random.Random(n).randbytes(size), "label": n} for n in range(count))
+    pack(rows, output, shard_size=shard, workers=1, **options)
+    return output
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.002)
+
+
+def children_of(pid):
+    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
+    return list(map(int, listed.stdout.split()))
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
