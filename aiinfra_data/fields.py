@@ -42,7 +42,7 @@ class Field:
         return f"{self.name} ({self.kind}, {detail})" if detail else f"{self.name} ({self.kind})"
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value}
+        return {name: value for name, value in vars(self).items() if value or name == "name"}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Field":

@@ -60,7 +60,8 @@ class Bench:
             if position:
                 line += f"  {medians[name] / ours:.2f}x our time"
             if contender.target:
-                line += f"  target {contender.target:.2f}: {'met' if medians[name] / ours >= contender.target else 'MISSED'}"
+                verdict = "met" if medians[name] / ours >= contender.target else "MISSED"
+                line += f"  target {contender.target:.2f}: {verdict}"
             print(line, flush=True)
         return medians
 
@@ -93,5 +94,8 @@ def drop_page_cache() -> None:
 
 def peak_memory(command: str) -> int:
     """The resident bytes of the command's largest process."""
-    probe = "import resource, subprocess, sys; subprocess.run(sys.argv[1], shell=True, check=True); print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    probe = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1], shell=True, check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
     return int(shell(f"{PYTHON} -c {shlex.quote(probe)} {shlex.quote(command)}").split()[-1]) * 1024

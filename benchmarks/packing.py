@@ -55,9 +55,8 @@ def footprint(bench: Bench) -> None:
             memory = peak_memory(ours(bench, source, f"--format {format_name}").command)
             info = json.loads(shell(f"{AIINFRA} info {bench.output} --json"))
             remove(bench.output)
-            print(
-                f"  {name} {format_name:<8} {info['splits']['']['least_fill']:.2%}  {info['bytes'] / own - 1:+.1%}  {memory >> 20} MB"
-            )
+            fill = info["splits"][""]["least_fill"]
+            print(f"  {name} {format_name:<8} {fill:.2%}  {info['bytes'] / own - 1:+.1%}  {memory >> 20} MB")
     commands = {"aiinfra --help": f"{AIINFRA} --help", "import aiinfra_data": f"{PYTHON} -c 'import aiinfra_data'"}
     bench.race("Start", {name: Contender(command) for name, command in commands.items()}, cold=False)
 

@@ -87,9 +87,8 @@ def mixing(bench: Bench) -> None:
             later = {key: number for number, batch in enumerate(second) for key in batch["__key__"]}
             again = sum(n * (n - 1) for batch in first for n in Counter(map(later.get, batch["__key__"])).values())
             pairs = sum(len(batch) * (len(batch) - 1) for batch in labels)
-            print(
-                f"  {name} {' '.join(flags):<13}{statistics.mean(len(set(batch)) for batch in labels):.1f} of {ideal:.1f}   {again / pairs:.2%}"
-            )
+            classes = statistics.mean(len(set(batch)) for batch in labels)
+            print(f"  {name} {' '.join(flags):<13}{classes:.1f} of {ideal:.1f}   {again / pairs:.2%}")
 
 
 def traffic(bench: Bench) -> None:

@@ -6,6 +6,7 @@ import os
 import random
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -19,6 +20,8 @@ from PIL import Image
 
 from aiinfra_data import Layout, PackedDataset, pack
 from aiinfra_data.cli import main
+from aiinfra_data.fields import Field
+from aiinfra_data.manifest import MANIFEST, Manifest, Shard, encode_manifest
 
 ROOT = Path(__file__).parent.parent
 SHAPES = ROOT / "samples/shapes"
@@ -110,7 +113,10 @@ def samples_of(url):
 def class_names(url):
     """Each sample's class by key; None where it has no label."""
     classes = cli_json("info", url)["classes"]
-    return {key: classes[sample["label"]] if sample.get("label", -1) >= 0 else None for key, sample in samples_of(url).items()}
+    return {
+        key: classes[sample["label"]] if sample.get("label", -1) >= 0 else None
+        for key, sample in samples_of(url).items()
+    }
 
 
 def split_sizes(url):
@@ -118,7 +124,10 @@ def split_sizes(url):
 
 
 def comparable(sample):
-    return {name: (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value for name, value in sample.items()}
+    return {
+        name: (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value
+        for name, value in sample.items()
+    }
 
 
 def numbered_dataset(count, output="data", shard="32KB", size=500, **options):
@@ -143,3 +152,27 @@ def children_of(pid):
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
+
+
+def made_up_dataset(folder, shards, samples_each):
+    """A manifest with no shards behind it."""
+    listed = (Shard(f"part-{n:05d}.tar", 2**27, samples_each, "0" * 16, 2**19, "0" * 16) for n in range(shards))
+    manifest = Manifest("wds", (Field("image", "bytes", "jpg"),), shards=tuple(listed))
+    return write_tree(folder, {MANIFEST: encode_manifest(manifest)})
+
+
+def torchrun(ranks, *arguments):
+    """The command, with its rendezvous on loopback."""
+    launch = ["--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    return [sys.executable, "-m", "torch.distributed.run", *map(str, [*launch, *arguments])]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def run(command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aiinfra_data.cli.running import Outcome, command, counted, note, table
+from aiinfra_data.cli.running import Outcome, command, contents, counted, note, table
 from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.sizes import format_size
 
@@ -46,7 +46,7 @@ def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
         listed = some_of(verdict.problems, _MOST_PROBLEMS, "\n")
         text = f"{listed}\nFailed: {counted(len(verdict.problems), 'problem')}. {advice}"
     else:
-        text = f"OK: {counted(verdict.samples, 'sample')} in {counted(verdict.shards, 'shard')}, {format_size(verdict.bytes)}."
+        text = f"OK: {contents(verdict.samples, verdict.shards, verdict.bytes)}."
         text += " All that the source holds is in it." if sources else ""
     return Outcome({"ok": not verdict.problems, **asdict(verdict)}, text, int(bool(verdict.problems)))
 
@@ -130,7 +130,7 @@ def _figures(manifest: "Manifest") -> dict[str, Any]:
 
 
 def _sentence(figures: dict[str, Any]) -> str:
-    text = f"{counted(figures['samples'], 'sample')} in {counted(figures['shards'], 'shard')}, {format_size(figures['bytes'])}"
+    text = contents(figures["samples"], figures["shards"], figures["bytes"])
     if figures["shards"] > 1:
         text += f"; shards {format_size(min(figures['shard_bytes']))} to {format_size(max(figures['shard_bytes']))}"
     return text + (f", all but the last at least {figures['least_fill']:.1%} full" if figures["least_fill"] else "")

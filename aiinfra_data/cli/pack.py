@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aiinfra_data.cli.running import Outcome, command, counted, note, show, table, wants_json
+from aiinfra_data.cli.running import Outcome, command, contents, counted, note, show, table, wants_json
 from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.sizes import format_size
 
@@ -84,6 +84,7 @@ def _patterns(fields: tuple[str, ...]) -> dict[str, str]:
 
 def _show_plan(report: "PackReport") -> None:
     splits = ", ".join(f"{name} {count:,}" for name, count in report.splits.items())
+    shards = counted(report.shards, f"{report.format} shard")
     rows = {
         "Samples": f"{report.samples:,}" + (splits and f" ({splits})"),
         "Fields": some_of(report.fields, 12),
@@ -91,7 +92,7 @@ def _show_plan(report: "PackReport") -> None:
         "Example": some_of([f"{name}={value}" for name, value in report.example.items()], 12),
         "Files": report.files["found"] and _books(report),
         "Scratch": report.scratch_bytes and format_size(report.scratch_bytes),
-        "Output": f"{report.output}: {counted(report.shards, f'{report.format} shard')} of at most {format_size(report.shard_size)}",
+        "Output": f"{report.output}: {shards} of at most {format_size(report.shard_size)}",
     }
     show(table(rows), err=wants_json())
     for text in report.notes[:_MOST_NOTES]:
@@ -107,7 +108,7 @@ def _books(report: "PackReport") -> str:
 
 
 def _summary(report: "PackReport") -> str:
-    what = f"{counted(report.samples, 'sample')} in {counted(report.shards, 'shard')}, {format_size(report.bytes)}"
+    what = contents(report.samples, report.shards, report.bytes)
     skipped = f" Skipped {counted(len(report.skipped), 'file')}." if report.skipped else ""
     if report.status == "planned":
         return "Dry run: nothing was written."

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import click
 
 from aiinfra_data.errors import AiinfraError, AmbiguousSourceError
+from aiinfra_data.sizes import format_size
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 INTERRUPTED = 130
@@ -79,3 +80,7 @@ def table(rows: dict[str, Any]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def contents(samples: int, shards: int, size: int) -> str:
+    return f"{counted(samples, 'sample')} in {counted(shards, 'shard')}, {format_size(size)}"

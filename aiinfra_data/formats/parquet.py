@@ -18,7 +18,7 @@ from aiinfra_data.strings import Strings
 
 _ROW_GROUP = 8 * MB  # One range read for readers that fetch whole groups.
 _LEAST_ROW = 512  # Keeps a group under the 20,000 rows at which pyarrow starts another page.
-_CHUNK_OVERHEAD = 224  # A page header and a footer entry, less the column's name: at most 190 bytes were seen.
+_CHUNK_OVERHEAD = 224  # A page header and a footer entry, less the column's name, with room to spare.
 _LENGTH_PREFIX = 4
 _TRAILER = 8
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "json": pa.string()}

@@ -93,8 +93,9 @@ class Epochs:
             log.warning("The layout changed in mid-epoch, so ranks may share shards until the epoch ends.")
         elif self.whole_shards and division.dropped + division.repeated > _COSTLY_IMBALANCE * division.line.size:
             log.warning(
-                f"With whole_shards=True, equal steps on {division.layout.world} ranks drop {division.dropped:,} and repeat "
-                f"{division.repeated:,} of {division.line.size:,} samples an epoch. Leave it off, or pack with a smaller --shard."
+                f"With whole_shards=True, equal steps on {division.layout.world} ranks drop {division.dropped:,} "
+                f"and repeat {division.repeated:,} of {division.line.size:,} samples an epoch. "
+                "Leave it off, or pack with a smaller --shard."
             )
 
     def shard_names(self, position: Position, rank: Rank) -> list[str]:
@@ -138,7 +139,7 @@ class Epochs:
                     yield transform_seeded(transform, samples[first : first + batch], seeds[first : first + batch])
 
     def _fetcher(self, position: Position) -> Fetcher:
-        # Reading past the page cache is twice as fast, so the cache is filled only once there is a second epoch.
+        # Reading past the page cache saves a copy, so the cache is filled only once there is a second epoch.
         again = position.epoch > 0 and int(self._shard_bytes.sum()) < available_memory() // 2
         return Fetcher(self.dataset, self.fields, indexes=4 * STRANDS, again=again)
 

@@ -16,9 +16,7 @@ from aiinfra_data.manifest import Manifest, Shard
 from aiinfra_data.sizes import KB, MB
 from aiinfra_data.stored import StoredDataset
 
-LARGEST_RANGE = (
-    8 * MB
-)  # Larger reads were no faster from NVMe, and would leave the CPU's cache before they are checked.
+LARGEST_RANGE = 8 * MB  # Large enough to hide a request, small enough to be checked while in the CPU's cache.
 _WIDEST_GAP = 128 * KB  # Reading over a gap this wide costs about as much as another request.
 
 

@@ -25,8 +25,8 @@ log = logging.getLogger("aiinfra_data")
 class ShardReader(IterableForTorch):
     """Iterates over this rank's samples. Each new iteration starts the epoch again, or at a loaded state.
 
-    `window` is the memory within which samples are shuffled, and `prefetch` what is read ahead of it. Both are bytes for
-    the rank, divided among its workers.
+    `window` is the memory within which samples are shuffled, and `prefetch` what is read ahead of it. Both are bytes
+    for the rank, divided among its workers.
     """
 
     def __init__(

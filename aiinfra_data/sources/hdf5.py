@@ -158,8 +158,8 @@ def _require_filters(name: str, dataset: Any) -> None:
                 import hdf5plugin  # noqa: F401
             except ImportError:
                 raise SourceError(
-                    f"{dataset.name} in {name} is compressed with {_FILTERS.get(number, 'a filter')} (HDF5 filter {number}), "
-                    "which is not installed.",
+                    f"{dataset.name} in {name} is compressed with {_FILTERS.get(number, 'a filter')} "
+                    f"(HDF5 filter {number}), which is not installed.",
                     "Run `pip install hdf5plugin`, then the same command again.",
                 ) from None
 

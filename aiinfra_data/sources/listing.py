@@ -17,7 +17,7 @@ from aiinfra_data.strings import Rows, categorise, to_text
 
 LITTER, HIDDEN, EXCLUDED = "litter", "hidden", "excluded"
 _LITTER = re.compile(r"(?:^|/)(?:__MACOSX(?:/|$)|(?:\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|lock\.mdb)$)", re.I)
-_HIDDEN = re.compile(r"(?:^|/)\.")
+_HIDDEN = re.compile(r"(?:^|/)\.(?!\./)")  # Not `../`, which is refused aloud.
 
 
 class Group(NamedTuple):

@@ -187,8 +187,9 @@ def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan
     found = [matcher.find(cell, folder, split) for cell in cells]
     for cell, samples in zip(cells, found, strict=True):
         if len(samples) > 1:
+            candidates = some_of([matcher.keys[sample] for sample in samples], 2)
             raise SourceError(
-                f"The row {cell!r} of {table.name} could be {some_of([matcher.keys[sample] for sample in samples], 2)}.",
+                f"The row {cell!r} of {table.name} could be {candidates}.",
                 "Write paths in the table, so that each row names one file.",
             )
     lost = [repr(cell) for cell, samples in zip(cells, found, strict=True) if not samples]

@@ -80,7 +80,7 @@ def note_unjoined_tables(listing: Listing, rows: Ints, keys: Listing, scan: Scan
         if word in wanted and not (word.isdecimal() and len(word) < 4)
     }
     for row in sorted(rows):
-        if len(words[row] & named) >= min(3, len(keys)):
+        if len(words[row] & named) >= min(3, len(keys) / 2):
             name = listing.files.names.text(row)
             scan.notes.append(f"{name} names samples but was not joined. To join it, add: --table {name}")
 

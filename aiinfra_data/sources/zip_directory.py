@@ -159,4 +159,5 @@ def _refusal(record: Any) -> str:
     if record["flags"] & _ENCRYPTED:
         return "it is encrypted; unzip it with its password first"
     method = int(record["method"])
-    return f"it is compressed with {_METHOD_NAMES.get(method, 'an unknown method')} (zip method {method}); unpack it with 7z first"
+    name = _METHOD_NAMES.get(method, "an unknown method")
+    return f"it is compressed with {name} (zip method {method}); unpack it with 7z first"

@@ -3,9 +3,7 @@
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "aiinfra_data.torch needs torch: pip install 'aiinfra-data[torch]'", name="torch"
-    ) from error
+    raise ModuleNotFoundError("aiinfra_data.torch needs torch: pip install torch", name="torch") from error
 
 from aiinfra_data.torch.collation import collate
 from aiinfra_data.torch.loader import ShardLoader

@@ -1,6 +1,5 @@
 """Makes a batch of samples."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -56,10 +55,10 @@ def _stack(values: Sequence[Any]) -> torch.Tensor:
     """Each value is copied once, and in a worker straight to the memory that the training process will see."""
     first = np.asarray(values[0])
     shape = (len(values), *first.shape)
-    batch = torch.from_numpy(np.empty(0, first.dtype.newbyteorder("=")))
+    batch = torch.from_numpy(np.empty(shape, first.dtype.newbyteorder("=")))
     if get_worker_info() and first.size:
-        batch.set_(torch.UntypedStorage._new_shared(math.prod(shape) * first.itemsize))  # type: ignore[no-untyped-call]
-    batch.resize_(shape)
+        shared = torch.UntypedStorage._new_shared(batch.nbytes)  # type: ignore[no-untyped-call]
+        batch = batch.new_empty(0).set_(shared).view(shape)
     rows = batch.numpy()
     for number, value in enumerate(values):
         rows[number] = np.asarray(value) if number else first

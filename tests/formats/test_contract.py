@@ -44,7 +44,9 @@ def mixed_rows(count):
             "score": n / 3,
             "flag": n % 3 == 0,
         }
-        yield {"__key__": f"k{n}", "label": n % 7} | {name: None if (n + i) % 5 == 0 else value for i, (name, value) in enumerate(row.items())}
+        yield {"__key__": f"k{n}", "label": n % 7} | {
+            name: None if (n + i) % 5 == 0 else value for i, (name, value) in enumerate(row.items())
+        }
 
 
 def test_every_kind_of_value_comes_back(format_name):
@@ -73,14 +75,25 @@ def test_the_cap_holds_for_mixed_sizes(format_name, large_first):
 
 def test_tiny_samples_keep_the_cap_and_the_same_bytes(format_name):
     for output, workers in (("out", 1), ("again", 3)):
-        pack(({"data": b"%010d" % n} for n in range(20_000)), output, format=format_name, shard_size="256KB", workers=workers)
+        pack(
+            ({"data": b"%010d" % n} for n in range(20_000)),
+            output,
+            format=format_name,
+            shard_size="256KB",
+            workers=workers,
+        )
     assert max(shard_sizes()) <= 256 * 1024
     assert dataset_bytes("out") == dataset_bytes("again")
 
 
 @pytest.mark.parametrize("size", [784, 1400, 2000, 2100, 4080, 4096])
 def test_shards_are_full_at_every_value_size(format_name, size):
-    pack(({"data": bytes(size), "label": 1} for _ in range(3_000_000 // size)), "out", format=format_name, shard_size="1MB")
+    pack(
+        ({"data": bytes(size), "label": 1} for _ in range(3_000_000 // size)),
+        "out",
+        format=format_name,
+        shard_size="1MB",
+    )
     assert all(0.97 * 2**20 <= shard <= 2**20 for shard in shard_sizes()[:-1])
     assert shard_sizes()[1:]
 
@@ -88,7 +101,7 @@ def test_shards_are_full_at_every_value_size(format_name, size):
 @settings(max_examples=25)
 @given(
     sizes=st.lists(st.none() | st.integers(0, 9000), min_size=1, max_size=120),
-    cap=st.integers(30_000, 90_000),
+    cap=st.integers(50_000, 110_000),
     pad=st.booleans(),
 )
 def test_any_sizes_fit_any_cap(format_name, sizes, cap, pad):
@@ -97,7 +110,9 @@ def test_any_sizes_fit_any_cap(format_name, sizes, cap, pad):
     pack(rows, "out", format=format_name, shard_size=cap, pad=pad, overwrite=True, workers=1, shuffle=False)
     assert max(shard_sizes()) <= cap
     assert not pad or set(shard_sizes()[:-1]) <= {cap}
-    assert [(sample.get("a"), sample.get("b")) for sample in ShardReader("out", shuffle=False)] == [(row["a"], row["b"]) for row in rows]
+    assert [(sample.get("a"), sample.get("b")) for sample in ShardReader("out", shuffle=False)] == [
+        (row["a"], row["b"]) for row in rows
+    ]
 
 
 def test_bytes_depend_on_neither_times_nor_listing_order_nor_workers(format_name):

@@ -27,7 +27,9 @@ def assert_no_dataset(folder="out"):
     assert not list(Path(folder).rglob("*-tmp"))
 
 
-@pytest.mark.parametrize(("name", "cause"), [("missing", "does not exist"), ("empty", "holds no files"), ("litter", "litter")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("missing", "does not exist"), ("empty", "holds no files"), ("litter", "litter")]
+)
 def test_nothing_to_pack(name, cause):
     Path("empty").mkdir()
     write_tree("litter", [".DS_Store"])
@@ -82,7 +84,9 @@ def test_links_are_followed():
     }
 
 
-@pytest.mark.parametrize("change", [lambda path: path.write_bytes(bytes(9000)), lambda path: path.write_bytes(b"x"), Path.unlink])
+@pytest.mark.parametrize(
+    "change", [lambda path: path.write_bytes(bytes(9000)), lambda path: path.write_bytes(b"x"), Path.unlink]
+)
 def test_a_file_that_changes_after_the_scan(format_name, change):
     files, victim = class_files(), Path("src/c1/1.jpg")
     options = {"format": format_name, "shard_size": "48KB", "pad": True, "on_plan": lambda _: change(victim)}

@@ -18,7 +18,9 @@ def test_pack_then_info():
     assert "150 found = 150 packed + 0 extras + 0 skipped" in printed
     info = cli_json("info", "shapes-wds")
     assert (info["samples"], info["classes"]) == (150, ["ring", "square", "triangle"])
-    assert info["splits"]["train"]["shard_bytes"] == [path.stat().st_size for path in sorted(Path("shapes-wds/train").glob("*.tar"))]
+    assert info["splits"]["train"]["shard_bytes"] == [
+        path.stat().st_size for path in sorted(Path("shapes-wds/train").glob("*.tar"))
+    ]
     assert "120 samples" in cli("info", "shapes-wds/train").stdout
 
 
@@ -48,7 +50,9 @@ def test_a_terminal_gets_a_progress_bar():
 
 
 def test_help_and_import_load_no_heavy_library():
-    script = "import sys, aiinfra_data.cli; aiinfra_data.cli.main(['--help'], standalone_mode=False); print(*sys.modules)"
+    script = (
+        "import sys, aiinfra_data.cli; aiinfra_data.cli.main(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "aiinfra_data.cli" in loaded
     assert not {"torch", "pyarrow", "numpy", "h5py"} & set(loaded)
@@ -133,7 +137,9 @@ def test_a_name_in_a_manifest_never_leads_outside(name):
         PackedDataset(write_tree("out", {".aiinfra/manifest.json": encode_manifest(manifest)}))
 
 
-@pytest.mark.parametrize("limits", [{"cpu.max": "50000 100000"}, {"cpu.cfs_quota_us": "50000", "cpu.cfs_period_us": "100000"}])
+@pytest.mark.parametrize(
+    "limits", [{"cpu.max": "50000 100000"}, {"cpu.cfs_quota_us": "50000", "cpu.cfs_period_us": "100000"}]
+)
 def test_cgroup_limits_bound_cpus_and_memory(monkeypatch, limits):
     group = write_tree("group", limits | {"memory.max": "1000000"})
     monkeypatch.setattr(machine, "_cgroups", lambda _: [group])

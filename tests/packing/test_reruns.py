@@ -30,7 +30,9 @@ PACK = ["pack", "src", "-o", "out", "--shard", "32KB", "--workers", "2"]
 def under_way(format_name):
     """A pack that has finished three of some hundred shards, and its workers."""
     write_tree("src", class_files(900, size=9000))
-    process = subprocess.Popen([*AIINFRA, *PACK, "--format", format_name], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True)
+    process = subprocess.Popen(
+        [*AIINFRA, *PACK, "--format", format_name], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+    )
     wait_until(lambda: len(list(Path("out/.aiinfra/journal").glob("*.done"))) >= 3)
     process.send_signal(signal.SIGSTOP)
     yield process, children_of(process.pid)

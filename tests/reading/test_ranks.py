@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from aiinfra_data import ShardReader, UsageError
+from aiinfra_data.numa import Binding, choose_binding
+from aiinfra_data.ranks import detect_rank
+from tests.support import numbered_dataset, write_tree
+
+
+def variables(text):
+    return dict(pair.split("=") for pair in text.split())
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ("", (0, 1)),
+        ("RANK=3 WORLD_SIZE=8 SLURM_PROCID=0 SLURM_NTASKS=2", (3, 8)),
+        ("OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4", (1, 4)),
+        ("PMI_RANK=2 PMI_SIZE=3", (2, 3)),
+        ("SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=5 SLURM_NTASKS=8", (5, 8)),
+        ("SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_NTASKS=8", (0, 1)),
+        ("WORLD_SIZE=8 SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=5 SLURM_NTASKS=8", (5, 8)),
+        ("WORLD_SIZE=4 NODE_RANK=0 LOCAL_RANK=3", (3, 4)),
+        ("WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=3 LOCAL_WORLD_SIZE=4", (7, 8)),
+    ],
+)
+def test_launchers(environment, expected):
+    assert detect_rank(variables(environment)) == expected
+
+
+@pytest.mark.parametrize(
+    "environment",
+    ["WORLD_SIZE=4", "RANK=2", "RANK=4 WORLD_SIZE=4", "RANK=a WORLD_SIZE=2", "WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=3"],
+)
+def test_a_rank_is_never_guessed(environment):
+    with pytest.raises(UsageError, match="RANK"):
+        detect_rank(variables(environment))
+
+
+def test_a_world_needs_a_rank():
+    with pytest.raises(UsageError, match="Pass both"):
+        ShardReader(numbered_dataset(9), world_size=2)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "gpu_node", "allowed", "expected"),
+    [
+        (["0-3,8-11", "4-7,12-15"], "1", range(16), Binding(1, frozenset([4, 5, 6, 7, 12, 13, 14, 15]))),
+        (["0-3", "4-7"], "1", [2, 3, 4], Binding(1, frozenset([4]))),
+        (["0-3", "4-7"], "1", [0, 1], None),
+        (["0-3", "4-7"], "-1", range(8), None),
+        (["0-7"], "0", range(8), None),
+    ],
+)
+def test_a_worker_goes_to_the_node_of_its_gpu(nodes, gpu_node, allowed, expected):
+    files = {f"devices/system/node/node{number}/cpulist": cpus for number, cpus in enumerate(nodes)}
+    sysfs = write_tree("sys", files | {"bus/pci/devices/0000:af:00.0/numa_node": gpu_node})
+    assert choose_binding("0000:AF:00.0", set(allowed), sysfs) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NUMA binding is Linux's")
+def test_the_kernel_sees_the_binding():
+    cpu = min(os.sched_getaffinity(0))
+    script = (
+        f"import os; from aiinfra_data.numa import *; bound = bind(Binding(0, frozenset([{cpu}]))); "
+        "print(*os.sched_getaffinity(0), bound and open('/proc/self/numa_maps').read().split()[1])"
+    )
+    # A container may forbid the memory call, which `bind` then says.
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() in (
+        [str(cpu), "prefer:0"],
+        [str(cpu), "False"],
+    )

@@ -1,0 +1,55 @@
+"""Real torchrun, Lightning and Accelerate."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from accelerate.data_loader import prepare_data_loader
+from torch.utils.data import DataLoader
+
+from aiinfra_data import ShardReader, UsageError, pack
+from tests.support import ROOT, SHAPES, numbered_dataset, run, torchrun
+
+
+def reports(done):
+    return sorted(tuple(map(int, found)) for found in re.findall(r"rank (\d), epoch (\d): (\d+) samples", done.stdout))
+
+
+def test_a_killed_run_goes_on_with_another_number_of_ranks():
+    numbered_dataset(100)
+    script = Path(__file__).with_name("train_until_killed.py")
+    assert "SIGKILL" in run(torchrun(2, script, "spawn", 5), status=1).stderr
+    assert len(torch.load("checkpoint.pt")["seen"]) == 40
+    run(torchrun(3, script, "fork", -1))
+    checkpoint = torch.load("checkpoint.pt")
+    assert (sorted(checkpoint["seen"]), checkpoint["loader"]["epoch"]) == (list(range(100)), 1)
+
+
+def test_lightning_trains_and_resumes():
+    pack(SHAPES, "data")
+    command = [sys.executable, ROOT / "pipelines/with_lightning.py", "data"]
+    assert reports(run([*command, 2])) == [(0, 0, 60), (0, 1, 60), (1, 0, 60), (1, 1, 60)]
+    (checkpoint,) = Path().rglob("*.ckpt")
+    assert reports(run([*command, 3, checkpoint])) == [(0, 2, 60), (1, 2, 60)]
+
+
+def test_accelerate_leaves_a_shard_loader_alone():
+    pack(SHAPES, "data")
+    done = run(torchrun(2, ROOT / "pipelines/with_accelerate.py", "data"))
+    assert reports(done) == [(0, 0, 60), (0, 1, 60), (1, 0, 60), (1, 1, 60)]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_accelerate_may_not_shard_a_plain_loader_again(workers):
+    plain = DataLoader(ShardReader(numbered_dataset(40), rank=0, world_size=2), 4, num_workers=workers)
+    with pytest.raises(UsageError, match="a second time"):
+        list(prepare_data_loader(plain, num_processes=2, process_index=0, dispatch_batches=False))
+
+
+def test_tensor_parallel_ranks_get_the_same_batches():
+    pack(SHAPES, "data")
+    printed = run(torchrun(4, ROOT / "pipelines/tensor_parallel.py", "data")).stdout
+    firsts = dict(re.findall(r"rank (\d): 60 samples, starting with (\S+)", printed))
+    assert firsts["0"] == firsts["1"] != firsts["2"] == firsts["3"]
