@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from aiinfra_data.reading.decoding import decode
     from aiinfra_data.reading.reader import ShardReader
     from aiinfra_data.sources.options import ImageOptions, Layout
+    from aiinfra_data.staging.job import stage
 
 __all__ = [
     "AiinfraError",
@@ -34,6 +35,7 @@ __all__ = [
     "UsageError",
     "decode",
     "pack",
+    "stage",
 ]
 
 # Imported on first use, so that the import and `aiinfra --help` are instant.
@@ -44,6 +46,7 @@ _HOMES = {
     "ShardReader": "reading.reader",
     "decode": "reading.decoding",
     "pack": "packing.job",
+    "stage": "staging.job",
 }
 
 

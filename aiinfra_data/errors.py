@@ -1,8 +1,17 @@
 """Expected failures, sorted by what the user should do about them. Any other exception is a bug."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
+
+_LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
+_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".,:]")
+
+
+def without_secrets(text: str) -> str:
+    """URLs may carry a password or a signature."""
+    return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
 
 
 class AiinfraError(Exception):
@@ -12,7 +21,7 @@ class AiinfraError(Exception):
 
     def __init__(self, problem: str, advice: str = "") -> None:
         # One argument in `args`, so that the error survives the trip out of a DataLoader worker.
-        super().__init__(f"{problem}\n{advice}" if advice else problem)
+        super().__init__(without_secrets(f"{problem}\n{advice}" if advice else problem))
 
 
 class UsageError(AiinfraError, ValueError):
@@ -38,7 +47,7 @@ class AmbiguousSourceError(UsageError):
 
     def explain(self, command: Sequence[str]) -> str:
         choices = [f"  {meaning}:\n    {shlex.join([*command, *flags])}" for meaning, flags in self.readings]
-        return "\n".join([self.problem, *choices])
+        return without_secrets("\n".join([self.problem, *choices]))
 
 
 class SourceError(AiinfraError):

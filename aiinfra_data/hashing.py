@@ -1,6 +1,8 @@
 """Checksums, and the hash from which every order comes. docs/format.md specifies both."""
 
+import json
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from aiinfra_data.buffers import Bytes
 
-Ints = NDArray[np.int64]
+Ints = NDArray[np.signedinteger[Any]]
 Hashes = NDArray[np.uint64]
 
 value_checksum = xxhash.xxh3_64_intdigest
@@ -21,6 +23,19 @@ def file_checksum(data: Bytes) -> str:
 def digest(*parts: Bytes) -> str:
     """One checksum for a sequence of byte strings."""
     return file_checksum("".join(map(file_checksum, parts)).encode())
+
+
+def seal(content: Any) -> bytes:
+    """JSON with its own checksum."""
+    return json.dumps({"checksum": file_checksum(json.dumps(content).encode()), "content": content}).encode()
+
+
+def unseal(data: bytes) -> Any:
+    """Raises ValueError for anything that `seal` did not make."""
+    sealed = json.loads(data)
+    if not isinstance(sealed, dict) or seal(sealed.get("content")) != data:
+        raise ValueError("the checksum does not match")
+    return sealed["content"]
 
 
 class Purpose(IntEnum):

@@ -13,6 +13,7 @@ from aiinfra_data.hashing import file_checksum
 FORMAT_VERSION = 1
 METADATA = ".aiinfra"
 MANIFEST = f"{METADATA}/manifest.json"
+JOURNAL_FOLDER = f"{METADATA}/journal"
 EXTRAS_FIELDS = (Field("data", "bytes", "bin"),)
 _SEAL = re.compile(rb'\{"checksum":"([0-9a-f]{16})",')
 

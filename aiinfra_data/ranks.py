@@ -44,6 +44,30 @@ def detect_rank(environment: Mapping[str, str] = os.environ) -> Rank:
     return _slurm_rank(environment) or Rank(0, 1)
 
 
+def detect_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:
+    """This node's number, and how many nodes the job has."""
+    number, nodes = _integer(environment, "GROUP_RANK"), _integer(environment, "GROUP_WORLD_SIZE")
+    world, per_node = _integer(environment, "WORLD_SIZE"), _integer(environment, "LOCAL_WORLD_SIZE")
+    nodes = nodes or (world and per_node and world // per_node)
+    return (number, nodes) if number is not None and nodes else slurm_node(environment)
+
+
+def slurm_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:
+    number = _integer(environment, "SLURM_NODEID")
+    counts = (_integer(environment, name) for name in ("SLURM_STEP_NUM_NODES", "SLURM_NNODES", "SLURM_JOB_NUM_NODES"))
+    nodes = next(filter(None, counts), None)
+    return (number, nodes) if number is not None and nodes else None
+
+
+def slurm_place_on_node(rank: Rank, environment: Mapping[str, str] = os.environ) -> int | None:
+    """Where SLURM itself started this rank, since it may deal ranks out to the nodes in turn."""
+    return _integer(environment, "SLURM_LOCALID") if _slurm_rank(environment) == rank else None
+
+
+def slurm_array_task(environment: Mapping[str, str] = os.environ) -> int | None:
+    return _integer(environment, "SLURM_ARRAY_TASK_ID")
+
+
 def _other_launcher(environment: Mapping[str, str], tried: str) -> Rank | None:
     names = next(pair for pair in _LAUNCHERS if pair[0] == tried)
     return detect_rank({name: value for name, value in environment.items() if name not in (*names, "LOCAL_RANK")})

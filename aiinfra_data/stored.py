@@ -1,24 +1,50 @@
 """A dataset in a store. Everything read through here has been checked."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
 
 from aiinfra_data.buffers import Bytes
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
-from aiinfra_data.hashing import file_checksum
+from aiinfra_data.hashing import Ints, file_checksum, unseal
 from aiinfra_data.index import ShardIndex
 from aiinfra_data.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard, decode_manifest, fingerprint
-from aiinfra_data.stores import Location, Store, join_url, open_store
+from aiinfra_data.parts import PART_FILE, WHOLE, Part
+from aiinfra_data.stores import LocalStore, Location, Store, join_url, open_store
+
+
+class StoredFile(NamedTuple):
+    name: str
+    size: int
+    checksum: str
+
+
+def files_of(shard: Shard) -> tuple[StoredFile, StoredFile]:
+    """The shard's own file, and its index."""
+    return (
+        StoredFile(shard.name, shard.bytes, shard.checksum),
+        StoredFile(shard.index_name, shard.index_bytes, shard.index_checksum),
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class StoredDataset:
     store: Store
     manifest: Manifest
-    fingerprint: str
+    encoded_manifest: bytes
+    part: Part = WHOLE
+    siblings: tuple[str, ...] = ()
+    """The fingerprints of the splits that this one was packed with, if it was opened through their root."""
 
     @classmethod
     def open(cls, location: Location) -> "StoredDataset":
-        store = open_store(location)
+        return cls.at(open_store(location))
+
+    @classmethod
+    def at(cls, store: Store) -> "StoredDataset":
         try:
             data = store.read(MANIFEST)
         except MissingFileError:
@@ -27,7 +53,38 @@ class StoredDataset:
                 "Check the path. If a pack or stage into it was interrupted, run that command again. "
                 "For tar shards that another tool wrote, run `aiinfra index` on them.",
             ) from None
-        return cls(store, decode_manifest(data, join_url(store.url, MANIFEST)), fingerprint(data))
+        dataset = cls(store, decode_manifest(data, join_url(store.url, MANIFEST)), data)
+        if not isinstance(store, LocalStore) or store.size(PART_FILE) is None:
+            return dataset
+        try:
+            return replace(dataset, part=Part(*unseal(store.read(PART_FILE))))
+        except (ValueError, TypeError):
+            raise dataset.damaged(PART_FILE, "its checksum does not match") from None
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.encoded_manifest)
+
+    @cached_property
+    def first_ids(self) -> Ints:
+        """The id of each shard's first sample, and then the number of samples."""
+        return np.cumsum([0, *(shard.samples for shard in self.manifest.shards)])
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        """Those that are here: all, unless only a part was staged."""
+        return list(compress(self.manifest.shards, self.part.pieces(self.first_ids)[1].tolist()))
+
+    def files(self) -> list[StoredFile]:
+        return [file for shard in self.shards for file in files_of(shard)]
+
+    def whole(self) -> "StoredDataset":
+        if self.part != WHOLE:
+            raise DatasetError(
+                f"{self.url} holds only part {self.part} of a dataset.",
+                "Use the dataset that it was staged from. A part is for ShardReader.",
+            )
+        return self
 
     @property
     def url(self) -> str:
@@ -45,25 +102,31 @@ class StoredDataset:
         if name not in names:
             advice = f"Its splits are: {', '.join(names)}." if names else "It has no splits: leave the split out."
             raise UsageError(f"{self.url} has no split {name!r}.", advice)
-        split = StoredDataset.open(join_url(self.url, name))
+        split = StoredDataset.at(self.store.below(name))
         if split.fingerprint != self.manifest.splits[name]:
             raise self.damaged(name, "it is not the split that was packed with this dataset")
-        return split
+        return replace(split, siblings=tuple(self.manifest.splits.values()))
 
     def splits(self) -> list["StoredDataset"]:
         return [self.split(name) for name in self.manifest.splits] or [self]
 
     def extras(self) -> "StoredDataset":
         """The source's other files, which are stored as the samples of hidden shards."""
-        return replace(self, manifest=Manifest("wds", EXTRAS_FIELDS, shards=self.manifest.extras))
+        return replace(self, manifest=Manifest("wds", EXTRAS_FIELDS, shards=self.manifest.extras), part=WHOLE)
 
     def read_index(self, shard: Shard) -> ShardIndex:
         try:
             data = self.store.read(shard.index_name)
         except MissingFileError:
             raise self.damaged(shard.index_name, "it is missing") from None
-        self.check(shard.index_name, data, shard.index_bytes, shard.index_checksum)
-        return ShardIndex.decode(data, self.manifest.fields)
+        return self.checked_index(shard, data)
+
+    def checked_index(self, shard: Shard, data: Bytes) -> ShardIndex:
+        if len(data) != shard.index_bytes:
+            raise self.damaged(shard.index_name, f"it has {len(data):,} bytes, not {shard.index_bytes:,}")
+        if file_checksum(data) != shard.index_checksum:
+            raise self.damaged(shard.index_name, "its checksum does not match")
+        return ShardIndex.decode(bytes(data), self.manifest.fields)
 
     def check_size(self, shard: Shard) -> None:
         size = self.store.size(shard.name)
@@ -71,14 +134,9 @@ class StoredDataset:
             cause = "it is missing" if size is None else f"it has {size:,} bytes, not {shard.bytes:,}"
             raise self.damaged(shard.name, cause)
 
-    def check(self, name: str, data: Bytes, size: int, checksum: str) -> None:
-        if len(data) != size:
-            raise self.damaged(name, f"it has {len(data):,} bytes, not {size:,}")
-        if file_checksum(data) != checksum:
-            raise self.damaged(name, "its checksum does not match")
-
     def damaged(self, name: str, cause: str) -> CorruptDataError:
         return CorruptDataError(
             f"{join_url(self.url, name)} is damaged: {cause}.",
-            f"`aiinfra verify {self.url}` lists all damage. Stage the dataset again, or pack it with --overwrite.",
+            f"`aiinfra verify {self.url}` lists all damage. "
+            "To mend it, stage again with --verify, or pack again with --overwrite.",
         )

@@ -172,6 +172,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def run(command, status=0, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert status is None or done.returncode == status, done.stdout + done.stderr

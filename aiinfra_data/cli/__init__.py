@@ -5,12 +5,14 @@ import click
 from aiinfra_data.cli.datasets import index, info, unpack, verify
 from aiinfra_data.cli.pack import pack
 from aiinfra_data.cli.running import SETTINGS
+from aiinfra_data.cli.stage import stage
 
 
-@click.group(commands=[pack, info, verify, unpack, index], context_settings=SETTINGS)
+@click.group(commands=[pack, stage, info, verify, unpack, index], context_settings=SETTINGS)
 @click.version_option(package_name="aiinfra-data")
 def main() -> None:
     """Pack small files into shards, stage them, and check them."""
 
 
 pack_main = pack
+stage_main = stage

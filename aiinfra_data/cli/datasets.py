@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aiinfra_data.cli.running import Outcome, command, contents, counted, note, table
+from aiinfra_data.cli.running import PATH, Outcome, command, contents, counted, note, table
 from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.sizes import format_size
 
@@ -13,20 +13,19 @@ if TYPE_CHECKING:
     from aiinfra_data.manifest import Manifest
     from aiinfra_data.stored import StoredDataset
 
-_PATH = click.Path(readable=False)
 _MOST_PROBLEMS = 100
 
 
 @command
-@click.argument("dataset", type=_PATH)
+@click.argument("dataset", type=PATH)
 def info(dataset: str) -> Outcome:
     """Show a dataset's splits, samples, fields, classes and shards."""
     return _describe(_open(dataset))
 
 
 @command
-@click.argument("dataset", type=_PATH)
-@click.option("--source", "sources", multiple=True, type=_PATH, help="Also compare with the originals. Give each SRC.")
+@click.argument("dataset", type=PATH)
+@click.option("--source", "sources", multiple=True, type=PATH, help="Also compare with the originals. Give each SRC.")
 def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
     """Check every byte against its checksum.
 
@@ -42,7 +41,7 @@ def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
     for text in verdict.notes:
         note(text)
     if verdict.problems:
-        advice = "Keep the source." if sources else "Stage the dataset again, or pack it with --overwrite."
+        advice = "Keep the source." if sources else "Stage again with --verify, or pack again with --overwrite."
         listed = some_of(verdict.problems, _MOST_PROBLEMS, "\n")
         text = f"{listed}\nFailed: {counted(len(verdict.problems), 'problem')}. {advice}"
     else:
@@ -52,8 +51,8 @@ def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
 
 
 @command
-@click.argument("dataset", type=_PATH)
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("dataset", type=PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
 def unpack(dataset: str, folder: str) -> Outcome:
     """Write the original files, with their names, into a folder."""
     from aiinfra_data.reading.unpack import unpack
@@ -67,7 +66,7 @@ def unpack(dataset: str, folder: str) -> Outcome:
 
 
 @command
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--splits", type=click.Choice(["none"]), help="Take all tars as one dataset, whatever their names.")
 def index(folder: str, splits: str | None) -> Outcome:
     """Make a dataset of another tool's tar shards, leaving them untouched."""
@@ -85,7 +84,8 @@ def _open(url: str) -> "StoredDataset":
 def _describe(dataset: "StoredDataset") -> Outcome:
     from aiinfra_data.fields import unlabelled_note
 
-    manifest, parts = dataset.manifest, [split.manifest for split in dataset.splits()]
+    opened = dataset.splits()
+    manifest, parts, staged = dataset.manifest, [split.manifest for split in opened], opened[0].part
     splits = {part.split: _figures(part) for part in parts}
     data = {
         "url": dataset.url,
@@ -97,6 +97,7 @@ def _describe(dataset: "StoredDataset") -> Outcome:
         "fields": [field.to_json() for field in manifest.fields],
         "classes": manifest.classes,
         "splits": splits,
+        "part": str(staged) if staged.total > 1 else None,
         "extras": sum(shard.samples for shard in manifest.extras),
         "skipped": [skip._asdict() for skip in manifest.skipped],
     }
@@ -109,6 +110,7 @@ def _describe(dataset: "StoredDataset") -> Outcome:
         "Fields": ", ".join(field.describe() for field in manifest.fields),
         "Classes": manifest.classes and f"{len(manifest.classes):,}: {some_of(manifest.classes)}",
         **{f"{name or 'Samples'} ": _sentence(figures) for name, figures in splits.items()},
+        "Part": data["part"] and f"only {staged} of each split is here",
         "Extras": data["extras"],
         "Skipped": some_of([skip.name for skip in manifest.skipped]),
     }

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aiinfra_data.cli.running import Outcome, command, contents, counted, note, show, table, wants_json
+from aiinfra_data.cli.running import PATH, Outcome, command, contents, counted, note, show, table, wants_json
 from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.sizes import format_size
 
@@ -14,12 +14,11 @@ if TYPE_CHECKING:
 
 SOME_SKIPPED = 3
 _MOST_NOTES = 20
-_PATH = click.Path(readable=False)
 
 
 @command
-@click.argument("sources", metavar="SRC...", nargs=-1, required=True, type=_PATH)
-@click.option("-o", "--output", type=_PATH, help="A folder or URL.  [default: ./<name of SRC>-<format>]")
+@click.argument("sources", metavar="SRC...", nargs=-1, required=True, type=PATH)
+@click.option("-o", "--output", type=PATH, help="A folder or URL.  [default: ./<name of SRC>-<format>]")
 @click.option("--format", type=click.Choice(["wds", "parquet", "lmdb"]), default="wds", show_default=True)
 @click.option("--shard", "shard_size", metavar="SIZE", default="128MB", show_default=True, help="No shard is larger.")
 @click.option("--pad", is_flag=True, help="Make all shards but a split's last exactly that size.")
@@ -37,11 +36,11 @@ _PATH = click.Path(readable=False)
     "tables",
     metavar="PATTERN",
     multiple=True,
-    type=_PATH,
+    type=PATH,
     help="Join a table; {split} in it gives the split.",
 )
 @click.option("--label", metavar="folder|none|COLUMN", help="Where the label comes from.")
-@click.option("--classes", metavar="FILE", type=_PATH, help="Class names, one a line, that fix the ids.")
+@click.option("--classes", metavar="FILE", type=PATH, help="Class names, one a line, that fix the ids.")
 @click.option("--splits", metavar="LEVEL|none", help="The folder level, from 1, that names the splits.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out these files or folders.")
 @click.option("--zip-encoding", metavar="NAME", help="Of names in a zip that are not UTF-8, such as gbk.")
@@ -54,7 +53,8 @@ _PATH = click.Path(readable=False)
 @click.option("--overwrite", is_flag=True, help="Replace a different pack in the output.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @click.option("--workers", type=int, help="Processes.  [default: by CPUs and memory]")
-@click.option("--scratch", type=_PATH, help="For sources that must be unpacked first.  [default: the temporary folder]")
+@click.option("--scratch", type=PATH, help="For sources that must be unpacked first.  [default: the temporary folder]")
+@click.option("--replication", type=int, help="On HDFS.  [default: the cluster's]")
 def pack(sources: tuple[str, ...], fields: tuple[str, ...], check_images: bool, **options: Any) -> Outcome:
     """Pack folders, archives, HDF5 files or other datasets into shards.
 

@@ -15,6 +15,7 @@ from aiinfra_data.sizes import format_size
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 INTERRUPTED = 130
+PATH = click.Path(readable=False)  # Or a URL. Unchecked, but completed by the shell.
 
 
 class Outcome(NamedTuple):

@@ -47,10 +47,7 @@ def adopt(folder: Location, *, one_split: bool = False, progress: bool = True) -
     if not sizes:
         raise SourceError(f"There are no tar shards in {store.url}.", "Give the folder that holds them.")
     splits = dict.fromkeys(sorted(sizes), "") if one_split else _splits(sorted(sizes))
-    tasks = [
-        (open_store(join_url(store.url, split)), name.removeprefix(split + "/"), sizes[name])
-        for name, split in splits.items()
-    ]
+    tasks = [(store.below(split), name.removeprefix(split + "/"), sizes[name]) for name, split in splits.items()]
     shards: dict[str, list[Shard]] = {split: [] for split in splits.values()}
     names: dict[str, None] = {}
     store.delete(MANIFEST)

@@ -16,7 +16,7 @@ from aiinfra_data.packing.verify import Verdict
 from aiinfra_data.progress import progress_bar
 from aiinfra_data.samples import Entries
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.discover import discover, source_names
+from aiinfra_data.sources.discover import discover, named_sources
 from aiinfra_data.sources.listing import EXCLUDED, HIDDEN
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.packed import is_packed
@@ -41,10 +41,9 @@ def compare_with_sources(
         def new_scan() -> Scan:
             return Scan(Layout(**settings), ImageOptions(), True, engine, scratch, progress)
 
-        indexes = [part.read_index(shard) for part in dataset.splits() for shard in part.manifest.shards]
-        loose = [
-            (source, name) for source, name in zip(sources, source_names(sources), strict=True) if not is_packed(source)
-        ]
+        indexes = [part.read_index(shard) for part in dataset.splits() for shard in part.whole().shards]
+        named = named_sources(sources, new_scan())
+        loose = [(source, name) for source, name in named if not is_packed(source)]
         extras = [dataset.extras().read_index(shard) for shard in dataset.manifest.extras]
         lost, verdict.source_files = _compare_files(loose, indexes + extras, new_scan()) if loose else ([], 0)
         holders = (
@@ -54,7 +53,7 @@ def compare_with_sources(
         )
         tables = {skip.name for skip in lost if skip.name.encode(errors="surrogateescape") in holders}
         if tables or len(loose) < len(sources):
-            lost = [skip for skip in lost if skip.name not in tables] + _compare_samples(sources, indexes, new_scan())
+            lost = [skip for skip in lost if skip.name not in tables] + _compare_samples(named, indexes, new_scan())
         if tables:
             verdict.notes.append(
                 f"{len(tables):,} files were compared row by row: `unpack` gives back their rows, not the files."
@@ -86,7 +85,7 @@ def _compare_files(sources: list[tuple[str, str]], indexes: list[ShardIndex], sc
     return sorted(lost), len(files)
 
 
-def _compare_samples(sources: Sequence[str], indexes: list[ShardIndex], scan: Scan) -> list[Skip]:
+def _compare_samples(sources: list[tuple[str, str]], indexes: list[ShardIndex], scan: Scan) -> list[Skip]:
     samples = scan_sources(sources, scan).samples
     values = {
         name: Spans(entries.offset, entries.size, _checksums(entries, scan)[0], entries.names)
@@ -117,7 +116,8 @@ def _contents(index: ShardIndex, like: ShardIndex) -> Iterator[tuple[Any, ...]]:
 
 
 def _checksums(entries: Entries, scan: Scan) -> tuple[Hashes, dict[int, str]]:
-    runs, checksums, failures = batches(entries), np.zeros(len(entries), np.uint64), {}
+    runs, checksums = batches(entries), np.zeros(len(entries), np.uint64)
+    failures: dict[int, str] = {}
     tasks = (entries.take(run).compact() for run in runs)
     with progress_bar("Reading the source", int(entries.lengths.sum()), scan.progress) as advance:
         for run, (checksums[run], failed) in zip(runs, run_in_order(scan.engine, _read_run, tasks), strict=True):

@@ -14,17 +14,19 @@ from aiinfra_data.formats import format_named
 from aiinfra_data.machine import available_memory, usable_cpus
 from aiinfra_data.packing.commit import commit, make_manifests
 from aiinfra_data.packing.journal import JOURNAL, Journal, Receipt, claim_output, finished_shards, read_journal
-from aiinfra_data.packing.output import default_output, require_apart, sole_writer, sweep_quietly
+from aiinfra_data.packing.output import default_output, require_apart, sole_writer
 from aiinfra_data.packing.plan import Plan, PlannedShard, ShardOptions, make_plan
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
 from aiinfra_data.packing.write import ShardTask, release_buffer, write_shard
 from aiinfra_data.progress import progress_bar
 from aiinfra_data.sizes import parse_size
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.discover import named_sources
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_rows, scan_sources
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.stores import LocalStore, Location, Store, open_store
+from aiinfra_data.stores.temporary import sweep
 from aiinfra_data.workers import Engine, LocalEngine
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]]
@@ -52,6 +54,7 @@ def pack(
     dry_run: bool = False,
     workers: int | None = None,
     scratch: Location | None = None,
+    replication: int | None = None,
     progress: bool = True,
     on_plan: Callable[[PackReport], None] = log_notes,
 ) -> PackReport:
@@ -65,12 +68,12 @@ def pack(
     if on_error not in ("fail", "skip"):
         raise UsageError(f"on_error is {on_error!r}.", "Use 'fail' or 'skip'.")
     paths, rows = _paths_or_rows(source)
-    store = open_store(default_output(paths, format) if output is None else output)
+    store = open_store(default_output(paths, format) if output is None else output, replication=replication)
     require_apart(store, [""], paths)
 
     with closing(LocalEngine(_worker_count(workers, options))) as engine, closing(Scratch(scratch)) as spools:
         scan = Scan(layout or Layout(), images or ImageOptions(), on_error == "skip", engine, spools, progress)
-        plan = make_plan(scan_sources(paths, scan) if paths else scan_rows(rows, scan), options)
+        plan = make_plan(scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan), options)
         report = report_plan(plan, store.url, spools.bytes_used())
         on_plan(report)
         if dry_run:
@@ -87,7 +90,7 @@ def pack(
             finally:
                 engine.close()
                 release_buffer()
-                sweep_quietly(store, [JOURNAL, *journal.files])
+                sweep(store, [JOURNAL, *journal.files])
             manifests = make_manifests(plan, receipts)
             changed = commit(store, manifests)
     return replace(

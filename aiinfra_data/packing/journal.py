@@ -1,19 +1,18 @@
 """What a pack leaves in its output so that the same command can finish it, and another cannot spoil it."""
 
 import json
-import posixpath
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, some_of
-from aiinfra_data.hashing import file_checksum
-from aiinfra_data.manifest import METADATA, Shard, Skip, stays_inside
+from aiinfra_data.hashing import seal, unseal
+from aiinfra_data.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
 from aiinfra_data.packing.plan import Plan, PlannedShard
 from aiinfra_data.stores import Store, join_url
+from aiinfra_data.stores.base import list_beside
+from aiinfra_data.threads import map_in_threads
 
-JOURNAL_FOLDER = f"{METADATA}/journal"
 JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 
 
@@ -46,7 +45,7 @@ class Journal:
 
 def read_journal(store: Store) -> Journal | None:
     try:
-        journal = Journal(**_unseal(store.read(JOURNAL)))
+        journal = Journal(**unseal(store.read(JOURNAL)))
         if not all(map(stays_inside, journal.files)):
             raise ValueError("a name leads outside the dataset")
     except MissingFileError:
@@ -65,7 +64,7 @@ def claim_output(store: Store, journal: Journal, overwrite: bool) -> None:
     if earlier and not overwrite:
         _require_same_job(store, earlier, journal)
         return
-    existing = list_sizes(store, journal.files)
+    existing = list_beside(store, journal.files)
     strangers = sorted(set(journal.files).intersection(existing).difference(earlier.files if earlier else ()))
     if strangers:
         raise DatasetError(
@@ -77,22 +76,22 @@ def claim_output(store: Store, journal: Journal, overwrite: bool) -> None:
         for name in (*earlier.files, *receipts, JOURNAL):
             store.delete(name)
     try:
-        store.write(JOURNAL, _seal(asdict(journal)), exclusive=True)
+        store.write(JOURNAL, seal(asdict(journal)), exclusive=True)
     except FileConflictError:
         _require_same_job(store, read_journal(store) or journal, journal)
 
 
 def write_receipt(store: Store, job: str, shard_path: str, receipt: Receipt) -> None:
-    store.write(_receipt_name(shard_path), _seal([job, *receipt]))
+    store.write(_receipt_name(shard_path), seal([job, *receipt]))
 
 
 def finished_shards(store: Store, journal: Journal, shards: Sequence[PlannedShard]) -> dict[str, Receipt]:
     """The receipts of the shards that need no more work, by path."""
-    sizes = list_sizes(store, [JOURNAL, *journal.files])
+    sizes = {name: file.size for name, file in list_beside(store, [JOURNAL, *journal.files]).items()}
 
     def valid_receipt(planned: PlannedShard) -> Receipt | None:
         try:
-            job, shard, skipped, unlabelled = _unseal(store.read(_receipt_name(planned.path)))
+            job, shard, skipped, unlabelled = unseal(store.read(_receipt_name(planned.path)))
         except (MissingFileError, ValueError):
             return None
         shard = shard and Shard(*shard)
@@ -105,14 +104,8 @@ def finished_shards(store: Store, journal: Journal, shards: Sequence[PlannedShar
         )
 
     begun = [shard for shard in shards if _receipt_name(shard.path) in sizes]
-    with ThreadPoolExecutor(16) as pool:
-        receipts = pool.map(valid_receipt, begun)
-        return {shard.path: receipt for shard, receipt in zip(begun, receipts, strict=True) if receipt}
-
-
-def list_sizes(store: Store, names: Sequence[str]) -> dict[str, int]:
-    """The size of every file in the folders of these names."""
-    return {file.name: file.size for folder in set(map(posixpath.dirname, names)) for file in store.list(folder)}
+    receipts = map_in_threads(valid_receipt, begun, 16)
+    return {shard.path: receipt for shard, receipt in zip(begun, receipts, strict=True) if receipt}
 
 
 def _require_same_job(store: Store, earlier: Journal, journal: Journal) -> None:
@@ -132,14 +125,3 @@ def _require_same_job(store: Store, earlier: Journal, journal: Journal) -> None:
 
 def _receipt_name(shard_path: str) -> str:
     return f"{JOURNAL_FOLDER}/{shard_path.removeprefix(METADATA + '/').replace('/', '-')}.done"
-
-
-def _seal(content: Any) -> bytes:
-    return json.dumps({"checksum": file_checksum(json.dumps(content).encode()), "content": content}).encode()
-
-
-def _unseal(data: bytes) -> Any:
-    sealed = json.loads(data)
-    if not isinstance(sealed, dict) or _seal(sealed.get("content")) != data:
-        raise ValueError("the checksum does not match")
-    return sealed["content"]

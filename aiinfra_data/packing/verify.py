@@ -1,13 +1,14 @@
 """Checks every byte of a dataset against its checksums."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from aiinfra_data.errors import DatasetError
 from aiinfra_data.manifest import Shard
+from aiinfra_data.parts import WHOLE
 from aiinfra_data.progress import progress_bar
 from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores.stream import stored_checksum
+from aiinfra_data.threads import map_in_threads
 
 _THREADS = 8
 
@@ -32,18 +33,16 @@ def verify(dataset: StoredDataset, progress: bool = True) -> Verdict:
         except DatasetError as error:
             verdict.problems.append(_first_line(error))
     for split in splits:
-        verdict.samples += split.manifest.samples
-        verdict.shards += len(split.manifest.shards)
-        verdict.bytes += split.manifest.bytes
-    shards = [(part, shard) for part in (*splits, dataset.extras()) for shard in part.manifest.shards]
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        with progress_bar("Verifying", sum(shard.bytes for _, shard in shards), progress) as advance:
-            for (_, shard), problem in zip(shards, pool.map(lambda pair: _damage(*pair), shards), strict=True):
-                verdict.problems += filter(None, [problem])
-                advance(shard.bytes)
-    finally:
-        pool.shutdown(cancel_futures=True)
+        verdict.samples += sum(shard.samples for shard in split.shards)
+        verdict.shards += len(split.shards)
+        verdict.bytes += sum(shard.bytes for shard in split.shards)
+    verdict.notes += {f"Only part {split.part} was staged here." for split in splits if split.part != WHOLE}
+    shards = [(part, shard) for part in (*splits, dataset.extras()) for shard in part.shards]
+    with progress_bar("Verifying", sum(shard.bytes for _, shard in shards), progress) as advance:
+        problems = map_in_threads(lambda pair: _damage(*pair), shards, _THREADS)
+        for (_, shard), problem in zip(shards, problems, strict=True):
+            verdict.problems += filter(None, [problem])
+            advance(shard.bytes)
     return verdict
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from aiinfra_data.fields import unlabelled_note
-from aiinfra_data.reading.fetch import Fetcher, choose_fields, first_ids
+from aiinfra_data.reading.fetch import Fetcher, choose_fields
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.sizes import GB
 from aiinfra_data.stored import StoredDataset
@@ -37,9 +37,9 @@ class PackedDataset:
         fields: Sequence[str] | None = None,
         transform: Transform | None = None,
     ) -> None:
-        self._dataset = open_split(url, split)
+        self._dataset = open_split(url, split).whole()
         self._fields = choose_fields(self._dataset.manifest, fields)
-        self._first_ids: list[int] = first_ids(self._dataset.manifest).tolist()
+        self._first_ids: list[int] = self._dataset.first_ids.tolist()
         self.transform = transform
         self.classes = list(self._dataset.manifest.classes)
         self.fields = [field.name for field in self._fields]

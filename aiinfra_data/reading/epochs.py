@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, get_args
@@ -13,8 +13,10 @@ from aiinfra_data.errors import UsageError
 from aiinfra_data.fields import Field, Sample
 from aiinfra_data.hashing import Ints, Purpose, order_hash
 from aiinfra_data.machine import available_memory
+from aiinfra_data.parts import WHOLE
 from aiinfra_data.ranks import Rank
-from aiinfra_data.reading.fetch import LARGEST_RANGE, Fetcher, first_ids
+from aiinfra_data.reading.cache import Cache, CacheSettings
+from aiinfra_data.reading.fetch import LARGEST_RANGE, Fetcher
 from aiinfra_data.reading.order import STRANDS, Division, Epoch, RankLayout, Remainder, divide
 from aiinfra_data.reading.prefetch import Pace, prefetch
 from aiinfra_data.reading.seeding import Transform, transform_seeded
@@ -40,10 +42,13 @@ class Epochs:
     balance: str | None
     window: int
     prefetch: int
+    cache: CacheSettings | None
 
     def __post_init__(self) -> None:
         if self.remainder not in get_args(Remainder):
             raise UsageError(f"remainder is {self.remainder!r}.", "Use 'drop', 'repeat' or 'keep'.")
+        if self.whole_shards and self.dataset.part != WHOLE:
+            raise UsageError(f"{self.dataset.url} is a part, which ends inside a shard.", "Leave whole_shards off.")
         measures = ["bytes", *(field.name for field in self.dataset.manifest.fields if field.is_number)]
         if self.balance not in (None, *measures):
             raise UsageError(
@@ -51,16 +56,12 @@ class Epochs:
             )
 
     @cached_property
-    def first_ids(self) -> Ints:
-        return first_ids(self.dataset.manifest)
-
-    @cached_property
     def _shard_bytes(self) -> Ints:
         return np.array([shard.bytes for shard in self.dataset.manifest.shards], np.int64)
 
     @property
     def sample_bytes(self) -> float:
-        return float(self._shard_bytes.sum() / self.first_ids[-1])
+        return float(self._shard_bytes.sum() / self.dataset.first_ids[-1])
 
     def layout(self, rank: Rank, workers: int = 1, batch: int = 1, drop_last: bool = False) -> RankLayout:
         window = max(1, self._samples_within(self.window) // workers // batch)
@@ -71,18 +72,22 @@ class Epochs:
     def divide(self, position: Position, fetcher: Fetcher | None = None) -> Division:
         """The division under the position's last layout. Raises the same error on every rank if there can be none."""
         *earlier, (layout, _) = position.stages
-        shards, samples, world = len(self.first_ids) - 1, int(self.first_ids[-1]), layout.world
+        shards, samples, world = len(self.dataset.first_ids) - 1, int(self.dataset.first_ids[-1]), layout.world
         if layout.whole_shards and shards < world and not earlier:
             raise UsageError(
                 f"whole_shards=True needs a shard for each of the {world} ranks, and {self.dataset.url} has {shards}.",
                 "Leave whole_shards off, or pack with a smaller --shard.",
             )
         costs = partial(self._costs, fetcher or self._fetcher(position))
-        epoch = Epoch(self.first_ids[:-1], np.diff(self.first_ids), self.seed, position.epoch, self.shuffle, costs)
+        firsts, counts = self.dataset.part.pieces(self.dataset.first_ids)
+        unevenness = self.dataset.part.unevenness(self.dataset.first_ids)
+        epoch = Epoch(
+            firsts[counts > 0], counts[counts > 0], self.seed, position.epoch, self.shuffle, costs, unevenness
+        )
         division = divide(epoch, earlier, layout)
         if not earlier and not division.counts.any():
             raise UsageError(
-                f"{self.dataset.url} has {samples:,} samples: too few to give {world} ranks "
+                f"{self.dataset.url} has {samples:,} samples: too few to give {world * self.dataset.part.total} ranks "
                 f"{'a full batch' if layout.drop_last else 'one'} each.",
                 "Use fewer ranks or a smaller batch, or remainder='repeat'.",
             )
@@ -99,15 +104,22 @@ class Epochs:
             )
 
     def shard_names(self, position: Position, rank: Rank) -> list[str]:
-        numbers = np.searchsorted(self.first_ids, self.divide(position).landmark_ids(rank.number), side="right") - 1
+        numbers = (
+            np.searchsorted(self.dataset.first_ids, self.divide(position).landmark_ids(rank.number), side="right") - 1
+        )
         return [self.dataset.manifest.shards[number].name for number in dict.fromkeys(numbers.tolist())]
 
     def read(
         self, position: Position, rank: Rank, worker: int, skip: int = 0
     ) -> Generator[tuple[Ints, list[Sample]], None, None]:
         """A worker's batches, or groups of samples if the batch is 1. Worker 0 gives the next step."""
+        with self.cache.open(self.dataset) if self.cache else nullcontext() as cache:
+            yield from self._read(self._fetcher(position, cache), position, rank, worker, skip)
+
+    def _read(
+        self, fetcher: Fetcher, position: Position, rank: Rank, worker: int, skip: int
+    ) -> Generator[tuple[Ints, list[Sample]], None, None]:
         layout, steps = position.stages[-1]
-        fetcher = self._fetcher(position)
         division = self.divide(position, fetcher)
         number = (worker + steps) % layout.workers
         lane = division.lane(rank.number, number)
@@ -122,7 +134,7 @@ class Epochs:
             held=lane.window_size + max(1, self._samples_within(self.prefetch) // layout.workers),
             group=layout.batch if layout.batch > 1 else min(_SINGLES_AT_A_TIME, 1 + lane.window_size // 16),
         )
-        return prefetch(windows, fetcher, self.first_ids, pace)
+        return prefetch(windows, fetcher, self.dataset.first_ids, pace)
 
     def read_transformed(
         self, position: Position, rank: Rank, worker: int, transform: Transform | None, skip: int = 0
@@ -138,14 +150,14 @@ class Epochs:
                 for first in range(0, len(samples), batch):
                     yield transform_seeded(transform, samples[first : first + batch], seeds[first : first + batch])
 
-    def _fetcher(self, position: Position) -> Fetcher:
+    def _fetcher(self, position: Position, cache: Cache | None = None) -> Fetcher:
         # Reading past the page cache saves a copy, so the cache is filled only once there is a second epoch.
-        again = position.epoch > 0 and int(self._shard_bytes.sum()) < available_memory() // 2
-        return Fetcher(self.dataset, self.fields, indexes=4 * STRANDS, again=again)
+        again = position.epoch > 0 and int(self._shard_bytes.sum()) // self.dataset.part.total < available_memory() // 2
+        return Fetcher(self.dataset, self.fields, indexes=4 * STRANDS, again=again, cache=cache)
 
     def _samples_within(self, size: int) -> int:
         """How many samples fit in this many bytes, even where they are largest."""
-        counts = np.diff(self.first_ids)
+        counts = np.diff(self.dataset.first_ids)
         heaviest = np.argsort(-self._shard_bytes / counts, kind="stable")
         filled = np.cumsum(self._shard_bytes[heaviest])
         whole = int(np.searchsorted(filled, size, side="right"))
@@ -156,9 +168,9 @@ class Epochs:
         return size * samples // int(filled[-1])
 
     def _costs(self, fetcher: Fetcher, measure: str, ids: Ints) -> Any:
-        shards, costs = np.searchsorted(self.first_ids, ids, side="right") - 1, np.zeros(len(ids))
+        shards, costs = np.searchsorted(self.dataset.first_ids, ids, side="right") - 1, np.zeros(len(ids))
         for shard in np.unique(shards).tolist():
             index = fetcher.index(shard)
             column = index.payload() if measure == "bytes" else index.numbers[measure].filled(0)
-            costs[shards == shard] = column[ids[shards == shard] - self.first_ids[shard]]
+            costs[shards == shard] = column[ids[shards == shard] - self.dataset.first_ids[shard]]
         return np.nan_to_num(costs)

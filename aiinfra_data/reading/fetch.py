@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from aiinfra_data.fields import KEY, Field, Sample
 from aiinfra_data.hashing import Ints, value_checksum
 from aiinfra_data.index import ShardIndex
 from aiinfra_data.manifest import Manifest, Shard
+from aiinfra_data.reading.cache import Cache
 from aiinfra_data.sizes import KB, MB
-from aiinfra_data.stored import StoredDataset
+from aiinfra_data.stored import StoredDataset, StoredFile, files_of
+from aiinfra_data.stores import LocalStore
 
 LARGEST_RANGE = 8 * MB  # Large enough to hide a request, small enough to be checked while in the CPU's cache.
 _WIDEST_GAP = 128 * KB  # Reading over a gap this wide costs about as much as another request.
+Checked = TypeVar("Checked")
 
 
 def choose_fields(manifest: Manifest, names: Sequence[str] | None) -> tuple[Field, ...]:
@@ -30,15 +33,18 @@ def choose_fields(manifest: Manifest, names: Sequence[str] | None) -> tuple[Fiel
     return tuple(known[name] for name in dict.fromkeys(wanted))
 
 
-def first_ids(manifest: Manifest) -> Ints:
-    """The id of each shard's first sample, and then the number of samples."""
-    return np.cumsum([0, *(shard.samples for shard in manifest.shards)])
-
-
 class Fetcher:
     """Safe to call from several threads."""
 
-    def __init__(self, dataset: StoredDataset, fields: Sequence[Field], indexes: int, again: bool = False) -> None:
+    def __init__(
+        self,
+        dataset: StoredDataset,
+        fields: Sequence[Field],
+        indexes: int,
+        again: bool = False,
+        cache: Cache | None = None,
+    ) -> None:
+        self._cache = cache
         self._dataset, self._fields, self._again = dataset, fields, again
         self._parsers = {field.name: field.parser() for field in fields if not field.is_number}
         self._buffer = ReusedBuffer()
@@ -75,7 +81,7 @@ class Fetcher:
             spans = index.values[field.name]
             data, size = None, spans.size.item(row)
             if size >= 0:
-                data = self._read_range(shard, spans.offset.item(row), size, again=True)[:size]
+                data = self._read_range(files_of(shard)[0], spans.offset.item(row), size, again=True)[:size]
                 if value_checksum(data) != spans.checksum.item(row):
                     raise self._mismatch(shard, index, row)
             sample[field.name] = _parsed([data], self._parsers[field.name])[0]
@@ -83,14 +89,22 @@ class Fetcher:
 
     def _read_index(self, number: int) -> ShardIndex:
         shard = self._dataset.manifest.shards[number]
-        self._dataset.check_size(shard)
-        return self._dataset.read_index(shard)
+        if isinstance(self._dataset.store, LocalStore) and not self._cache:  # Elsewhere it would cost a request.
+            self._dataset.check_size(shard)
+        if not self._cache:
+            return self._dataset.read_index(shard)
+        file = files_of(shard)[1]
+        return self._read_checked(
+            file, 0, file.size, lambda memory: self._dataset.checked_index(shard, memory[: file.size])
+        )
 
     def _read_values(self, shard: Shard, index: ShardIndex, rows: Ints) -> dict[str, list[Any]]:
         spans = [index.values[name] for name in self._parsers]
         if not spans:
             return {}
-        starts, sizes = (np.concatenate([each[part][rows] for each in spans], dtype=np.int64) for part in (0, 1))
+        starts, sizes = (
+            np.concatenate([getattr(each, part)[rows] for each in spans], dtype=np.int64) for part in ("offset", "size")
+        )
         checksums = np.concatenate([each.checksum[rows] for each in spans])
         values = np.full(len(starts), None, object)
         wanted = np.flatnonzero(sizes >= 0)
@@ -98,24 +112,40 @@ class Fetcher:
         for run in _ranges(wanted, starts[wanted], starts[wanted] + sizes[wanted], self.largest_range):
             base = int(starts[run[0]]) // PAGE * PAGE  # Whole pages, so that the page cache can be bypassed.
             firsts, ends = starts[run] - base, starts[run] + sizes[run] - base
-            memory = self._read_range(shard, base, -(-int(ends.max()) // PAGE) * PAGE, self._again)
-            found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
-            wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
-            if wrong.any():
-                raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))
+
+            def cut(memory: Any, run: Ints = run, firsts: Ints = firsts, ends: Ints = ends) -> list[bytes]:
+                found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
+                wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
+                if wrong.any():
+                    raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))
+                return found
+
+            found = self._read_checked(files_of(shard)[0], base, -(-int(ends.max()) // PAGE) * PAGE, cut)
             values[run] = np.fromiter(found, object, len(found))
         return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
 
-    def _read_range(self, shard: Shard, start: int, size: int, again: bool) -> Any:
+    def _read_checked(self, file: StoredFile, start: int, size: int, check: Callable[[Any], Checked]) -> Checked:
+        """Damage may be the cache's or the network's, so the range is fetched once more before it is an error."""
+        try:
+            return check(self._read_range(file, start, size, self._again))
+        except CorruptDataError:
+            if self._cache:
+                self._cache.forget(file, start, size)
+        return check(self._read_range(file, start, size, self._again))
+
+    def _read_range(self, file: StoredFile, start: int, size: int, again: bool) -> Any:
         """Memory that starts with these bytes. Slicing it copies."""
         memory = self._buffer.at_least(size)
-        size = min(size, shard.bytes - start)
+        buffer = memoryview(memory)[: min(size, file.size - start)]
         try:
-            count = self._dataset.store.read_into(shard.name, start, memoryview(memory)[:size], again=again)
+            if self._cache:
+                count = self._cache.read_into(file, start, buffer, again)
+            else:
+                count = self._dataset.store.read_into(file.name, start, buffer, again=again)
         except MissingFileError:
-            raise self._dataset.damaged(shard.name, "it is missing") from None
-        if count < size:
-            raise self._dataset.damaged(shard.name, f"it is shorter than {shard.bytes:,} bytes")
+            raise self._dataset.damaged(file.name, "it is missing") from None
+        if count < len(buffer):
+            raise self._dataset.damaged(file.name, f"it is shorter than {file.size:,} bytes")
         return memory
 
     def _mismatch(self, shard: Shard, index: ShardIndex, row: int) -> CorruptDataError:

@@ -8,7 +8,7 @@ from aiinfra_data.errors import UsageError
 
 class Worker(NamedTuple):
     number: int
-    count: int
+    total: int
 
 
 def current_worker() -> Worker | None:

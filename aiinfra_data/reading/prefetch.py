@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from aiinfra_data.fields import Sample
 from aiinfra_data.hashing import Ints
 from aiinfra_data.reading.fetch import Fetcher
+from aiinfra_data.threads import ThreadPool
 
 
 class Pace(NamedTuple):
@@ -38,7 +39,7 @@ def prefetch(
     """Groups of samples with their ids. As one window drains, the next fills the room that it leaves."""
     queue: deque[_Window] = deque()
     held = 0
-    pool = ThreadPoolExecutor(pace.threads, "aiinfra-read")
+    pool = ThreadPool(pace.threads)
 
     def read_ahead() -> None:
         nonlocal held
@@ -68,7 +69,7 @@ def prefetch(
             queue.popleft()
             read_ahead()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.close()
 
 
 def _plan_reads(ids: Ints, first_ids: Ints, piece: int) -> _Window:

@@ -7,7 +7,9 @@ from contextlib import closing, suppress
 from typing import Any
 
 from aiinfra_data.errors import UsageError
+from aiinfra_data.parts import WHOLE
 from aiinfra_data.ranks import Rank, checked_rank, detect_rank
+from aiinfra_data.reading.cache import cache_settings
 from aiinfra_data.reading.dataset import open_split
 from aiinfra_data.reading.epochs import Epochs
 from aiinfra_data.reading.fetch import choose_fields
@@ -26,7 +28,7 @@ class ShardReader(IterableForTorch):
     """Iterates over this rank's samples. Each new iteration starts the epoch again, or at a loaded state.
 
     `window` is the memory within which samples are shuffled, and `prefetch` what is read ahead of it. Both are bytes
-    for the rank, divided among its workers.
+    for the rank, divided among its workers. `cache` is a local folder that keeps up to `cache_size` of what is read.
     """
 
     def __init__(
@@ -44,16 +46,17 @@ class ShardReader(IterableForTorch):
         balance: str | None = None,
         fields: Sequence[str] | None = None,
         transform: Transform | None = None,
+        cache: Location | None = None,
+        cache_size: int | str | None = None,
         window: int | str = "256MB",
         prefetch: int | str = "128MB",
     ) -> None:
         dataset = open_split(url, split)
         chosen = choose_fields(dataset.manifest, fields)
         seed, shuffle = operator.index(seed), bool(shuffle)
-        self._epochs = Epochs(
-            dataset, chosen, shuffle, seed, remainder, whole_shards, balance, parse_size(window), parse_size(prefetch)
-        )
-        self._identity = Identity(dataset.fingerprint, seed, shuffle)
+        memory, kept = (parse_size(window), parse_size(prefetch)), cache_settings(cache, cache_size)
+        self._epochs = Epochs(dataset, chosen, shuffle, seed, remainder, whole_shards, balance, *memory, kept)
+        self._identity = Identity(dataset.fingerprint, seed, shuffle, dataset.part.total)
         self._given_rank = (
             None if rank is None and world_size is None else checked_rank(rank, world_size, "The arguments")
         )
@@ -79,11 +82,11 @@ class ShardReader(IterableForTorch):
 
     @property
     def rank(self) -> int:
-        return self._rank().number
+        return self._global_rank().number
 
     @property
     def world_size(self) -> int:
-        return self._rank().world
+        return self._global_rank().world
 
     @property
     def shards(self) -> list[str]:
@@ -108,9 +111,9 @@ class ShardReader(IterableForTorch):
 
     def __iter__(self) -> Iterator[Any]:
         rank, worker = self._rank(), current_worker()
-        refuse_second_sharding(rank.world)
+        refuse_second_sharding(self.world_size)
         if worker:
-            layout = self._epochs.layout(rank, worker.count)
+            layout = self._epochs.layout(rank, worker.total)
             self._pass = self._restored or Pass(Position.from_json(self._mailbox.collect()).under(layout))
             self._restored = None
             return self._samples(self._pass, rank, worker.number)
@@ -136,7 +139,7 @@ class ShardReader(IterableForTorch):
         if "worker" not in state and not worker:
             self._move_to(position)
             return
-        layout = self._epochs.layout(self._rank(), worker.count) if worker else None
+        layout = self._epochs.layout(self._rank(), worker.total) if worker else None
         *place, delivered = state.get("worker", [0])
         if (
             not (worker and layout)
@@ -152,11 +155,16 @@ class ShardReader(IterableForTorch):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         with suppress(UsageError):  # Raised again by whoever needs the rank.
-            state["_rank_of_parent"] = self._rank()  # A spawned worker has no process group to ask.
+            state["_rank_of_parent"] = self._global_rank()  # A spawned worker has no process group to ask.
         refuse_second_sharding(state["_rank_of_parent"].world if state["_rank_of_parent"] else 1)
         return state
 
     def _rank(self) -> Rank:
+        """Among the ranks that share this dataset, or this part of it."""
+        dataset, rank = self._epochs.dataset, self._global_rank()
+        return rank if dataset.part == WHOLE else dataset.part.rank_within(rank, dataset.url)
+
+    def _global_rank(self) -> Rank:
         # Looked up at each use, since a reader is often built before init_process_group.
         return self._given_rank or (self._rank_of_parent if current_worker() else None) or detect_rank()
 

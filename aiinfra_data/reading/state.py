@@ -54,6 +54,7 @@ class Identity(NamedTuple):
     fingerprint: str
     seed: int
     shuffle: bool
+    parts: int
 
 
 def save_state(identity: Identity, position: Position) -> dict[str, Any]:
@@ -76,7 +77,12 @@ def load_state(state: Mapping[str, Any], identity: Identity, url: str) -> Positi
             f"The state is of another dataset (fingerprint {saved.fingerprint}) than {url} ({identity.fingerprint}).",
             f"Open the dataset and split that it was saved with. {advice}",
         )
-    for name, was, now in zip(Identity._fields, saved, identity, strict=True):
+    if saved.parts != identity.parts and any(stage.steps for stage in position.stages):
+        raise UsageError(
+            f"The state is from mid-epoch with the data in {saved.parts} parts, and {url} is one of {identity.parts}.",
+            f"Finish the epoch on as many nodes as before. {advice}",
+        )
+    for name, was, now in (("seed", saved.seed, identity.seed), ("shuffle", saved.shuffle, identity.shuffle)):
         if was != now:
             raise UsageError(
                 f"The state was saved with {name}={was}, and this reader has {name}={now}.", f"Use the same. {advice}"

@@ -29,9 +29,9 @@ def unpack(dataset: StoredDataset, folder: str, progress: bool = True) -> tuple[
     """Returns how many files and bytes it gave back. It replaces no file, and can be run again to finish."""
     parts = (*dataset.splits(), dataset.extras())
     tasks = [
-        (replace(part, manifest=replace(part.manifest, shards=(shard,))), os.path.realpath(folder))
+        (StoredDataset(part.store, replace(part.manifest, shards=(shard,)), b""), os.path.realpath(folder))
         for part in parts
-        for shard in part.manifest.shards
+        for shard in part.shards
     ]
     sizes = [part.manifest.bytes for part, _ in tasks]
     totals = np.zeros(2, np.int64)
@@ -59,7 +59,7 @@ def _unpack_shard(task: tuple[StoredDataset, str]) -> tuple[int, int]:
                 f"The name {name!r} leads outside {folder}.", "Read that sample with PackedDataset instead."
             )
         try:
-            publish(path, memoryview(data), exclusive=True, durable=False)
+            publish(path, data, exclusive=True, durable=False)
         except FileConflictError:
             if store.read(name) != data:
                 raise StoreError(f"{path} exists, with other content.", "Unpack into an empty folder.") from None

@@ -68,7 +68,7 @@ class Corpus:
 
 def number_splits(names: Sequence[str], name_of_sample: Ints) -> tuple[tuple[str, ...], Ints]:
     """A corpus's `splits` and `split`, from names that may repeat, be unused or be empty."""
-    used = {names[number] for number in np.flatnonzero(np.bincount(name_of_sample, minlength=len(names)))}
+    used = {names[number] for number in np.flatnonzero(np.bincount(name_of_sample, minlength=len(names))).tolist()}
     if len(used) > 1:
         names, used = [name or UNASSIGNED for name in names], {name or UNASSIGNED for name in used}
     for name in used - {""}:

@@ -22,20 +22,25 @@ from aiinfra_data.sources.archives import (
     sniff_archive,
 )
 from aiinfra_data.sources.corpus import Scan, describe_files
+from aiinfra_data.sources.download import local_source, url_parts
 from aiinfra_data.sources.folder import list_folder
 from aiinfra_data.sources.listing import Listing, Sieve
-from aiinfra_data.stores import open_store
 from aiinfra_data.strings import Strings, to_bytes
 from aiinfra_data.workers import run_in_order
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
 
 
-def source_names(sources: Sequence[str]) -> list[str]:
+def named_sources(sources: Sequence[str], scan: Scan) -> list[tuple[str, str]]:
+    """The local path and the name of each source."""
+    return [(local_source(source, scan), name) for source, name in zip(sources, _source_names(sources), strict=True)]
+
+
+def _source_names(sources: Sequence[str]) -> list[str]:
     """What leads the keys of each source: nothing if it is alone, else as much of its path as tells it apart."""
     if len(sources) == 1:
         return [""]
-    paths = [[part for part in open_store(source).url.split("/") if part.strip(".")] for source in sources]
+    paths = list(map(url_parts, sources))
     for depth in range(1, max(map(len, paths)) + 1):
         names = ["/".join(part.lstrip(".") for part in parts[-depth:]) for parts in paths]
         if len(set(names)) == len(names):
@@ -84,8 +89,7 @@ class _Finder:
 
     def list_sources(self, sources: Sequence[tuple[str, str]]) -> Listing:
         parts, problems = [], []
-        for source, name in sources:
-            path = open_store(source).url
+        for path, name in sources:
             if os.path.isdir(path):
                 files, found = list_folder(path, self.scan)
                 lead = name and name + "/"

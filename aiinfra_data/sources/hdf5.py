@@ -257,7 +257,8 @@ def _as_text(values: list[Any]) -> list[Any]:
 def _as_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return [_as_json(item) for item in value] if value.dtype.kind in "OSV" else value.tolist()
-    return bytes(value).decode(errors="backslashreplace") if isinstance(value, bytes | np.void) else value
+    value = value.tobytes() if isinstance(value, np.void) else value
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
 def _is_integer(field: Field) -> bool:

@@ -95,7 +95,7 @@ class Sieve:
         suspects = np.flatnonzero(listing.where(lambda group: self._excluded or self._is_suspect(group)))
         reasons = (
             (row, self.reason(to_text(name)))
-            for row, name in zip(suspects, listing.files.names.take(suspects), strict=True)
+            for row, name in zip(suspects.tolist(), listing.files.names.take(suspects), strict=True)
         )
         skips = {row: Skip(listing.files.names.text(row), reason) for row, reason in reasons if reason}
         return listing.take(np.delete(np.arange(len(listing)), list(skips))), list(skips.values())

@@ -21,7 +21,7 @@ def corpus_of_dataset(source: str, name: str, scan: Scan) -> Corpus:
     dataset = StoredDataset.open(source)
     scan.stamps.append(dataset.fingerprint)
     lead = to_bytes(name and name + "/")
-    splits = dataset.splits()
+    splits = [split.whole() for split in dataset.splits()]
     parts = [(number, part) for number, split in enumerate(splits) for part in _shard_samples(split, lead)]
     samples = concat_samples([part for _, part in parts], scan.scratch.new_spool())
     split_of = np.repeat([number for number, _ in parts], [len(part) for _, part in parts])

@@ -58,6 +58,7 @@ def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches
                 f"Names in the source look like this: {some_of(names[:: max(1, len(names) // 3)], 3)}.",
             )
     capture_names = [list(next(iter(matches.values()))) for matches in found.values()]
+    identities: dict[str, dict[int, object]]
     if len(found) == 1:
         identities = {field: {row: (row,) for row in matches} for field, matches in found.items()}
     else:

@@ -90,13 +90,14 @@ def concat_samples(parts: Sequence[Samples], spool: Spool) -> Samples:
     for name, counts in versions.items():
         field = _common_field(name, counts)
         columns: list[Any] = [_convert(part, field, spool) for part in parts]
-        joined = joined.with_field(field, np.ma.concatenate(columns) if field.is_number else Entries.concat(columns))
+        concat: Any = np.ma.concatenate if field.is_number else Entries.concat
+        joined = joined.with_field(field, concat(columns))
     return joined
 
 
 def column_values(samples: Samples, name: str) -> Iterator[Any]:
     if name in samples.numbers:
-        return iter(samples.numbers[name].tolist())
+        return iter(list(samples.numbers[name].tolist()))
     parse = next(field for field in samples.fields if field.name == name).parser() or bytes
     return (None if value is None else parse(value) for value in read_values(samples.values[name]))
 
@@ -154,7 +155,7 @@ def _convert(samples: Samples, wanted: Field, spool: Spool) -> Column:
     own = next((field for field in samples.fields if field.name == wanted.name), None)
     if wanted.is_number:
         absent = np.ma.MaskedArray(np.zeros(len(samples)), True)
-        return samples.numbers.get(wanted.name, absent).astype(NUMBER_TYPES[wanted.kind])
+        return np.ma.MaskedArray(samples.numbers.get(wanted.name, absent), dtype=NUMBER_TYPES[wanted.kind])
     if own is None:
         return Entries.missing(len(samples))
     if own == wanted or own.kind == "bytes":

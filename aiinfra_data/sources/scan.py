@@ -12,7 +12,7 @@ from aiinfra_data.hashing import Ints, digest
 from aiinfra_data.media import media_of
 from aiinfra_data.samples import Entries
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
-from aiinfra_data.sources.discover import discover, source_names
+from aiinfra_data.sources.discover import discover
 from aiinfra_data.sources.file_samples import (
     corpus_of_files,
     group_by_patterns,
@@ -33,8 +33,7 @@ _HDF5_EXTENSIONS = ("h5", "hdf5", "hdf", "he5", "nc", "nc4")
 _ROW_EXTENSIONS = ("parquet", "jsonl", "ndjson", "csv", "tsv", "gz", "bz2", "xz", "zst")
 
 
-def scan_sources(sources: Sequence[str], scan: Scan) -> Corpus:
-    named = list(zip(sources, source_names(sources), strict=True))
+def scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     packed = {source: corpus_of_dataset(source, name, scan) for source, name in named if is_packed(source)}
     loose = [(source, name) for source, name in named if source not in packed]
     if not loose and (unused := [name for name in scan.layout.to_json() if name != "classes"]):
@@ -93,7 +92,7 @@ def _row_files(listing: Listing) -> Ints:
     names = listing.files.names.take(rows).texts()
     # Beside other files, metadata.csv describes them.
     describing = len(rows) < len(listing) and all(name.rpartition("/")[2].startswith("metadata.") for name in names)
-    return rows[np.array([not describing and table_kind(name) in ("parquet", "jsonl", "csv") for name in names], bool)]
+    return np.compress([not describing and table_kind(name) in ("parquet", "jsonl", "csv") for name in names], rows)
 
 
 def _finish(corpora: list[Corpus], scan: Scan) -> Corpus:

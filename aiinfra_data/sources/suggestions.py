@@ -30,7 +30,7 @@ def pair_folders(listing: Listing) -> list[Reading]:
     paired = [at for at in order if at[1] and len(ids[at] & ids[order[0]]) >= len(ids[at]) / 2]
     if not 2 <= len(paired) <= _MOST_FIELDS:
         return []
-    patterns = {}
+    patterns: dict[str, str] = {}
     for folder, extension in paired:
         name = re.sub(r"\W+", "_", _role(folder).lower()).removesuffix("s") or extension
         name = name if patterns else media_of(extension) or "data"

@@ -35,7 +35,7 @@ class Table(NamedTuple):
 def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
     """Each `--table` is looked for on disk, and then inside the source."""
     tables = []
-    for pattern in map(os.fspath, scan.layout.tables):
+    for pattern in map(str, scan.layout.tables):
         found = _on_disk(pattern, listing) or _in_source(pattern, listing, scan)
         if not found:
             raise UsageError(

@@ -38,7 +38,7 @@ def open_decompressed(path: str) -> IO[bytes]:
     return cast(IO[bytes], openers[compression](path, "rb"))
 
 
-DECOMPRESSION_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib_ng.error)
+DECOMPRESSION_ERRORS: Any = (OSError, EOFError, lzma.LZMAError, zlib_ng.error)
 
 
 def decompress(path: str, scratch: Scratch) -> tuple[str, int]:

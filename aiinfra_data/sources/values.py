@@ -23,7 +23,8 @@ _NEAR = 16 * KB  # Values closer than this are asked for as one range.
 
 def load_values(entries: Entries, buffer: memoryview, offsets: Ints) -> tuple[Hashes, dict[int, str]]:
     """Reads each value to its offset. Returns the checksums, and by row why any value could not be read."""
-    checksums, failures = np.zeros(len(entries), np.uint64), {}
+    checksums = np.zeros(len(entries), np.uint64)
+    failures: dict[int, str] = {}
     rows = np.flatnonzero(entries.present)
     rows = rows[np.lexsort((entries.offset[rows], entries.place[rows]))]
     for group in np.split(rows, np.flatnonzero(np.diff(entries.place[rows])) + 1) if len(rows) else ():

@@ -15,6 +15,7 @@ from aiinfra_data.stores.local import read_fully
 STORED, DEFLATE, DEFLATE64, BZIP2, LZMA = 0, 8, 9, 12, 14
 METHODS = (STORED, DEFLATE, DEFLATE64, BZIP2, LZMA)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DAMAGE: Any = (zlib_ng.error, lzma.LZMAError, OSError, ValueError, EOFError, struct.error)
 
 Member = tuple[int, int, int, int]
 """The offset of the local header, the compressed size, the size and the CRC."""
@@ -47,7 +48,7 @@ def stream_member(descriptor: int, method: int, member: Member) -> Iterator[byte
                 raise DamagedMemberError(f"it inflates past its declared size of {size:,} bytes")
             crc = zlib_ng.crc32(piece, crc)
             yield piece
-    except (zlib_ng.error, lzma.LZMAError, OSError, ValueError, EOFError, struct.error) as error:
+    except _DAMAGE as error:
         raise DamagedMemberError(f"its compressed data is damaged ({error})") from None
     if done != size or crc != expected_crc:
         raise DamagedMemberError("its CRC does not match")

@@ -1,7 +1,9 @@
 """Storage of any kind behind one small protocol."""
 
 import os
+import re
 
+from aiinfra_data.errors import UsageError
 from aiinfra_data.stores.base import Store, join_url
 from aiinfra_data.stores.local import LocalStore
 
@@ -10,5 +12,29 @@ __all__ = ["LocalStore", "Location", "Store", "join_url", "open_store"]
 Location = str | os.PathLike[str]
 
 
-def open_store(location: Location) -> Store:
-    return LocalStore(os.path.expanduser(os.fspath(location).removeprefix("file://")))
+def open_store(location: Location, *, replication: int | None = None) -> Store:
+    """Opens no connection. Each kind's library is imported only when it is needed."""
+    url = os.fspath(location).removeprefix("file://")
+    match = re.match(r"([a-z][\w+.:-]+)://", url)
+    scheme = match[1] if match else ""
+    if scheme in ("hdfs", "viewfs"):
+        from aiinfra_data.stores.hdfs import HdfsStore
+
+        return HdfsStore(url, replication)
+    if replication is not None:
+        raise UsageError(f"Replication is a setting of HDFS, and {url} is no hdfs:// URL.", "Leave it out.")
+    if scheme in ("s3", "s3a"):
+        from aiinfra_data.stores.s3 import S3Store
+
+        return S3Store(url)
+    if scheme in ("http", "https"):
+        from aiinfra_data.stores.http import HttpStore
+
+        return HttpStore(url)
+    if scheme:
+        from aiinfra_data.stores.fsspec import FsspecStore
+
+        return FsspecStore(url)
+    if re.match(r"(?:s3a?|hdfs|gs|az|https?):/", url):
+        raise UsageError(f"{url} looks like a URL that lost a slash, as in pathlib.Path.", "Give URLs as strings.")
+    return LocalStore(os.path.expanduser(url))

@@ -1,5 +1,8 @@
 """What every kind of storage must do."""
 
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from aiinfra_data.buffers import Bytes
@@ -12,13 +15,38 @@ class FileInfo(NamedTuple):
     """Changes when the file does: a time or an ETag."""
 
 
+class Stream(ABC):
+    """The content of a file that need not fit in memory. It can be read again, for a retry."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def pieces(self, least: int = 0) -> Iterator[memoryview]:
+        """All but the last have one size, of `least` or more. Each is valid until the next is asked for."""
+
+
+Content = Bytes | Stream
+
+
+def pieces_of(content: Content, least: int = 0) -> Iterator[memoryview]:
+    if isinstance(content, Stream):
+        return content.pieces(least)
+    step = least or len(content) or 1
+    return (memoryview(content)[start : start + step] for start in range(0, len(content), step))
+
+
 class Store(Protocol):
     """A folder somewhere. Names are relative to it. A store holds no connection, so it can cross a fork."""
 
     url: str
+    """For messages: it shows no password."""
+
+    def below(self, folder: str) -> "Store":
+        """The store of a folder in this one."""
 
     def size(self, name: str) -> int | None:
-        """None if there is no such file."""
+        """None if there is no such file. The name "" asks whether the store's own URL is a file."""
 
     def read(self, name: str) -> bytes:
         """A whole file, or MissingFileError."""
@@ -26,7 +54,7 @@ class Store(Protocol):
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
         """Fills the buffer, or less at the file's end. `again` says that the bytes are worth caching."""
 
-    def write(self, name: str, data: Bytes, *, exclusive: bool = False) -> None:
+    def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
         """The file appears whole and durable, or not at all. With `exclusive`, FileConflictError if it exists."""
 
     def delete(self, name: str) -> None:
@@ -37,4 +65,10 @@ class Store(Protocol):
 
 
 def join_url(url: str, name: str) -> str:
-    return f"{url.rstrip('/')}/{name}" if name else url
+    path, mark, query = url.partition("?") if url.startswith(("http://", "https://")) else (url, "", "")
+    return f"{path.rstrip('/')}/{name}{mark}{query}" if name else url
+
+
+def list_beside(store: Store, names: Iterable[str]) -> dict[str, FileInfo]:
+    """Every file in the folders of these names."""
+    return {file.name: file for folder in set(map(posixpath.dirname, names)) for file in store.list(folder)}

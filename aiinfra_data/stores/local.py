@@ -4,13 +4,14 @@ import errno
 import fcntl
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from aiinfra_data.buffers import PAGE, Bytes
+from aiinfra_data.buffers import PAGE
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError
 from aiinfra_data.sizes import KB, format_size
-from aiinfra_data.stores.base import FileInfo
+from aiinfra_data.stores.base import Content, FileInfo, pieces_of
 from aiinfra_data.stores.temporary import temporary_name
 
 _O_DIRECT = getattr(os, "O_DIRECT", 0)
@@ -24,15 +25,19 @@ class LocalStore:
         self.url = os.path.abspath(path)
 
     def path(self, name: str) -> str:
-        return f"{self.url}/{name}"
+        return f"{self.url}/{name}" if name else self.url
+
+    def below(self, folder: str) -> "LocalStore":
+        return LocalStore(self.path(folder))
 
     def size(self, name: str) -> int | None:
-        with _explained("read", self.path(name)), suppress(*_ABSENT):
-            return os.stat(self.path(name)).st_size
+        with explained("read", self.path(name)), suppress(*_ABSENT):
+            status = os.stat(self.path(name))
+            return None if stat.S_ISDIR(status.st_mode) else status.st_size
         return None
 
     def read(self, name: str) -> bytes:
-        with _explained("read", self.path(name)), open(self.path(name), "rb", buffering=0) as file:
+        with explained("read", self.path(name)), open(self.path(name), "rb", buffering=0) as file:
             return file.readall()
 
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
@@ -49,12 +54,12 @@ class LocalStore:
         except OSError as error:
             raise _explain(error, "read", self.path(name)) from None
 
-    def write(self, name: str, data: Bytes, *, exclusive: bool = False) -> None:
-        with _explained("write", self.path(name), len(data)):
-            publish(self.path(name), memoryview(data), exclusive=exclusive)
+    def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
+        with explained("write", self.path(name), len(data)):
+            publish(self.path(name), data, exclusive=exclusive)
 
     def delete(self, name: str) -> None:
-        with _explained("remove", self.path(name)), suppress(*_ABSENT):
+        with explained("remove", self.path(name)), suppress(*_ABSENT):
             os.unlink(self.path(name))
         with suppress(OSError):  # As on an object store, a folder lasts only while it holds something.
             while name := os.path.dirname(name):
@@ -62,7 +67,7 @@ class LocalStore:
 
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         files = []
-        with _explained("list", self.path(folder)), suppress(*_ABSENT), os.scandir(self.path(folder)) as entries:
+        with explained("list", self.path(folder)), suppress(*_ABSENT), os.scandir(self.path(folder)) as entries:
             for entry in entries:
                 name = os.path.join(folder, entry.name)
                 with suppress(FileNotFoundError):  # Renamed or removed since it was listed.
@@ -72,7 +77,7 @@ class LocalStore:
                         files += self.list(name, recursive=True)
         return files
 
-    def require_space(self, needed: int) -> None:
+    def require_space(self, needed: int, advice: str = "") -> None:
         folder = self.url
         while not os.path.exists(folder):
             folder = os.path.dirname(folder)
@@ -80,26 +85,12 @@ class LocalStore:
         if usage.total and usage.free < needed:  # Some FUSE mounts report no size at all.
             raise StoreError(
                 f"Not enough space in {self.url}: {format_size(needed)} needed, {format_size(usage.free)} free.",
-                "Free some space or choose another place, then run the same command again.",
+                advice or "Free some space or choose another place, then run the same command again.",
             )
 
-    @contextmanager
-    def lock(self, *, wait: bool) -> Iterator[bool]:
-        """Says whether this process has the folder to itself. Where the file system has no locks, it always does."""
-        with _explained("create", self.url):
+    def create(self) -> None:
+        with explained("create", self.url):
             _make_folders(self.url)
-            descriptor = os.open(self.url, os.O_RDONLY)
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                held = True
-            except OSError as error:
-                held = not isinstance(error, BlockingIOError)
-            yield held
-        finally:
-            with suppress(OSError):  # A process forked meanwhile shares the lock, so closing is not enough.
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
 
 
 def read_fully(descriptor: int, buffer: memoryview, offset: int) -> int:
@@ -110,7 +101,13 @@ def read_fully(descriptor: int, buffer: memoryview, offset: int) -> int:
     return done
 
 
-def publish(path: str, data: memoryview, *, exclusive: bool = False, durable: bool = True) -> None:
+def write_fully(descriptor: int, data: memoryview, offset: int) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], offset + done)
+
+
+def publish(path: str, data: Content, *, exclusive: bool = False, durable: bool = True) -> None:
     """Temporary name, sync, rename, sync of the folder: every local file is written this way."""
     folder = os.path.dirname(path)
     _make_folders(folder)
@@ -118,9 +115,7 @@ def publish(path: str, data: memoryview, *, exclusive: bool = False, durable: bo
     try:
         descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         try:
-            done = _write_direct(descriptor, data) if durable and len(data) >= _LEAST_DIRECT else 0
-            while done < len(data):
-                done += os.pwrite(descriptor, data[done:], done)
+            _write_pieces(descriptor, data, direct=durable and len(data) >= _LEAST_DIRECT)
             if durable:
                 os.fsync(descriptor)
         finally:
@@ -133,12 +128,18 @@ def publish(path: str, data: memoryview, *, exclusive: bool = False, durable: bo
         _sync_folder(folder)
 
 
-def _write_direct(descriptor: int, data: memoryview) -> int:
-    with suppress(AttributeError, OSError):  # Only a hint: if the disk is full, the write says so.
-        os.posix_fallocate(descriptor, 0, len(data))
-    with _past_the_page_cache(descriptor):
-        return os.pwrite(descriptor, data[: len(data) // PAGE * PAGE], 0)
-    return 0
+def _write_pieces(descriptor: int, data: Content, direct: bool) -> None:
+    if direct:
+        with suppress(AttributeError, OSError):  # Only a hint: if the disk is full, the write says so.
+            os.posix_fallocate(descriptor, 0, len(data))
+    offset = 0
+    for piece in pieces_of(data):
+        done = 0
+        if direct:
+            with _past_the_page_cache(descriptor):
+                done = os.pwrite(descriptor, piece[: len(piece) // PAGE * PAGE], offset)
+        write_fully(descriptor, piece[done:], offset + done)
+        offset += len(piece)
 
 
 @contextmanager
@@ -194,7 +195,7 @@ def _sync_folder(folder: str) -> None:
 
 
 @contextmanager
-def _explained(verb: str, path: str, needed: int = 0) -> Iterator[None]:
+def explained(verb: str, path: str, needed: int = 0) -> Iterator[None]:
     try:
         yield
     except OSError as error:

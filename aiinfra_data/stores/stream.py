@@ -1,30 +1,66 @@
 """A stored file, read from start to end in large pieces."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import xxhash
 
 from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.errors import CorruptDataError
 from aiinfra_data.sizes import MB
-from aiinfra_data.stores.base import Store
+from aiinfra_data.stores.base import Store, Stream, join_url
+from aiinfra_data.threads import pause
 
 _PIECE = 16 * MB
 _buffer = ReusedBuffer()
 
 
-def pieces(store: Store, name: str, size: int) -> Iterator[memoryview]:
-    """Each piece is valid until the next is asked for."""
-    for offset in range(0, size, _PIECE):
-        view = _buffer.view(min(_PIECE, size - offset))
-        yield view[: store.read_into(name, offset, view)]
+@dataclass(frozen=True)
+class StoredStream(Stream):
+    """Raises before its last piece if the file is not as expected, so that no copy of a damaged file is finished."""
+
+    store: Store
+    name: str
+    size: int
+    checksum: str | None = None
+    read_size: int = _PIECE
+    on_read: Callable[[int], object] | None = None
+
+    def __len__(self) -> int:
+        return self.size
+
+    def pieces(self, least: int = 0) -> Iterator[memoryview]:
+        step, checksum = max(least, self.read_size), xxhash.xxh3_64()
+        for offset in range(0, self.size, step):
+            piece = _buffer.view(min(step, self.size - offset))
+            for start in range(0, len(piece), self.read_size):
+                self._read(offset + start, piece[start : start + self.read_size])
+            checksum.update(piece)
+            if offset + step >= self.size and self.checksum not in (None, checksum.hexdigest()):
+                raise self._damaged("its checksum does not match")
+            yield piece
+
+    def _read(self, offset: int, buffer: memoryview) -> None:
+        pause()
+        if self.store.read_into(self.name, offset, buffer) < len(buffer):
+            raise self._damaged(f"it is shorter than {self.size:,} bytes")
+        if self.on_read:
+            self.on_read(len(buffer))
+
+    def _damaged(self, cause: str) -> CorruptDataError:
+        return CorruptDataError(
+            f"{join_url(self.store.url, self.name)} is damaged: {cause}.", "Mend it, or use another copy."
+        )
 
 
 def stored_checksum(store: Store, name: str, size: int) -> str:
     checksum = xxhash.xxh3_64()
-    for piece in pieces(store, name, size):
-        checksum.update(piece)
+    for offset in range(0, size, _PIECE):
+        pause()
+        piece = _buffer.view(min(_PIECE, size - offset))
+        checksum.update(piece[: store.read_into(name, offset, piece)])
     return checksum.hexdigest()
 
 

@@ -4,8 +4,10 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
-from aiinfra_data.stores.base import Store
+from aiinfra_data.errors import StoreError
+from aiinfra_data.stores.base import Store, list_beside
 
 _TEMPORARY = re.compile(r"\..+\.[0-9a-f]{12}\.aiinfra-tmp", re.DOTALL)
 
@@ -16,8 +18,8 @@ def temporary_name(path: str) -> str:
 
 
 def sweep(store: Store, names: Iterable[str]) -> None:
-    """Removes temporary files from the folders of these names."""
-    for folder in sorted({posixpath.dirname(name) for name in names}):
-        for file in store.list(folder):
-            if _TEMPORARY.fullmatch(posixpath.basename(file.name)):
-                store.delete(file.name)
+    """Removes temporary files from the folders of these names, if it can: the next run tries again."""
+    with suppress(StoreError):
+        for name in list_beside(store, names):
+            if _TEMPORARY.fullmatch(posixpath.basename(name)):
+                store.delete(name)

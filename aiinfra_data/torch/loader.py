@@ -67,7 +67,7 @@ class ShardLoader(DataLoader[Any]):
                 shown, batch_size, num_workers=num_workers, drop_last=drop_last, collate_fn=collate_fn, **options
             )
         # Lightning announces an epoch to the sampler alone.
-        self.sampler.set_epoch = reader.set_epoch  # type: ignore[union-attr]
+        self.sampler.set_epoch = reader.set_epoch  # type: ignore[attr-defined]
 
     @property
     def epoch(self) -> int:

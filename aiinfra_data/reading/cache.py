@@ -1,0 +1,120 @@
+"""Keeps what the reader fetches on a local disk, in chunks named by content. The reader checks what it gets back."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.errors import StoreError, UsageError
+from aiinfra_data.reading.cache_space import PARTIAL, CacheSpace
+from aiinfra_data.sizes import MB, parse_size
+from aiinfra_data.stored import StoredDataset, StoredFile
+from aiinfra_data.stores import LocalStore, Location, open_store
+from aiinfra_data.stores.local import explained, write_fully
+from aiinfra_data.stores.locks import locked
+from aiinfra_data.threads import cleaning_up
+
+CHUNK = 8 * MB  # Not whole shards: the first batch need not wait for them, and a node fetches only what it reads.
+_OWN_FOLDER = "aiinfra-cache-1"
+_buffer = ReusedBuffer()
+
+
+class CacheSettings(NamedTuple):
+    folder: str
+    limit: int | None
+
+    @contextmanager
+    def open(self, dataset: StoredDataset) -> Iterator["Cache"]:
+        """No other job evicts this dataset's entries meanwhile."""
+        root = LocalStore(os.path.join(self.folder, _OWN_FOLDER))
+        entries = root.below(dataset.fingerprint)
+        with ExitStack() as stack:
+            with explained("create", entries.url):
+                while True:
+                    entries.create()
+                    with suppress(FileNotFoundError):  # Evicted just now.
+                        stack.enter_context(locked(entries.url, shared=True))
+                        break
+            with suppress(OSError):
+                os.utime(entries.url)
+            yield Cache(dataset, entries, CacheSpace(root.url, self.limit, {dataset.fingerprint, *dataset.siblings}))
+
+
+def cache_settings(folder: Location | None, size: int | str | None) -> CacheSettings | None:
+    if folder is None and size is None:
+        return None
+    store = None if folder is None else open_store(folder)
+    if not isinstance(store, LocalStore):
+        raise UsageError("A cache needs a local folder.", "For example: cache='/nvme/cache', cache_size='500GB'.")
+    store.create()
+    return CacheSettings(store.url, None if size is None else parse_size(size))
+
+
+class Cache:
+    def __init__(self, dataset: StoredDataset, entries: LocalStore, space: CacheSpace) -> None:
+        self._source, self._entries, self._space = dataset.store, entries, space
+
+    def read_into(self, file: StoredFile, offset: int, buffer: memoryview, again: bool) -> int:
+        """What there is no room to keep is streamed, and in one request."""
+        unread, end = offset, min(offset + len(buffer), file.size)
+        for number in _chunks(offset, end):
+            start, stop = max(offset, number * CHUNK), min(end, (number + 1) * CHUNK)
+            if self._read_chunk(file, number, start % CHUNK, buffer[start - offset : stop - offset], again):
+                if not self._stream(file, unread, buffer[unread - offset : start - offset]):
+                    return 0
+                unread = stop
+        return end - offset if self._stream(file, unread, buffer[unread - offset : end - offset]) else 0
+
+    def forget(self, file: StoredFile, offset: int, size: int) -> None:
+        for number in _chunks(offset, min(offset + size, file.size)):
+            self._space.discard(self._entries.path(_entry_name(file, number)))
+
+    def _stream(self, file: StoredFile, offset: int, buffer: memoryview) -> bool:
+        return not buffer or self._source.read_into(file.name, offset, buffer) == len(buffer)
+
+    def _read_chunk(self, file: StoredFile, number: int, offset: int, buffer: memoryview, again: bool) -> bool:
+        name, size = _entry_name(file, number), min(CHUNK, file.size - number * CHUNK)
+        path = self._entries.path(name)
+        for _ in range(8):  # Another process may finish, give up or discard the entry at any step.
+            with suppress(StoreError):
+                if self._entries.read_into(name, offset, buffer, again=again) == len(buffer):
+                    return True
+                self._space.discard(path)
+            try:
+                if not self._space.reserve(path, size):
+                    return False
+                # Whoever holds the partial file fetches it. If it dies, the next in line finds the file still there.
+                with locked(path + PARTIAL, flags=os.O_RDWR) as descriptor:
+                    chunk = _buffer.view(size)
+                    if whole := self._fill(path, descriptor or 0, file, number, chunk):
+                        buffer[:] = chunk[offset : offset + len(buffer)]
+                    return whole
+            except FileNotFoundError:
+                continue
+            except OSError:  # A cache that is full or read-only is no reason to stop training.
+                return False
+        return False
+
+    def _fill(self, path: str, descriptor: int, file: StoredFile, number: int, chunk: memoryview) -> bool:
+        """Whether the chunk was fetched, even if it could not be kept."""
+        finished = False
+        try:
+            if fetched := self._stream(file, number * CHUNK, chunk):
+                with suppress(OSError):
+                    write_fully(descriptor, chunk, 0)
+                    self._space.finish(path)
+                    finished = True
+            return fetched
+        finally:
+            if not finished:
+                with cleaning_up():
+                    self._space.discard(path + PARTIAL)
+
+
+def _chunks(start: int, stop: int) -> range:
+    return range(start // CHUNK, -(-stop // CHUNK)) if start < stop else range(0)
+
+
+def _entry_name(file: StoredFile, number: int) -> str:
+    return f"{file.checksum}-{number}"

@@ -1,0 +1,1 @@
+"""Stage is plan, copy, commit."""

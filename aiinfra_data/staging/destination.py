@@ -1,0 +1,95 @@
+"""The place that a dataset is staged to: what it lacks, and what stage may do to what it holds."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from aiinfra_data.errors import DatasetError, FileConflictError, StoreError, some_of
+from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.parts import PART_FILE
+from aiinfra_data.staging.plan import StagePlan
+from aiinfra_data.staging.record import RECORD, Record
+from aiinfra_data.stored import StoredFile
+from aiinfra_data.stores import LocalStore, Store
+from aiinfra_data.stores.base import list_beside
+from aiinfra_data.stores.stream import stored_checksum
+from aiinfra_data.stores.temporary import sweep
+from aiinfra_data.threads import map_in_threads
+
+
+class Destination:
+    def __init__(self, store: Store, plan: StagePlan, job: Record, earlier: Record | None) -> None:
+        self._store, self._plan = store, plan
+        self._names = [RECORD, *(file.name for file in plan.files)]
+        self._found = list_beside(store, self._names)
+        self._record = Record(job.fingerprint, job.part, *((earlier.own, earlier.checked) if earlier else ()))
+
+    def clear_other_job(self) -> None:
+        """Manifests go first. Files that the new plan shares with the old are kept."""
+        kept = {file.name for file in self._plan.copies if self._is_vouched_for(file)}
+        own = sorted(self._record.own, key=lambda name: (name != MANIFEST, not name.endswith(MANIFEST)))
+        for name in own:
+            if name not in kept:
+                self._store.delete(name)
+                self._found.pop(name, None)
+        self._record.own = [name for name in own if name in kept]
+        self._record.checked = {name: mark for name, mark in self._record.checked.items() if name in kept}
+
+    def find_due(self, threads: int, verify: bool) -> list[StoredFile]:
+        """The files that are missing or wrong. Refuses if writing one would harm what stage did not write."""
+        own, files = set(self._record.own), self._plan.files
+        there = [file for file in files if file.name in self._found]
+        wrong = {file.name for file in there if self._found[file.name].size != file.size}
+        if MANIFEST in self._found and any(name.endswith(PART_FILE) for name in self._plan.closing):
+            wrong |= {MANIFEST} - own  # A part file would change what that dataset means.
+        self._refuse_strangers(wrong - own)
+        doubtful = [file for file in there if file.name not in wrong and (verify or not self._is_vouched_for(file))]
+        checksums = map_in_threads(lambda file: stored_checksum(self._store, file.name, file.size), doubtful, threads)
+        for file, checksum in zip(doubtful, checksums, strict=True):
+            if checksum != file.checksum:
+                self._refuse_strangers({file.name} - own)
+                wrong.add(file.name)
+        due = [file for file in files if file.name in wrong or file.name not in self._found]
+        for name in wrong:
+            self._record.checked.pop(name, None)
+        confirmed = [file for file in doubtful if file.name not in wrong and file.name not in self._plan.closing]
+        for file in confirmed:
+            self._record.vouch_for(file, self._found[file.name])
+        if confirmed and not due:
+            with suppress(StoreError):  # A read-only copy is up to date all the same.
+                self._record.write(self._store)
+        return due
+
+    def claim(self, due: list[StoredFile]) -> None:
+        self.sweep()
+        if isinstance(self._store, LocalStore):
+            self._store.require_space(sum(file.size for file in due))
+        self._record.own = sorted({*self._record.own, *(file.name for file in due)})
+        try:
+            self._record.write(self._store, exclusive=RECORD not in self._found)
+        except FileConflictError:  # Another machine has just begun.
+            if not self._record.is_same_job(Record.read(self._store) or self._record):
+                raise DatasetError(
+                    f"Another dataset is being staged to {self._store.url}.", "Choose another destination."
+                ) from None
+
+    def note_copied(self, files: list[StoredFile]) -> None:
+        """So that a later run need not read them again."""
+        found = list_beside(self._store, (file.name for file in files))
+        for file in files:
+            if file.name not in found or found[file.name].size != file.size:
+                raise StoreError(f"{file.name} has gone from {self._store.url}.", "Run the same command again.")
+            self._record.vouch_for(file, found[file.name])
+        self._record.write(self._store)
+
+    def sweep(self) -> None:
+        sweep(self._store, self._names)
+
+    def _is_vouched_for(self, file: StoredFile) -> bool:
+        return self._record.vouches_for(file, self._found.get(file.name))
+
+    def _refuse_strangers(self, names: Iterable[str]) -> None:
+        if names := sorted(names):
+            raise DatasetError(
+                f"{self._store.url} holds other files that stage did not write: {some_of(names)}.",
+                "Stage never replaces those. Choose another destination, or remove them yourself.",
+            )

@@ -1,0 +1,163 @@
+"""`stage()`: a verified, resumable copy of a packed dataset."""
+
+import posixpath
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError
+from aiinfra_data.machine import available_memory
+from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.parts import WHOLE, parse_part
+from aiinfra_data.progress import progress_bar
+from aiinfra_data.sizes import KB, MB, parse_size
+from aiinfra_data.staging.destination import Destination
+from aiinfra_data.staging.plan import plan_stage
+from aiinfra_data.staging.record import Record
+from aiinfra_data.stored import StoredDataset, StoredFile
+from aiinfra_data.stores import LocalStore, Location, Store, open_store
+from aiinfra_data.stores.locks import writer_lock
+from aiinfra_data.stores.stream import StoredStream
+from aiinfra_data.threads import map_in_threads, pause
+
+_THREADS = 8  # One connection to S3 gives about a gigabit a second.
+_RECORD_EVERY = 60.0  # Seconds. After a kill, what was copied since is read and checked again.
+
+
+@dataclass(frozen=True)
+class StageReport:
+    destination: str
+    status: str
+    """`staged` or `up to date`."""
+    splits: list[str]
+    part: str | None
+    samples: int
+    shards: int
+    bytes: int
+    bytes_copied: int
+    seconds: float
+
+
+def stage(
+    source: Location,
+    destination: Location,
+    *,
+    split: str | Sequence[str] | None = None,
+    part: str | tuple[int, int] | None = None,
+    prefetch: int | str = "64MB",
+    bandwidth: int | str | None = None,
+    workers: int | None = None,
+    replication: int | None = None,
+    overwrite: bool = False,
+    verify: bool = False,
+    progress: bool = True,
+) -> StageReport:
+    """Copies a dataset between any two stores. Of the callers on one machine, one copies and the others wait.
+
+    `part` is `"I/N"` or `"auto"`, and `bandwidth` is bytes a second. `verify` reads again what is already there.
+    """
+    started = time.monotonic()
+    share, limit = parse_part(part), None if bandwidth is None else parse_size(str(bandwidth).removesuffix("/s"))
+    read_size = (
+        max(64 * KB, min(parse_size(prefetch), limit // 8) if limit else parse_size(prefetch)) // (4 * KB) * 4 * KB
+    )
+    if workers is not None and workers < 1:
+        raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
+    threads = workers or max(1, min(_THREADS, available_memory() // (2 * max(read_size, 256 * MB))))
+    store = open_store(destination, replication=replication)
+    if share != WHOLE and not isinstance(store, LocalStore):
+        raise UsageError(f"A part is one node's share, and {store.url} is not local.", "Give a folder, or no --part.")
+    dataset = StoredDataset.open(source)
+    splits = _open_splits(dataset, [split] if isinstance(split, str) else split or dataset.manifest.splits)
+    job = Record(dataset.fingerprint, str(share))
+
+    with writer_lock(store, wait=True):
+        earlier = Record.read(store)
+        if earlier and job.is_same_job(earlier):  # Splits that were staged before stay.
+            others = [name for name in dataset.manifest.splits if name not in splits]
+            staged = [name for name in others if store.size(posixpath.join(name, MANIFEST))]
+            splits |= _open_splits(dataset, staged) if staged else {}
+        elif earlier and not overwrite:
+            other = "another dataset" if earlier.fingerprint != job.fingerprint else f"part {earlier.part} of it"
+            raise DatasetError(
+                f"Cannot stage {dataset.url}: {store.url} holds {other}.",
+                "Add --overwrite to replace that, or choose another destination.",
+            )
+        plan = plan_stage(dataset, splits, share)
+        place = Destination(store, plan, job, earlier)
+        if earlier and not job.is_same_job(earlier):
+            place.clear_other_job()
+        if due := place.find_due(threads, verify):
+            place.claim(due)
+            copier = _Copier(dataset, store, read_size, limit)
+            try:
+                copier.copy_all([file for file in due if file.name not in plan.closing], place, threads, progress)
+            except BaseException:
+                place.sweep()
+                raise
+            for file in due:
+                if file.name in plan.closing:
+                    store.write(file.name, plan.closing[file.name])
+    return StageReport(
+        destination=store.url,
+        status="staged" if due else "up to date",
+        splits=sorted(filter(None, splits)),
+        part=None if share == WHOLE else str(share),
+        samples=plan.samples,
+        shards=plan.shards,
+        bytes=sum(file.size for file in plan.files),
+        bytes_copied=sum(file.size for file in due),
+        seconds=round(time.monotonic() - started, 3),
+    )
+
+
+def _open_splits(dataset: StoredDataset, names: Sequence[str] | dict[str, str]) -> dict[str, StoredDataset]:
+    """By folder."""
+    splits = [dataset.split(name) for name in names] or [dataset]
+    return {"" if each is dataset else each.manifest.split: each.whole() for each in splits}
+
+
+class _Copier:
+    def __init__(self, source: StoredDataset, destination: Store, read_size: int, bandwidth: int | None) -> None:
+        self._source, self._destination, self._read_size, self._bandwidth = source, destination, read_size, bandwidth
+        self._lock, self._paid_until = threading.Lock(), time.monotonic()
+
+    def copy_all(self, files: list[StoredFile], place: Destination, threads: int, progress: bool) -> None:
+        copied: list[StoredFile] = []
+        recorded = time.monotonic()
+        with progress_bar("Staging", sum(file.size for file in files), progress) as self._advance:
+            try:
+                with closing(map_in_threads(self._copy, files, threads)) as results:
+                    for file in results:
+                        copied.append(file)
+                        if time.monotonic() - recorded > _RECORD_EVERY:
+                            place.note_copied(copied)
+                            copied, recorded = [], time.monotonic()
+            except (KeyboardInterrupt, DatasetError):
+                with suppress(StoreError):
+                    place.note_copied(copied)
+                raise
+        place.note_copied(copied)
+
+    def _copy(self, file: StoredFile) -> StoredFile:
+        stream = StoredStream(self._source.store, *file, self._read_size, self._count)
+        try:
+            try:
+                self._destination.write(file.name, stream)
+            except CorruptDataError:  # The damage may have come on the way.
+                self._destination.write(file.name, stream)
+        except MissingFileError:
+            if self._source.store.size(file.name) is None:
+                raise self._source.damaged(file.name, "it is missing") from None
+            raise
+        return file
+
+    def _count(self, size: int) -> None:
+        with self._lock:
+            self._advance(size)
+            if self._bandwidth:
+                self._paid_until = max(self._paid_until, time.monotonic() - 1) + size / self._bandwidth
+            wait = self._paid_until - time.monotonic()
+        pause(max(0, wait))

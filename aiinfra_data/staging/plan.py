@@ -1,0 +1,51 @@
+"""The files that a staged copy consists of. Pure."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from aiinfra_data.errors import UsageError
+from aiinfra_data.hashing import file_checksum, seal
+from aiinfra_data.manifest import MANIFEST, encode_manifest
+from aiinfra_data.parts import PART_FILE, WHOLE, Part
+from aiinfra_data.stored import StoredDataset, StoredFile
+
+
+class StagePlan(NamedTuple):
+    copies: list[StoredFile]
+    closing: dict[str, bytes]
+    """The small files that make a dataset of the copies, in the order in which they must be written."""
+    shards: int
+    samples: int
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [
+            *(StoredFile(name, len(data), file_checksum(data)) for name, data in self.closing.items()),
+            *self.copies,
+        ]
+
+
+def plan_stage(dataset: StoredDataset, splits: Mapping[str, StoredDataset], part: Part) -> StagePlan:
+    """`splits` are by folder, which is "" for a dataset that has none."""
+    copies, closing, shards, samples = dataset.extras().files(), {}, 0, 0
+    for folder, whole in splits.items():
+        if whole.manifest.samples < part.total and part != WHOLE:
+            raise UsageError(
+                f"{whole.url} has {whole.manifest.samples:,} samples: too few for {part.total} parts.",
+                "Stage that split whole, to a folder of its own.",
+            )
+        split = replace(whole, part=part)
+        copies += [file._replace(name=posixpath.join(folder, file.name)) for file in split.files()]
+        shards += len(split.shards)
+        samples += int(part.pieces(split.first_ids)[1].sum())
+        if part != WHOLE:
+            closing[posixpath.join(folder, PART_FILE)] = seal(part)
+        closing[posixpath.join(folder, MANIFEST)] = split.encoded_manifest
+    kept = {name: mark for name, mark in dataset.manifest.splits.items() if name in splits}
+    everything = kept == dataset.manifest.splits
+    closing[MANIFEST] = (
+        dataset.encoded_manifest if everything else encode_manifest(replace(dataset.manifest, splits=kept))
+    )
+    return StagePlan(copies, closing, shards, samples)

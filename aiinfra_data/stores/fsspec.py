@@ -1,0 +1,110 @@
+"""Any other URL that fsspec knows: gs, az, webhdfs, sftp and so on."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from fsspec.core import url_to_fs
+
+from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, without_secrets
+from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.remote import TransientError, require_size, retried
+from aiinfra_data.stores.temporary import temporary_name
+
+_VERSIONS = ("etag", "ETag", "generation", "mtime", "modificationTime", "last_modified", "created")
+
+
+class FsspecStore:
+    def __init__(self, url: str) -> None:
+        self._location = url
+        self.url = without_secrets(url).rstrip("/")
+
+    def below(self, folder: str) -> "FsspecStore":
+        return FsspecStore(join_url(self._location, folder))
+
+    @retried
+    def size(self, name: str) -> int | None:
+        with suppress(MissingFileError), self._request("read", name) as (system, path):
+            info = system.info(path)
+            return None if info["type"] == "directory" else int(info["size"])
+        return None
+
+    @retried
+    def read(self, name: str) -> bytes:
+        with self._request("read", name) as (system, path):
+            return bytes(system.cat_file(path))
+
+    @retried
+    def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
+        with self._request("read", name) as (system, path):
+            data = system.cat_file(path, start=offset, end=offset + len(buffer)) if len(buffer) else b""
+            # Some systems hand back a cut response, or an error page, as if it were the range.
+            if len(data) != len(buffer) and len(data) != min(len(buffer), max(0, system.size(path) - offset)):
+                raise OSError(f"{len(data):,} bytes came for a range of {len(buffer):,}")
+        buffer[: len(data)] = data
+        return len(data)
+
+    @retried
+    def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
+        """fsspec has no atomic way to create a file only if it is absent, so `exclusive` looks first."""
+        with self._request("write", name) as (system, path):
+            temporary = temporary_name(path)
+            system.makedirs(posixpath.dirname(path), exist_ok=True)
+            try:
+                with system.open(temporary, "wb") as file:
+                    for piece in pieces_of(data):
+                        file.write(piece)
+                require_size(join_url(self.url, name), system.size(temporary), len(data))
+                if system.exists(path):
+                    if exclusive:
+                        raise FileConflictError(f"{join_url(self.url, name)} already exists.")
+                    system.rm(path)
+                system.mv(temporary, path)
+                if system.exists(temporary):
+                    raise OSError("the server did not rename it")
+            except BaseException:
+                with suppress(Exception):
+                    system.rm(temporary)
+                raise
+
+    @retried
+    def delete(self, name: str) -> None:
+        with suppress(MissingFileError), self._request("remove", name) as (system, path):
+            system.rm(path)
+
+    @retried
+    def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
+        with suppress(MissingFileError), self._request("list", folder) as (system, path):
+            found = system.find(path, detail=True).values() if recursive else system.ls(path, detail=True)
+            lead = path.strip("/") and path.strip("/") + "/"
+            return [
+                FileInfo(
+                    posixpath.join(folder, info["name"].lstrip("/")[len(lead) :]),
+                    info["size"],
+                    str(next((info[key] for key in _VERSIONS if key in info), "")),
+                )
+                for info in found
+                if info["type"] == "file" and info["name"].lstrip("/").startswith(lead) and info["name"][-1] != "/"
+            ]
+        return []
+
+    @contextmanager
+    def _request(self, verb: str, name: str) -> Iterator[tuple[Any, str]]:
+        """Gives the file system, which fsspec keeps for each process, and the path in it."""
+        failure = f"Cannot {verb} {join_url(self.url, name)}"
+        try:
+            system, root = url_to_fs(self._location)
+        except Exception as error:
+            raise StoreError(f"{failure}: {error}.", "Check the URL, and install fsspec's package for it.") from None
+        try:
+            system.invalidate_cache()
+            yield system, join_url(root, name)
+        except (AiinfraError, TransientError):
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            raise MissingFileError(f"{failure}: it does not exist.") from None
+        except (PermissionError, NotImplementedError, ValueError) as error:
+            raise StoreError(f"{failure}: {error!r}.", "Check the URL, the credentials and what they allow.") from None
+        except Exception as error:  # Each file system has its own kinds.
+            raise TransientError(f"{failure}: {error!r}") from None

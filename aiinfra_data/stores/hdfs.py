@@ -1,0 +1,156 @@
+"""HDFS through hdfs-native, which needs no JVM."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, UsageError
+from aiinfra_data.sizes import MB
+from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.remote import TransientError, own_client, require_extra, require_size, retried
+from aiinfra_data.stores.temporary import temporary_name
+from aiinfra_data.threads import CalledOff, pause
+
+_USUAL_BLOCK = 128 * MB
+_WRITE_PIECE = 4 * MB
+_LASTING = {
+    "AccessControl": "Check the permissions, and HADOOP_USER_NAME or the Kerberos ticket.",
+    "SASL": "Check the Kerberos ticket with klist.",
+    "GSSAPI": "Check the Kerberos ticket with klist, and that libgssapi_krb5 is installed.",
+    "QuotaExceeded": "Free some space, then run the same command again.",
+    "ParentNotDirectory": "Choose another path.",
+    "InvalidPath": "Choose another path.",
+    "eplication factor": "Choose another --replication.",
+}
+
+
+class HdfsStore:
+    def __init__(self, url: str, replication: int | None = None) -> None:
+        require_extra("hdfs_native", "hdfs", "hdfs-native")
+        if replication is not None and replication < 1:
+            raise UsageError(f"The replication is {replication}.", "Use 1 or more, or leave it out.")
+        scheme, _, rest = url.partition("://")
+        host, _, path = rest.partition("/")
+        self._cluster = f"{scheme}://{host}" if host else None  # Else fs.defaultFS.
+        self._root, self._replication = posixpath.normpath("/" + path.lstrip("/")), replication
+        self.url = f"{scheme}://{host}{self._root}"
+
+    def below(self, folder: str) -> "HdfsStore":
+        return HdfsStore(join_url(self.url, folder), self._replication)
+
+    def size(self, name: str) -> int | None:
+        status = self._status(name)
+        return None if status is None or status.isdir else int(status.length)
+
+    def block_size(self, name: str) -> int | None:
+        status = self._status(name)
+        return status and int(status.blocksize)
+
+    @retried
+    def read(self, name: str) -> bytes:
+        with self._request("read", name) as (client, path):
+            return bytes(client.read(path).readall())
+
+    @retried
+    def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
+        with self._request("read", name) as (client, path):
+            file, done = client.read(path), 0
+            size = min(len(buffer), len(file) - offset)  # A range past the end would be a panic in Rust.
+            for piece in file.read_range_stream(offset, size) if size > 0 else ():
+                buffer[done : done + len(piece)] = piece
+                done += len(piece)
+            if done < size:
+                raise OSError("the DataNode stopped in mid-block")
+            return done
+
+    @retried
+    def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
+        from hdfs_native import WriteOptions
+
+        configured = hadoop_settings().get("dfs.replication", "")
+        options = WriteOptions(
+            block_size=max(_USUAL_BLOCK, len(data) + -len(data) % MB),  # So that a shard is one block.
+            replication=self._replication or (int(configured) if configured.isdecimal() else None),
+            create_parent=True,
+        )
+        with self._request("write", name) as (client, path):
+            temporary = temporary_name(path)
+            try:
+                with client.create(temporary, options) as file:
+                    for piece in pieces_of(data):
+                        for part in pieces_of(piece, _WRITE_PIECE):
+                            pause()
+                            file.write(part)
+                    file.hsync()
+                require_size(join_url(self.url, name), client.get_file_info(temporary).length, len(data))
+                client.rename(temporary, path, overwrite=not exclusive)
+            except BaseException:
+                with suppress(Exception):
+                    client.delete(temporary)
+                raise
+
+    @retried
+    def delete(self, name: str) -> None:
+        with suppress(MissingFileError), self._request("remove", name) as (client, path):
+            client.delete(path)
+
+    @retried
+    def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
+        with suppress(MissingFileError), self._request("list", folder) as (client, path):
+            return [
+                FileInfo(posixpath.relpath(status.path, self._root), status.length, str(status.modification_time))
+                for status in client.list_status(path, recursive)
+                if not status.isdir and status.path != path
+            ]
+        return []
+
+    @retried
+    def _status(self, name: str) -> Any:
+        with suppress(MissingFileError), self._request("read", name) as (client, path):
+            return client.get_file_info(path)
+        return None
+
+    @contextmanager
+    def _request(self, verb: str, name: str) -> Iterator[tuple[Any, str]]:
+        """Gives the client and the path, and sorts the failures."""
+        from hdfs_native import Client
+
+        failure = f"Cannot {verb} {join_url(self.url, name)}"
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith("HADOOP_"))
+        try:
+            client = own_client((self._cluster, settings), lambda: Client(self._cluster))
+        except (RuntimeError, ValueError, OSError) as error:
+            raise StoreError(
+                f"{failure}: {error}.",
+                "Write hdfs://HOST:PORT/PATH, or point HADOOP_CONF_DIR at the cluster's settings.",
+            ) from None
+        try:
+            yield client, join_url(self._root, name)
+        except (AiinfraError, TransientError, CalledOff, KeyboardInterrupt):
+            raise
+        except FileExistsError:
+            raise FileConflictError(f"{failure}: it already exists.") from None
+        except BaseException as error:  # A panic in Rust is no Exception.
+            cause = str(error).split("\n\tat ")[0].split("\\n")[0].strip()  # Without the server's stack.
+            if verb != "write" and (isinstance(error, FileNotFoundError) or "is not a directory" in cause):
+                raise MissingFileError(f"{failure}: it does not exist.") from None
+            advice = next((advice for mark, advice in _LASTING.items() if mark in str(error)), None)
+            raise (
+                StoreError(f"{failure}: {cause}", advice) if advice else TransientError(f"{failure}: {cause}")
+            ) from None
+
+
+def hadoop_settings() -> dict[str, str]:
+    """From the client's own XML files, which hdfs-native reads for the cluster's address but not for writing."""
+    home = os.environ.get("HADOOP_HOME")
+    folder = os.environ.get("HADOOP_CONF_DIR") or (home and f"{home}/etc/hadoop")
+    settings = {}
+    for name in ("core-site.xml", "hdfs-site.xml") if folder else ():
+        with suppress(OSError, ElementTree.ParseError):
+            for entry in ElementTree.parse(Path(str(folder), name)).iter("property"):
+                settings[entry.findtext("name", "").strip()] = entry.findtext("value", "").strip()
+    return settings

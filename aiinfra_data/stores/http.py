@@ -1,0 +1,109 @@
+"""A web server, read-only. fsspec's client reports every failure as a missing file, and needs range requests."""
+
+import os
+import threading
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+from urllib.parse import quote, unquote, urlsplit
+
+import urllib3
+
+from aiinfra_data.errors import MissingFileError, StoreError, without_secrets
+from aiinfra_data.sizes import MB
+from aiinfra_data.stores import remote
+from aiinfra_data.stores.base import Content, FileInfo, join_url
+from aiinfra_data.stores.remote import TransientError, own_client, read_body, retried
+
+_ONLY_REDIRECTS = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=10)
+_paused = threading.local()  # From a server that knows no ranges: the last response, in case the next read goes on.
+
+
+class HttpStore:
+    def __init__(self, url: str) -> None:
+        self._location = url
+        self.url = without_secrets(url).rstrip("/")
+
+    def below(self, folder: str) -> "HttpStore":
+        return HttpStore(join_url(self._location, quote(folder)))
+
+    @retried
+    def size(self, name: str) -> int | None:
+        with suppress(MissingFileError), self._explained(name):
+            response = self._get(name, "0-0")  # Not HEAD, which a signed URL does not allow.
+            response.close()
+            size = response.headers.get("Content-Range", response.headers.get("Content-Length", "")).rpartition("/")[2]
+            if not name and response.headers.get("Content-Type", "").startswith("text/html"):
+                return None  # A folder's page.
+            if not size.isdecimal():
+                raise StoreError(f"The server does not say how large {join_url(self.url, name)} is.", "Download it.")
+            return int(size)
+        return None
+
+    @retried
+    def read(self, name: str) -> bytes:
+        with self._explained(name):
+            return bytes(self._get(name).read())
+
+    @retried
+    def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
+        if not len(buffer):
+            return 0
+        with self._explained(name):
+            place, response = vars(_paused).pop("at", (None, None))
+            if place != (os.getpid(), self._location, name, offset):
+                response = self._get(name, f"{offset}-{offset + len(buffer) - 1}")
+                if response.status == 416:
+                    response.drain_conn()
+                    return 0
+                for skipped in range(0, offset if response.status == 200 else 0, MB):
+                    response.read(min(MB, offset - skipped))
+            count = 0 if response.closed else read_body(response, buffer)
+            if not response.closed:
+                _paused.at = (os.getpid(), self._location, name, offset + count), response
+            return count
+
+    def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
+        self._refuse()
+
+    def delete(self, name: str) -> None:
+        self._refuse()
+
+    def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise StoreError(
+            f"{self.url} is on a web server, where files can be read by name but not listed or written.",
+            "Give the URL of one file or of a packed dataset to read, and another place to write.",
+        )
+
+    def _get(self, name: str, span: str = "") -> Any:
+        url = urlsplit(join_url(self._location, quote(name)))
+        login, _, host = url.netloc.rpartition("@")
+        headers = urllib3.make_headers(basic_auth=unquote(login) or None) | ({"Range": f"bytes={span}"} if span else {})
+        proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme)
+        pool = own_client(("http", proxy), lambda: _new_pool(proxy))
+        response = pool.request("GET", url._replace(netloc=host).geturl(), headers=headers, preload_content=False)
+        if response.status in (200, 206, 416):
+            return response
+        response.close()
+        problem = f"Cannot read {join_url(self.url, name)}: the server answered {response.status} {response.reason}."
+        if response.status in (408, 429) or response.status >= 500:
+            raise TransientError(problem)
+        raise (MissingFileError if response.status in (404, 410) else StoreError)(problem, "Check the URL.")
+
+    @contextmanager
+    def _explained(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            cause = getattr(error, "reason", None) or error  # The error itself quotes the query, which may be secret.
+            raise TransientError(f"Cannot read {join_url(self.url, name)}: {cause}") from None
+
+
+def _new_pool(proxy: str | None) -> urllib3.PoolManager:
+    timeout = urllib3.Timeout(connect=remote.CONNECT_TIMEOUT, read=remote.SILENCE_TIMEOUT)
+    options: dict[str, Any] = {"maxsize": remote.CONNECTIONS, "timeout": timeout, "retries": _ONLY_REDIRECTS}
+    return urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)

@@ -1,0 +1,108 @@
+"""Threads that can be called off. The standard pool would hold up an exit for as long as a server stalls."""
+
+import atexit
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_PATIENCE = 2.0  # Seconds for running tasks to clean up. A thread that is stuck longer ends by itself.
+_own = threading.local()
+
+
+class CalledOff(BaseException):
+    """Ends a task whose pool has closed."""
+
+
+class ThreadPool:
+    def __init__(self, threads: int) -> None:
+        self._most = threads
+        self._threads: list[threading.Thread] = []
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self.closed = threading.Event()
+        self.interrupts: set[Callable[[], object]] = set()
+        atexit.register(self.close)
+
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._tasks.put((future, partial(function, *arguments)))
+        if len(self._threads) < self._most:
+            thread = threading.Thread(target=self._work, name="aiinfra", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self.closed.set()
+        for interrupt in list(self.interrupts):
+            with suppress(OSError, ValueError, RuntimeError):  # What it would interrupt has just ended.
+                interrupt()
+        threads, self._threads = self._threads, []
+        for _ in threads:
+            self._tasks.put(None)
+        deadline = time.monotonic() + _PATIENCE
+        for thread in threads:
+            if thread is not threading.current_thread():  # The garbage collector may call from anywhere.
+                thread.join(max(0, deadline - time.monotonic()))
+
+    def _work(self) -> None:
+        _own.pool = self
+        while (task := self._tasks.get()) and not self.closed.is_set():
+            try:
+                task[0].set_result(task[1]())
+            except BaseException as error:
+                task[0].set_exception(error)
+            del task  # An idle thread should not keep its last result alive.
+
+
+def map_in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result, None, None]:
+    """Results in order. The first failure calls off the rest."""
+    pending: deque[Future[Result]] = deque()
+    with closing(ThreadPool(threads)) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 16 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def pause(seconds: float = 0) -> None:
+    """Sleeps, or raises CalledOff in a thread whose pool has closed."""
+    if not hasattr(_own, "pool"):
+        time.sleep(seconds)
+    elif _own.pool.closed.wait(seconds):
+        raise CalledOff
+
+
+@contextmanager
+def cleaning_up() -> Iterator[None]:
+    """The body may wait, even in a thread that has been called off."""
+    pool = vars(_own).pop("pool", None)
+    try:
+        yield
+    finally:
+        if pool:
+            _own.pool = pool
+
+
+@contextmanager
+def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
+    """If this thread's pool closes during the body, `interrupt` is called to unblock it."""
+    interrupts = _own.pool.interrupts if hasattr(_own, "pool") else set()
+    interrupts.add(interrupt)
+    try:
+        pause()
+        yield
+    finally:
+        interrupts.discard(interrupt)
