@@ -5,7 +5,7 @@ export UV_SYSTEM_CERTS := 1
 # Tests and benchmarks start many short processes, which should not each compile their imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint faults bench lock
 
 demo: .venv/base
 	$(BIN)/aiinfra-pack samples/shapes -o build/shapes --shard 64KB --overwrite
@@ -13,13 +13,16 @@ demo: .venv/base
 	$(BIN)/python samples/read.py build/shapes
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+faults: .venv/dev
+	$(BIN)/python -m tests.campaign --trials 600
 
 bench: .venv/dev .tools/peers/ready
 	$(BIN)/python -m benchmarks $(SUITES)

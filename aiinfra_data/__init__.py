@@ -14,6 +14,7 @@ from aiinfra_data.errors import (
 )
 
 if TYPE_CHECKING:
+    from aiinfra_data.packing.array import pack_commit, pack_task
     from aiinfra_data.packing.job import pack
     from aiinfra_data.reading.dataset import PackedDataset
     from aiinfra_data.reading.decoding import decode
@@ -35,6 +36,8 @@ __all__ = [
     "UsageError",
     "decode",
     "pack",
+    "pack_commit",
+    "pack_task",
     "stage",
 ]
 
@@ -46,6 +49,8 @@ _HOMES = {
     "ShardReader": "reading.reader",
     "decode": "reading.decoding",
     "pack": "packing.job",
+    "pack_commit": "packing.array",
+    "pack_task": "packing.array",
     "stage": "staging.job",
 }
 

@@ -109,12 +109,17 @@ def _serve(connection: Connection) -> None:
             function, task = connection.recv()
         except (EOFError, OSError):
             return
-        try:
-            connection.send((function(task), None))
-        except Exception as error:
-            if not isinstance(error, AiinfraError):
-                error.add_note(f"In a worker process:\n{traceback.format_exc()}")
-            connection.send((None, error))
+        connection.send(outcome_of(function, task))
+
+
+def outcome_of(function: Callable[[Task], Result], task: Task) -> tuple[Result | None, Exception | None]:
+    """A failure as a value, so that it reaches the caller as the same kind of error."""
+    try:
+        return function(task), None
+    except Exception as error:
+        if not isinstance(error, AiinfraError):
+            error.add_note(f"In a worker process:\n{traceback.format_exc()}")
+        return None, error
 
 
 def _exit_with_parent() -> None:

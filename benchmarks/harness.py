@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +26,7 @@ class Contender(NamedTuple):
     """The least ratio of this contender's time to ours that is aimed at."""
     times_itself: bool = False
     """It prints its own seconds last, so that imports are left out."""
+    before: Callable[[], object] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Bench:
 
     def _time(self, contender: Contender, cold: bool) -> float:
         remove(self.output)
+        contender.before()
         os.sync()
         if cold:
             drop_page_cache()

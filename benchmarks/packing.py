@@ -29,6 +29,9 @@ def pack(bench: Bench) -> None:
             "tar": Contender(f"tar -b 2048 -cf {bench.output} -C {source} . && sync", [source], against_tar),
             "ShardWriter": Contender(f"{WRITE} webdataset {source} {bench.output}", [source], against_loop),
         }
+        if not cold:
+            size = sum(file.stat().st_size for file in bench.packed(source).glob("*.tar"))
+            contenders["the write alone"] = Contender(f"{WRITE} raw {size} {bench.output}")
         bench.race(f"Pack {name} to wds", contenders, cold)
 
 

@@ -4,12 +4,17 @@ python -m benchmarks.readers NAME PATH SAMPLES
 """
 
 import glob
+import os
 import random
 import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 Epoch = Callable[[str], Iterable[bytes]]
+# These would take minutes, so their rate over the first seconds is scaled to the epoch.
+SLOW, SLOW_SECONDS = ("mosaic", "loose_objects"), 4
 
 
 def ours() -> Epoch:
@@ -39,6 +44,21 @@ def loose() -> Epoch:
     return epoch
 
 
+def loose_objects() -> Epoch:
+    import boto3
+
+    client = boto3.client("s3")
+
+    def epoch(url: str) -> Iterable[bytes]:
+        bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        keys = [item["Key"] for item in client.list_objects_v2(Bucket=bucket, Prefix=prefix)["Contents"]]
+        with ThreadPoolExecutor(8) as pool:
+            while True:
+                yield from pool.map(lambda key: client.get_object(Bucket=bucket, Key=key)["Body"].read(), keys)
+
+    return epoch
+
+
 def webdataset() -> Epoch:
     from webdataset import WebDataset
 
@@ -50,7 +70,8 @@ def webdataset() -> Epoch:
 def litdata() -> Epoch:
     from litdata import StreamingDataset
 
-    return lambda path: (sample["image"] for sample in StreamingDataset(path, shuffle=True))
+    cache = os.environ.get("BENCH_CACHE")
+    return lambda path: (sample["image"] for sample in StreamingDataset(path, shuffle=True, cache_dir=cache))
 
 
 def mosaic() -> Epoch:
@@ -91,11 +112,16 @@ def _augmentation() -> Callable:
 
 if __name__ == "__main__":
     name, path, expected = sys.argv[1:]
-    readers = (ours, random_access, loose, webdataset, litdata, mosaic, ours_decoded, image_folder)
+    readers = (ours, random_access, loose, loose_objects, webdataset, litdata, mosaic, ours_decoded, image_folder)
     epoch = {reader.__name__: reader for reader in readers}[name]()
     started = time.perf_counter()
-    count = sum(1 for value in epoch(path) if len(value))
-    seconds = time.perf_counter() - started
-    if count != int(expected):
+    values = iter(epoch(path))
+    if name in SLOW:
+        next(values)
+        first = time.perf_counter()
+        count = sum(1 for _ in takewhile(lambda _: time.perf_counter() - first < SLOW_SECONDS, values))
+        print(first - started + (time.perf_counter() - first) * int(expected) / count)
+    elif (count := sum(1 for value in values if len(value))) != int(expected):
         sys.exit(f"{name} gave {count} samples, not {expected}")
-    print(seconds)
+    else:
+        print(time.perf_counter() - started)

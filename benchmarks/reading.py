@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from aiinfra_data import ShardReader
+from aiinfra_data import ShardReader, pack
 from benchmarks.corpora import CORPORA, corpus, made
 from benchmarks.harness import PEERS_PYTHON, PYTHON, Bench, Contender, drop_page_cache, shell
 
@@ -111,6 +111,19 @@ def traffic(bench: Bench) -> None:
             for _ in islice(ShardLoader(ShardReader(packed), 64), 1):
                 waits.append(time.perf_counter() - started)
         print(f"  {name}  {share:.3f}   {statistics.median(waits):.2f} s")
+
+
+def balance(bench: Bench) -> None:
+    from aiinfra_data.torch import ShardLoader
+
+    costs = np.random.default_rng(0).lognormal(0, 1, 8 * 16 * 64 * 4)
+    packed = made(bench.work / "costs", lambda path: pack(({"cost": cost} for cost in costs), path))
+    window = 16 * 64 * sum(file.stat().st_size for file in packed.glob("*.tar")) // len(costs)
+    print("\nThe slowest rank's step over the mean: log-normal costs, 8 ranks, batch 16, a window of 64 batches")
+    for measure in (None, "cost"):
+        readers = (ShardReader(packed, rank=rank, world_size=8, balance=measure, window=window) for rank in range(8))
+        steps = np.array([[batch["cost"].sum() for batch in ShardLoader(each, 16, num_workers=0)] for each in readers])
+        print(f"  balance={measure}  {steps.max(axis=0).sum() / steps.mean(axis=0).sum():.3f}")
 
 
 def _bytes_read() -> int:

@@ -3,10 +3,12 @@
 python -m benchmarks.writers NAME SOURCE OUTPUT
 """
 
+import mmap
 import os
 import random
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SHARD = 128 * 2**20
@@ -90,8 +92,25 @@ def mosaic(source: str, output: str) -> None:
             writer.write({"key": key, "image": image, "label": label})
 
 
+def raw(size: str, output: str) -> None:
+    """The disk's own limit: as many bytes from memory, past the page cache, four files at a time."""
+    buffer = mmap.mmap(-1, SHARD, flags=mmap.MAP_PRIVATE)
+    buffer.madvise(mmap.MADV_HUGEPAGE)
+    buffer.write(os.urandom(2**20) * (SHARD >> 20))
+
+    def write(offset: int) -> None:
+        descriptor = os.open(f"{output}/{offset}", os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+        length = min(SHARD, int(size) - offset) // 4096 * 4096
+        os.posix_fallocate(descriptor, 0, length)
+        os.write(descriptor, memoryview(buffer)[:length])
+        os.close(descriptor)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(0, int(size), SHARD)))
+
+
 if __name__ == "__main__":
     name, source, output = sys.argv[1:]
     Path(output).mkdir(parents=True)
-    {writer.__name__: writer for writer in (webdataset, parquet, lmdb, litdata, mosaic)}[name](source, output)
+    {writer.__name__: writer for writer in (webdataset, parquet, lmdb, litdata, mosaic, raw)}[name](source, output)
     os.sync()

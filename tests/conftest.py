@@ -1,10 +1,21 @@
 import os
+import uuid
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from aiinfra_data.stores import remote
+from tests.servers.hdfs import Hdfs
+from tests.servers.minio import Minio
+from tests.servers.programs import UnavailableError
+from tests.servers.proxy import Proxy
 from tests.support import SHARED_DATA
 
+# No test may reach a real account or cluster that this machine is set up for.
+for variable in [name for name in os.environ if name.startswith(("AWS_", "HADOOP_", "SLURM_", "RAY_"))]:
+    del os.environ[variable]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -27,3 +38,47 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real files in ../shared/data are not here")
     return SHARED_DATA
+
+
+def _server(kind, folder):
+    try:
+        return closing(kind(folder))
+    except UnavailableError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    with _server(Minio, tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    with _server(Hdfs, tmp_path_factory.mktemp("hdfs")) as server:
+        yield server
+
+
+@pytest.fixture
+def minio(minio_server, monkeypatch):
+    for name, value in minio_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return minio_server
+
+
+@pytest.fixture
+def proxy(minio, monkeypatch):
+    """Before MinIO, with short pauses and timeouts in this process."""
+    monkeypatch.setattr(remote, "PAUSES", (0.01,) * len(remote.PAUSES))
+    with closing(Proxy(minio.port)) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        yield proxy
+
+
+@pytest.fixture(params=["local", "s3", "hdfs", "webhdfs", "memory"])
+def new_url(request, tmp_path):
+    """Makes empty places in each kind of store."""
+    if request.param in ("local", "memory"):
+        return lambda: f"{'memory://' * (request.param == 'memory')}{tmp_path}/{uuid.uuid4().hex}"
+    server = request.getfixturevalue("minio" if request.param == "s3" else "hdfs")
+    return server.new_web_url if request.param == "webhdfs" else server.new_url

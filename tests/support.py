@@ -22,6 +22,7 @@ from aiinfra_data import Layout, PackedDataset, pack
 from aiinfra_data.cli import main
 from aiinfra_data.fields import Field
 from aiinfra_data.manifest import MANIFEST, Manifest, Shard, encode_manifest
+from aiinfra_data.stores import open_store
 
 ROOT = Path(__file__).parent.parent
 SHAPES = ROOT / "samples/shapes"
@@ -45,6 +46,17 @@ def read_tree(root):
 
 def dataset_bytes(root):
     return {name: data for name, data in read_tree(root).items() if not name.startswith(".aiinfra/journal/")}
+
+
+def stored_files(url):
+    """The files of a dataset in any store, less its journal."""
+    store = open_store(url)
+    names = (file.name for file in store.list(recursive=True))
+    return {name: store.read(name) for name in names if not name.startswith(".aiinfra/journal/") or "-tmp" in name}
+
+
+def labels(samples):
+    return [sample["label"] for sample in samples]
 
 
 def class_files(count=60, size=3000, classes=3):

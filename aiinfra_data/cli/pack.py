@@ -1,5 +1,6 @@
-"""`aiinfra pack`."""
+"""`aiinfra pack`, and the two later steps of a pack by a job array."""
 
+import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,9 @@ _MOST_NOTES = 20
 @click.option("--workers", type=int, help="Processes.  [default: by CPUs and memory]")
 @click.option("--scratch", type=PATH, help="For sources that must be unpacked first.  [default: the temporary folder]")
 @click.option("--replication", type=int, help="On HDFS.  [default: the cluster's]")
+@click.option("--engine", type=click.Choice(["local", "ray"]), default="local", show_default=True)
+@click.option("--ray-address", metavar="HOST:PORT", help="[default: RAY_ADDRESS, or the cluster of this machine]")
+@click.option("--tasks", metavar="N", type=int, help="Only plan, for a job array of N tasks. See pack-task.")
 def pack(sources: tuple[str, ...], fields: tuple[str, ...], check_images: bool, **options: Any) -> Outcome:
     """Pack folders, archives, HDF5 files or other datasets into shards.
 
@@ -67,10 +71,43 @@ def pack(sources: tuple[str, ...], fields: tuple[str, ...], check_images: bool, 
     report = pack(
         sources, layout=Layout(fields=_patterns(fields), **layout), images=images, on_plan=_show_plan, **options
     )
+    return _outcome(
+        report, _next_steps(report, options["tasks"]) if report.status == "awaiting tasks" else _summary(report)
+    )
+
+
+@command
+@click.argument("output", metavar="OUT", type=PATH)
+@click.option("--task", type=int, help="From 0.  [default: SLURM_ARRAY_TASK_ID]")
+@click.option("--workers", type=int, help="Processes.  [default: by CPUs and memory]")
+def pack_task(output: str, task: int | None, workers: int | None) -> Outcome:
+    """Write one task's shards of a pack that was planned with --tasks."""
+    from aiinfra_data import pack_task
+
+    written = pack_task(output, task, workers=workers)
+    return Outcome({"shards_written": written}, f"Wrote {counted(written, 'shard')}; this task is finished.")
+
+
+@command
+@click.argument("output", metavar="OUT", type=PATH)
+def pack_commit(output: str) -> Outcome:
+    """Make a dataset of the tasks' shards, or name the tasks that are missing."""
+    from aiinfra_data import pack_commit
+
+    report = pack_commit(output)
+    return _outcome(report, f"Committed {contents(report.samples, report.shards, report.bytes)}.")
+
+
+def _outcome(report: "PackReport", text: str) -> Outcome:
     for name, reason in report.skipped:
         show(f"Skipped {name}: {reason}", err=True)
     data = asdict(report) | {"skipped": [skip._asdict() for skip in report.skipped]}
-    return Outcome(data, _summary(report), SOME_SKIPPED if report.skipped else 0)
+    return Outcome(data, text, SOME_SKIPPED if report.skipped and report.status != "awaiting tasks" else 0)
+
+
+def _next_steps(report: "PackReport", tasks: int) -> str:
+    task, commit = (shlex.join(["aiinfra", step, report.output]) for step in ("pack-task", "pack-commit"))
+    return f"Planned. Next:\n  sbatch --wait --array 0-{tasks - 1} --wrap {shlex.quote(task)}\n  {commit}"
 
 
 def _patterns(fields: tuple[str, ...]) -> dict[str, str]:

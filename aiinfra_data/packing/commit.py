@@ -2,34 +2,53 @@
 
 import posixpath
 from dataclasses import replace
+from typing import NamedTuple
 
 from aiinfra_data.errors import MissingFileError, SourceError, some_of
 from aiinfra_data.manifest import MANIFEST, Manifest, encode_manifest, fingerprint
 from aiinfra_data.packing.journal import Receipt
-from aiinfra_data.packing.plan import Plan
+from aiinfra_data.packing.plan import Plan, ShardPath
 from aiinfra_data.stores import Store
 
 
-def make_manifests(plan: Plan, receipts: dict[str, Receipt]) -> dict[str, Manifest]:
+class Outline(NamedTuple):
+    """All that the manifests need of a plan."""
+
+    root: Manifest
+    splits: tuple[str, ...]
+    shards: tuple[ShardPath, ...]
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Outline":
+        corpus, options = plan.corpus, plan.options
+        root = Manifest(
+            options.format,
+            corpus.samples.fields,
+            corpus.classes,
+            shard_size=options.shard_size,
+            shuffled=options.shuffle,
+            skipped=tuple(corpus.bad_files),
+            layout=corpus.layout,
+        )
+        return cls(root, corpus.splits, tuple(shard.at for shard in plan.shards))
+
+
+def make_manifests(outline: Outline, receipts: dict[str, Receipt]) -> dict[str, Manifest]:
     """By folder, in the order in which they must be written."""
-    corpus, options = plan.corpus, plan.options
-    base = Manifest(
-        options.format, corpus.samples.fields, corpus.classes, shard_size=options.shard_size, shuffled=options.shuffle
-    )
-    manifests = {}
-    for split in corpus.splits:
-        mine = [receipts[shard.path] for shard in plan.shards if shard.folder == split and not shard.is_extras]
+    base, manifests = replace(outline.root, skipped=(), layout={}), {}
+    for split in outline.splits:
+        mine = [receipts[shard.path] for shard in outline.shards if shard.folder == split and not shard.is_extras]
         shards = tuple(receipt.shard for receipt in mine if receipt.shard)
         manifests[split] = replace(base, split=split, shards=shards, unlabelled=sum(each.unlabelled for each in mine))
-    skipped = (*corpus.bad_files, *(skip for shard in plan.shards for skip in receipts[shard.path].skipped))
+    skipped = (*outline.root.skipped, *(skip for shard in outline.shards for skip in receipts[shard.path].skipped))
     if not any(manifest.shards for manifest in manifests.values()):
         causes = some_of([f"{name}: {reason}" for name, reason in skipped], separator="\n  ")
         raise SourceError(f"Every sample was skipped:\n  {causes}", "Mend the source, then pack with --overwrite.")
-    extras = (receipts[shard.path].shard for shard in plan.shards if shard.is_extras)
+    extras = (receipts[shard.path].shard for shard in outline.shards if shard.is_extras)
     root = manifests.pop("", base)
     splits = {name: fingerprint(encode_manifest(manifest)) for name, manifest in manifests.items()}
     manifests[""] = replace(
-        root, splits=splits, extras=tuple(filter(None, extras)), skipped=skipped, layout=corpus.layout
+        root, splits=splits, extras=tuple(filter(None, extras)), skipped=skipped, layout=outline.root.layout
     )
     return manifests
 

@@ -6,18 +6,20 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import format_named
-from aiinfra_data.machine import available_memory, usable_cpus
-from aiinfra_data.packing.commit import commit, make_manifests
-from aiinfra_data.packing.journal import JOURNAL, Journal, Receipt, claim_output, finished_shards, read_journal
+from aiinfra_data.packing.array import discard_array, write_array
+from aiinfra_data.packing.commit import Outline, commit, make_manifests
+from aiinfra_data.packing.journal import JOURNAL, Journal, claim_output, finished_shards, read_journal
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
-from aiinfra_data.packing.plan import Plan, PlannedShard, ShardOptions, make_plan
+from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
+from aiinfra_data.packing.ray_engine import RayEngine
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
-from aiinfra_data.packing.write import ShardTask, release_buffer, write_shard
+from aiinfra_data.packing.write import ShardTask, release_buffer, worker_count, write_shard
 from aiinfra_data.progress import progress_bar
 from aiinfra_data.sizes import parse_size
 from aiinfra_data.sources.corpus import Scan
@@ -26,8 +28,9 @@ from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_rows, scan_sources
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.stores import LocalStore, Location, Store, open_store
+from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep
-from aiinfra_data.workers import Engine, LocalEngine
+from aiinfra_data.workers import LocalEngine
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]]
 log = logging.getLogger("aiinfra_data")
@@ -55,65 +58,89 @@ def pack(
     workers: int | None = None,
     scratch: Location | None = None,
     replication: int | None = None,
+    engine: Literal["local", "ray"] = "local",
+    ray_address: str | None = None,
+    tasks: int | None = None,
     progress: bool = True,
     on_plan: Callable[[PackReport], None] = log_notes,
 ) -> PackReport:
     """Packs a path, several paths, or an iterable of dicts into shards. Called again, it finishes or confirms the job.
 
-    `on_plan` gets the plan before anything is written.
+    `on_plan` gets the plan before anything is written. With `tasks`, only the plan is written: see `pack_task`.
     """
     started = time.monotonic()
     options = ShardOptions(format, parse_size(shard_size), pad, shuffle, seed)
     format_named(format)  # Imported before the fork, so that each worker need not.
     if on_error not in ("fail", "skip"):
         raise UsageError(f"on_error is {on_error!r}.", "Use 'fail' or 'skip'.")
+    if engine not in ("local", "ray") or (ray_address and engine != "ray"):
+        raise UsageError(f"The engine is {engine!r}.", "Use 'local' or 'ray'; a Ray address needs --engine ray.")
+    if tasks is not None and tasks < 1:
+        raise UsageError(f"tasks is {tasks}.", "Use 1 or more, or leave it out.")
     paths, rows = _paths_or_rows(source)
     store = open_store(default_output(paths, format) if output is None else output, replication=replication)
     require_apart(store, [""], paths)
+    # Another process has another memory.
+    local_workers = 1 if store.url.startswith("memory://") else worker_count(workers, options.shard_size)
+    cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None
 
-    with closing(LocalEngine(_worker_count(workers, options))) as engine, closing(Scratch(scratch)) as spools:
-        scan = Scan(layout or Layout(), images or ImageOptions(), on_error == "skip", engine, spools, progress)
+    with (
+        closing(cluster or LocalEngine(local_workers)) as runner,
+        closing(Scratch(scratch, lasting=tasks is not None)) as spools,
+    ):
+        if cluster:
+            cluster.require_same_view(paths, None if dry_run else store)
+        spools.shared = not (tasks and scratch is None) and (not cluster or cluster.shares(str(spools.folder)))
+        scan = Scan(layout or Layout(), images or ImageOptions(), on_error == "skip", runner, spools, progress)
         plan = make_plan(scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan), options)
         report = report_plan(plan, store.url, spools.bytes_used())
         on_plan(report)
         if dry_run:
             return report
-        journal = Journal.of(plan)
-        earlier = read_journal(store)
+        journal, earlier = Journal.of(plan), read_journal(store)
         require_apart(store, [*journal.files, *(earlier.files if earlier else ())], paths)
         with sole_writer(store):
-            claim_output(store, journal, overwrite)
-            receipts = finished_shards(store, journal, plan.shards)
-            due = [shard for shard in plan.shards if shard.path not in receipts]
-            try:
-                receipts |= write_shards(plan, due, store, journal, engine, scan)
-            finally:
-                engine.close()
-                release_buffer()
-                sweep(store, [JOURNAL, *journal.files])
-            manifests = make_manifests(plan, receipts)
-            changed = commit(store, manifests)
+            claim_output(store, journal, overwrite, before_removal=partial(discard_array, store))
+            discard_array(store)
+            if tasks:
+                write_array(store, plan, journal.job, report, tasks, scan, replication)
+                return replace(report, status="awaiting tasks")
+            report = _write_and_commit(store, plan, journal, report, scan)
+    return replace(report, seconds=round(time.monotonic() - started, 3))
+
+
+def _write_and_commit(store: Store, plan: Plan, journal: Journal, planned: PackReport, scan: Scan) -> PackReport:
+    outline, names = Outline.of(plan), [JOURNAL, *journal.files]
+    receipts = finished_shards(store, journal.job, outline.shards, list_beside(store, names).get)
+    due = [shard for shard in plan.shards if shard.at.path not in receipts]
+    total = sum(shard.size for shard in due)
+    if due:
+        sweep(store, names)  # What a killed run left may be taking the room.
+    if isinstance(store, LocalStore):
+        store.require_space(total)
+    tasks = (ShardTask.of(plan, shard, store, journal.job, scan.skip_errors) for shard in due)
+    try:
+        with progress_bar("Packing", total, scan.progress) as advance:
+            for number, receipt in scan.engine.run(write_shard, tasks):
+                receipts[due[number].at.path] = receipt
+                advance(due[number].size)
+    finally:
+        scan.engine.close()
+        release_buffer()
+        sweep(store, names)
+    manifests = make_manifests(outline, receipts)
+    changed = commit(store, manifests)
     return replace(
-        report_outcome(report, manifests),
+        report_outcome(planned, manifests),
         status="packed" if changed or due else "up to date",
-        shards_written=sum(not shard.is_extras for shard in due),
-        seconds=round(time.monotonic() - started, 3),
+        shards_written=sum(not shard.at.is_extras for shard in due),
     )
 
 
-def write_shards(
-    plan: Plan, shards: Sequence[PlannedShard], store: Store, journal: Journal, engine: Engine, scan: Scan
-) -> dict[str, Receipt]:
-    total = sum(shard.size for shard in shards)
-    if isinstance(store, LocalStore):
-        store.require_space(total)
-    tasks = (ShardTask.of(plan, shard, store, journal.job, scan.skip_errors) for shard in shards)
-    receipts = {}
-    with progress_bar("Packing", total, scan.progress) as advance:
-        for number, receipt in engine.run(write_shard, tasks):
-            receipts[shards[number].path] = receipt
-            advance(shards[number].size)
-    return receipts
+def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:
+    if not (cluster := RayEngine.connect(address, workers)):
+        log.warning("No Ray cluster is running here, so this machine does the packing. To name one: --ray-address")
+    return cluster
 
 
 def _paths_or_rows(source: Sources) -> tuple[list[str], Iterable[Any]]:
@@ -125,12 +152,3 @@ def _paths_or_rows(source: Sources) -> tuple[list[str], Iterable[Any]]:
             return [os.fspath(path) for path in (first, *items)], ()
         return [], chain([first], items)
     return [], ()
-
-
-def _worker_count(workers: int | None, options: ShardOptions) -> int:
-    if workers is None:
-        # Two for each CPU, since a worker waits for the disk about half the time. Each holds up to two shards.
-        return max(1, min(2 * usable_cpus(), 32, available_memory() // (4 * options.shard_size)))
-    if workers < 1:
-        raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
-    return workers

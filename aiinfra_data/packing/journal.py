@@ -1,16 +1,18 @@
 """What a pack leaves in its output so that the same command can finish it, and another cannot spoil it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, some_of
 from aiinfra_data.hashing import seal, unseal
 from aiinfra_data.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
-from aiinfra_data.packing.plan import Plan, PlannedShard
+from aiinfra_data.packing.plan import Plan, ShardPath
+from aiinfra_data.stored import StoredFile, files_of
 from aiinfra_data.stores import Store, join_url
-from aiinfra_data.stores.base import list_beside
+from aiinfra_data.stores.base import FileInfo, list_beside
+from aiinfra_data.stores.stream import stored_checksum
 from aiinfra_data.threads import map_in_threads
 
 JOURNAL = f"{JOURNAL_FOLDER}/job.json"
@@ -58,7 +60,7 @@ def read_journal(store: Store) -> Journal | None:
     return journal
 
 
-def claim_output(store: Store, journal: Journal, overwrite: bool) -> None:
+def claim_output(store: Store, journal: Journal, overwrite: bool, before_removal: Callable[[], None]) -> None:
     """Makes the output this job's, or refuses. Removes only files that an earlier pack wrote."""
     earlier = read_journal(store)
     if earlier and not overwrite:
@@ -72,6 +74,7 @@ def claim_output(store: Store, journal: Journal, overwrite: bool) -> None:
             "Pack never replaces those. Choose another output with -o, or remove them yourself.",
         )
     if earlier:
+        before_removal()
         receipts = [file.name for file in store.list(JOURNAL_FOLDER) if file.name != JOURNAL]
         for name in (*earlier.files, *receipts, JOURNAL):
             store.delete(name)
@@ -81,31 +84,35 @@ def claim_output(store: Store, journal: Journal, overwrite: bool) -> None:
         _require_same_job(store, read_journal(store) or journal, journal)
 
 
-def write_receipt(store: Store, job: str, shard_path: str, receipt: Receipt) -> None:
-    store.write(_receipt_name(shard_path), seal([job, *receipt]))
+def write_receipt(store: Store, job: str, at: ShardPath, receipt: Receipt) -> None:
+    found = [store.stat(name) for name in (at.path, at.index_path)] if receipt.shard else []
+    store.write(_receipt_name(at.path), seal([job, [file and file.version for file in found], *receipt]))
 
 
-def finished_shards(store: Store, journal: Journal, shards: Sequence[PlannedShard]) -> dict[str, Receipt]:
-    """The receipts of the shards that need no more work, by path."""
-    sizes = {name: file.size for name, file in list_beside(store, [JOURNAL, *journal.files]).items()}
+def finished_shards(
+    store: Store, job: str, shards: Sequence[ShardPath], stat: Callable[[str], FileInfo | None]
+) -> dict[str, Receipt]:
+    """The receipts of the shards that need no more work, by path. A file that was touched since is read again."""
 
-    def valid_receipt(planned: PlannedShard) -> Receipt | None:
+    def is_intact(name: str, file: StoredFile, version: str) -> bool:
+        found = stat(name)
+        if not found or found.size != file.size:
+            return False
+        return found.version == version or stored_checksum(store, name, file.size) == file.checksum
+
+    def valid_receipt(at: ShardPath) -> Receipt | None:
         try:
-            job, shard, skipped, unlabelled = unseal(store.read(_receipt_name(planned.path)))
+            own_job, versions, shard, skipped, unlabelled = unseal(store.read(_receipt_name(at.path)))
         except (MissingFileError, ValueError):
             return None
         shard = shard and Shard(*shard)
-        whole = not shard or (sizes.get(planned.path), sizes.get(planned.index_path)) == (
-            shard.bytes,
-            shard.index_bytes,
-        )
-        return (
-            Receipt(shard, tuple(Skip(*skip) for skip in skipped), unlabelled) if whole and job == journal.job else None
-        )
+        if own_job != job or (shard and not all(map(is_intact, (at.path, at.index_path), files_of(shard), versions))):
+            return None
+        return Receipt(shard, tuple(Skip(*skip) for skip in skipped), unlabelled)
 
-    begun = [shard for shard in shards if _receipt_name(shard.path) in sizes]
+    begun = [at for at in shards if stat(_receipt_name(at.path))]
     receipts = map_in_threads(valid_receipt, begun, 16)
-    return {shard.path: receipt for shard, receipt in zip(begun, receipts, strict=True) if receipt}
+    return {at.path: receipt for at, receipt in zip(begun, receipts, strict=True) if receipt}
 
 
 def _require_same_job(store: Store, earlier: Journal, journal: Journal) -> None:

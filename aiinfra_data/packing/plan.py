@@ -28,15 +28,10 @@ class ShardOptions:
     seed: int
 
 
-class PlannedShard(NamedTuple):
+class ShardPath(NamedTuple):
     folder: str
     """The split's folder; empty for a dataset with no splits, and for extras."""
     name: str
-    first: int
-    rows: Ints
-    size: int
-    """At most this many bytes; exactly this many if `padded`."""
-    padded: bool = False
 
     @property
     def is_extras(self) -> bool:
@@ -51,6 +46,15 @@ class PlannedShard(NamedTuple):
         return posixpath.join(self.folder, index_name(self.name))
 
 
+class PlannedShard(NamedTuple):
+    at: ShardPath
+    first: int
+    rows: Ints
+    size: int
+    """At most this many bytes; exactly this many if `padded`."""
+    padded: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     corpus: Corpus
@@ -58,19 +62,19 @@ class Plan:
     shards: tuple[PlannedShard, ...]
 
     def samples_of(self, shard: PlannedShard) -> Samples:
-        return (self.corpus.extra_samples if shard.is_extras else self.corpus.samples).take(shard.rows)
+        return (self.corpus.extra_samples if shard.at.is_extras else self.corpus.samples).take(shard.rows)
 
     def files(self) -> list[str]:
         """Every file of the finished dataset, in an order in which it is safe to remove them."""
         manifests = [MANIFEST, *(posixpath.join(split, MANIFEST) for split in self.corpus.splits if split)]
-        return [*manifests, *(path for shard in self.shards for path in (shard.path, shard.index_path))]
+        return [*manifests, *(path for shard in self.shards for path in (shard.at.path, shard.at.index_path))]
 
     def hash(self) -> str:
         """Covers all that decides the output, except the bytes of the values, which the corpus's stamp stands for."""
         samples = self.corpus.samples
         settings = [FORMAT_VERSION, asdict(self.options), self.corpus.layout, self.corpus.classes]
         fields = [field.to_json() for field in samples.fields]
-        cuts = [(shard.path, len(shard.rows)) for shard in self.shards]
+        cuts = [(shard.at.path, len(shard.rows)) for shard in self.shards]
         arrays = [
             self.corpus.split,
             *(entries.size for entries in samples.values.values()),
@@ -90,10 +94,8 @@ def make_plan(corpus: Corpus, options: ShardOptions) -> Plan:
             rows = rows[permutation(len(rows), Purpose.PACK, options.seed)]
         for position, (first, stop, size) in enumerate(cut(corpus.samples, rows, shard_format, options.shard_size)):
             padded = options.pad and stop < len(rows)
-            name = f"part-{position:05d}.{shard_format.suffix}"
-            shards.append(
-                PlannedShard(split, name, first, rows[first:stop], options.shard_size if padded else size, padded)
-            )
+            at = ShardPath(split, f"part-{position:05d}.{shard_format.suffix}")
+            shards.append(PlannedShard(at, first, rows[first:stop], options.shard_size if padded else size, padded))
     return Plan(corpus, options, (*shards, *_plan_extras(corpus.extra_samples, options.shard_size)))
 
 
@@ -116,7 +118,7 @@ def _plan_extras(extras: Samples, shard_size: int) -> Iterator[PlannedShard]:
     rows = np.arange(len(extras))
     cap = max(shard_size, int(extras.payload().max(initial=0))) + MB
     for position, (first, stop, size) in enumerate(cut(extras, rows, format_named("wds")(EXTRAS_FIELDS, ()), cap)):
-        yield PlannedShard("", f"{METADATA}/extras-{position:05d}", first, rows[first:stop], size)
+        yield PlannedShard(ShardPath("", f"{METADATA}/extras-{position:05d}"), first, rows[first:stop], size)
 
 
 def _refuse_large_values(samples: Samples, shard_format: Format, name: str) -> None:

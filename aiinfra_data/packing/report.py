@@ -32,17 +32,17 @@ class PackReport:
     notes: list[str]
     scratch_bytes: int
     status: str = "planned"
-    """`planned`, `packed` or `up to date`."""
+    """`planned`, `awaiting tasks`, `packed` or `up to date`."""
     shards_written: int = 0
     seconds: float = 0.0
 
 
 def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
     corpus = plan.corpus
-    shards = [shard for shard in plan.shards if not shard.is_extras]
+    shards = [shard for shard in plan.shards if not shard.at.is_extras]
     counts: Counter[str] = Counter()
     for shard in shards:
-        counts[shard.folder] += len(shard.rows)
+        counts[shard.at.folder] += len(shard.rows)
     left_out = Counter(skip.reason for skip in (*corpus.left_out, *corpus.bad_files))
     extras, skipped = len(corpus.extras), left_out.total()
     return PackReport(

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.errors import UsageError
 from aiinfra_data.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.formats import format_named
 from aiinfra_data.hashing import Hashes, Ints, file_checksum
 from aiinfra_data.index import ShardIndex, Spans
+from aiinfra_data.machine import available_memory, usable_cpus
 from aiinfra_data.manifest import Shard, Skip
 from aiinfra_data.packing.journal import Receipt, write_receipt
 from aiinfra_data.packing.plan import Plan, PlannedShard
@@ -32,7 +34,7 @@ class ShardTask:
 
     @classmethod
     def of(cls, plan: Plan, shard: PlannedShard, store: Store, job: str, skip_errors: bool) -> "ShardTask":
-        name = "wds" if shard.is_extras else plan.options.format
+        name = "wds" if shard.at.is_extras else plan.options.format
         return cls(store, job, name, plan.corpus.classes, shard, plan.samples_of(shard).compact(), skip_errors)
 
 
@@ -53,8 +55,17 @@ def write_shard(task: ShardTask) -> Receipt:
     labels = samples.numbers.get(LABEL)
     unlabelled = 0 if labels is None else int((labels.filled(0) == NO_LABEL).sum())
     receipt = Receipt(built, tuple(skipped), unlabelled)
-    write_receipt(task.store, task.job, task.shard.path, receipt)
+    write_receipt(task.store, task.job, task.shard.at, receipt)
     return receipt
+
+
+def worker_count(workers: int | None, shard_size: int) -> int:
+    if workers is None:
+        # Two for each CPU, since a worker waits for the disk about half the time. Each holds up to two shards.
+        return max(1, min(2 * usable_cpus(), 32, available_memory() // (4 * shard_size)))
+    if workers < 1:
+        raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
+    return workers
 
 
 def release_buffer() -> None:
@@ -85,7 +96,7 @@ def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, d
 
 
 def _publish(task: ShardTask, data: memoryview, index: bytes, samples: int) -> Shard:
-    shard = Shard(task.shard.name, len(data), samples, file_checksum(data), len(index), file_checksum(index))
-    task.store.write(task.shard.path, data)
-    task.store.write(task.shard.index_path, index)
+    shard = Shard(task.shard.at.name, len(data), samples, file_checksum(data), len(index), file_checksum(index))
+    task.store.write(task.shard.at.path, data)
+    task.store.write(task.shard.at.index_path, index)
     return shard

@@ -12,7 +12,7 @@ import numpy as np
 from aiinfra_data.errors import UsageError
 from aiinfra_data.fields import Field, Sample
 from aiinfra_data.hashing import Ints, Purpose, order_hash
-from aiinfra_data.machine import available_memory
+from aiinfra_data.machine import available_memory, usable_cpus
 from aiinfra_data.parts import WHOLE
 from aiinfra_data.ranks import Rank
 from aiinfra_data.reading.cache import Cache, CacheSettings
@@ -126,7 +126,9 @@ class Epochs:
         windows = lane.windows(int(division.delivered(steps)[rank.number, number]) + skip)
 
         budget = self.prefetch // layout.workers
-        most_threads = _MOST_LOCAL_THREADS if isinstance(self.dataset.store, LocalStore) else _MOST_THREADS
+        # Threads hide a network's latency. On a local disk, more of them than CPUs only contend for the GIL.
+        local = isinstance(self.dataset.store, LocalStore)
+        most_threads = max(2, min(_MOST_LOCAL_THREADS, usable_cpus())) if local else _MOST_THREADS
         fetcher.largest_range = min(LARGEST_RANGE, max(256 * KB, budget // 4))
         pace = Pace(
             threads=max(1, min(most_threads, budget // fetcher.largest_range)),

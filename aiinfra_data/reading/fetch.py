@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aiinfra_data.buffers import PAGE, ReusedBuffer
+from aiinfra_data.buffers import PAGE, ReusedBuffer, copy_out
 from aiinfra_data.errors import CorruptDataError, MissingFileError, UsageError
 from aiinfra_data.fields import KEY, Field, Sample
 from aiinfra_data.hashing import Ints, value_checksum
@@ -114,7 +114,7 @@ class Fetcher:
             firsts, ends = starts[run] - base, starts[run] + sizes[run] - base
 
             def cut(memory: Any, run: Ints = run, firsts: Ints = firsts, ends: Ints = ends) -> list[bytes]:
-                found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
+                found = copy_out(memory, firsts.tolist(), ends.tolist())
                 wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
                 if wrong.any():
                     raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))

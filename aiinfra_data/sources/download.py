@@ -2,24 +2,28 @@
 
 import os
 import posixpath
+from typing import NamedTuple
 from urllib.parse import unquote
 
+from aiinfra_data.buffers import ReusedBuffer
 from aiinfra_data.errors import SourceError
-from aiinfra_data.hashing import value_checksum
+from aiinfra_data.hashing import file_checksum, value_checksum
 from aiinfra_data.manifest import MANIFEST, Skip, stays_inside
 from aiinfra_data.progress import progress_bar
 from aiinfra_data.sizes import MB
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.listing import Sieve
 from aiinfra_data.stored import StoredDataset
-from aiinfra_data.stores import LocalStore, Store, open_store
+from aiinfra_data.stores import LocalStore, Store, join_url, open_store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.local import explained, write_fully
-from aiinfra_data.stores.stream import StoredStream
 from aiinfra_data.threads import map_in_threads
+from aiinfra_data.workers import run_in_order
 
-_THREADS = 16
+_THREADS = 8
 _READ = 32 * MB
+_TASK_BYTES, _TASK_FILES = 256 * MB, 1024
+_buffer = ReusedBuffer()
 
 
 def url_parts(source: str) -> list[str]:
@@ -29,29 +33,38 @@ def url_parts(source: str) -> list[str]:
     return [part for part in path.split("/") if part.strip(".")]
 
 
+class _Range(NamedTuple):
+    name: str
+    start: int
+    size: int
+
+
 def local_source(source: str, scan: Scan) -> str:
     """The path of the source, or of a copy under the same name."""
     store = open_store(source)
     if isinstance(store, LocalStore):
         return store.url
-    copy = LocalStore(os.path.join(scan.scratch.new_spool().path, url_parts(source)[-1]))
-    files = _list(store)
-    if not files:
+    spool = scan.scratch.new_spool()
+    spool.require_shared()
+    copy, listed = LocalStore(os.path.join(spool.path, url_parts(source)[-1])), _list(store)
+    if not listed:
         raise SourceError(f"The source {store.url} does not exist, or holds no files.", "Check the URL.")
-    strays = {file.name for file in files if file.name and not stays_inside(file.name)}
-    scan.reject([Skip(name, "its name is no plain path") for name in sorted(strays)])
-    total = sum(file.size for file in files)
-    copy.require_space(total, "Point --scratch at a folder with room for a copy of the source.")
+    files = {file.name: file for file in listed if not file.name or stays_inside(file.name)}
+    scan.reject([Skip(file.name, "its name is no plain path") for file in listed if file.name not in files])
     sieve = Sieve(scan.layout.exclude)
-    is_dataset = any(file.name == MANIFEST for file in files)
-    with progress_bar("Downloading", total, scan.progress) as advance:
-
-        def download(file: FileInfo) -> None:
-            stream = StoredStream(store, file.name, file.size, read_size=_READ, on_read=advance)
-            # What will be skipped need only be counted.
-            _save(copy.path(file.name), None if sieve.reason(file.name) and not is_dataset else stream, file.version)
-
-        list(map_in_threads(download, (file for file in files if file.name not in strays), _THREADS))
+    # What will be skipped need only be counted.
+    sizes = {name: 0 if MANIFEST not in files and sieve.reason(name) else file.size for name, file in files.items()}
+    copy.require_space(sum(sizes.values()), "Point --scratch at a folder with room for a copy of the source.")
+    batches = _batches(sizes, _TASK_BYTES if store.has_ranges() else 2**62)
+    marks = {name: file.version for name, file in files.items()}
+    with progress_bar("Downloading", sum(sizes.values()), scan.progress) as advance:
+        results = run_in_order(scan.engine, _download, ((store, copy, batch) for batch in batches))
+        for batch, checksums in zip(batches, results, strict=True):
+            for (name, _, size), checksum in zip(batch, checksums, strict=True):
+                marks[name] += checksum
+                advance(size)
+    for name, mark in marks.items():  # A time that stands for the content, so that a rerun sees any change.
+        os.utime(copy.path(name), (0, value_checksum(mark.encode()) % 2**31 + 1))
     return copy.url
 
 
@@ -69,13 +82,33 @@ def _list(store: Store) -> list[FileInfo]:
     return list(dict.fromkeys(files))
 
 
-def _save(path: str, stream: StoredStream | None, version: str) -> None:
-    """The file's time is made of its version and content, so that a rerun sees whether the source has changed."""
-    mark, offset = value_checksum(version.encode()), 0
-    with explained("write", path, len(stream or b"")):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb", buffering=0) as file:
-            for piece in stream.pieces() if stream else ():
-                write_fully(file.fileno(), piece, offset)
-                mark, offset = value_checksum(piece, mark), offset + len(piece)
-        os.utime(path, ns=(0, mark % 2**60 + 1))
+def _batches(sizes: dict[str, int], most: int) -> list[list[_Range]]:
+    batches: list[list[_Range]] = []
+    held = most
+    for name, size in sizes.items():
+        for start in range(0, size or 1, most):
+            if held >= most or len(batches[-1]) == _TASK_FILES:
+                batches.append([])
+                held = 0
+            batches[-1].append(_Range(name, start, min(most, size - start)))
+            held += batches[-1][-1].size
+    return batches
+
+
+def _download(task: tuple[Store, LocalStore, list[_Range]]) -> list[str]:
+    store, copy, batch = task
+
+    def save(wanted: _Range) -> str:
+        path, end, checksums = copy.path(wanted.name), wanted.start + wanted.size, []
+        with explained("write", path, wanted.size):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", buffering=0) as file:
+                for offset in range(wanted.start, end, _READ):
+                    piece = _buffer.view(min(_READ, end - offset))
+                    if store.read_into(wanted.name, offset, piece) < len(piece):
+                        raise SourceError(f"{join_url(store.url, wanted.name)} changed meanwhile.", "Run it again.")
+                    write_fully(file.fileno(), piece, offset)
+                    checksums.append(file_checksum(piece))
+        return "".join(checksums)
+
+    return list(map_in_threads(save, batch, _THREADS))

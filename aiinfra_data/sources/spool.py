@@ -12,39 +12,61 @@ from pathlib import Path
 import numpy as np
 
 from aiinfra_data.buffers import Bytes
-from aiinfra_data.errors import StoreError
+from aiinfra_data.errors import StoreError, UsageError
 from aiinfra_data.samples import MISSING, Entries, Place
 from aiinfra_data.stores import Location
+
+_LASTING = "aiinfra-array-scratch-"
 
 
 class Scratch:
     """A folder that is made on first use, by any worker, and removed by `close`."""
 
-    def __init__(self, parent: Location | None) -> None:
+    def __init__(self, parent: Location | None, *, lasting: bool = False) -> None:
+        """A lasting one may outlive this process, so no other run takes it for a leftover."""
         prefix = f"aiinfra-scratch-{socket.gethostname()}-"
         folder = Path(parent or tempfile.gettempdir()).absolute()
-        self.folder = folder / f"{prefix}{os.getpid()}-{os.urandom(4).hex()}"
+        self.folder = folder / f"{_LASTING if lasting else prefix}{os.getpid()}-{os.urandom(4).hex()}"
+        self.shared = True
+        """Whether every worker sees it."""
+        self._kept = False
         for other in folder.glob(f"{prefix}*-*"):
             pid, _, token = other.name.removeprefix(prefix).partition("-")
             if pid.isdecimal() and len(token) == 8 and not _is_running(int(pid)):
                 shutil.rmtree(other, ignore_errors=True)
 
     def new_spool(self) -> "Spool":
-        return Spool(str(self.folder / os.urandom(8).hex()))
+        return Spool(str(self.folder / os.urandom(8).hex()), self.shared)
+
+    def keep(self) -> None:
+        self._kept = True
 
     def bytes_used(self) -> int:
         return sum(file.stat().st_size for file in self.folder.rglob("*") if file.is_file())
 
     def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if not self._kept:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def remove_lasting_scratch(folder: str) -> None:
+    if os.path.basename(folder).startswith(_LASTING):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class Spool:
     """A scratch file that only grows."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, shared: bool) -> None:
+        self.path, self._shared = path, shared
         self.size = 0
+
+    def require_shared(self) -> None:
+        if not self._shared:
+            raise UsageError(
+                "This source must first be copied to scratch space, which every machine of the job must see.",
+                "Point --scratch at a folder on a shared file system.",
+            )
 
     def write(self, chunks: Iterable[Bytes]) -> None:
         with self._open() as file:
@@ -65,6 +87,7 @@ class Spool:
         return Entries.within(Place("file", self.path), None, sizes, offsets)
 
     def _open(self) -> io.FileIO:
+        self.require_shared()
         try:
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             return open(self.path, "ab", buffering=0)

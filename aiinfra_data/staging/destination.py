@@ -23,18 +23,17 @@ class Destination:
         self._found = list_beside(store, self._names)
         self._record = Record(job.fingerprint, job.part, *((earlier.own, earlier.checked) if earlier else ()))
 
-    def clear_other_job(self) -> None:
+    def clear_other_job(self, due: list[StoredFile]) -> None:
         """Manifests go first. Files that the new plan shares with the old are kept."""
-        kept = {file.name for file in self._plan.copies if self._is_vouched_for(file)}
+        kept = {file.name for file in self._plan.copies} - {file.name for file in due}
         own = sorted(self._record.own, key=lambda name: (name != MANIFEST, not name.endswith(MANIFEST)))
         for name in own:
             if name not in kept:
                 self._store.delete(name)
-                self._found.pop(name, None)
         self._record.own = [name for name in own if name in kept]
         self._record.checked = {name: mark for name, mark in self._record.checked.items() if name in kept}
 
-    def find_due(self, threads: int, verify: bool) -> list[StoredFile]:
+    def find_due(self, threads: int, verify: bool, replacing: bool) -> list[StoredFile]:
         """The files that are missing or wrong. Refuses if writing one would harm what stage did not write."""
         own, files = set(self._record.own), self._plan.files
         there = [file for file in files if file.name in self._found]
@@ -42,6 +41,8 @@ class Destination:
         if MANIFEST in self._found and any(name.endswith(PART_FILE) for name in self._plan.closing):
             wrong |= {MANIFEST} - own  # A part file would change what that dataset means.
         self._refuse_strangers(wrong - own)
+        if replacing:  # What cannot be right is not worth reading.
+            wrong |= {file.name for file in there if file.name in own and not self._is_vouched_for(file)}
         doubtful = [file for file in there if file.name not in wrong and (verify or not self._is_vouched_for(file))]
         checksums = map_in_threads(lambda file: stored_checksum(self._store, file.name, file.size), doubtful, threads)
         for file, checksum in zip(doubtful, checksums, strict=True):

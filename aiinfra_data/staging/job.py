@@ -87,9 +87,11 @@ def stage(
             )
         plan = plan_stage(dataset, splits, share)
         place = Destination(store, plan, job, earlier)
-        if earlier and not job.is_same_job(earlier):
-            place.clear_other_job()
-        if due := place.find_due(threads, verify):
+        replacing = earlier is not None and not job.is_same_job(earlier)
+        due = place.find_due(threads, verify, replacing)
+        if replacing:
+            place.clear_other_job(due)
+        if due:
             place.claim(due)
             copier = _Copier(dataset, store, read_size, limit)
             try:

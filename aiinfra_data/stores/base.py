@@ -3,7 +3,7 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from aiinfra_data.buffers import Bytes
 
@@ -36,32 +36,47 @@ def pieces_of(content: Content, least: int = 0) -> Iterator[memoryview]:
     return (memoryview(content)[start : start + step] for start in range(0, len(content), step))
 
 
-class Store(Protocol):
+class Store(ABC):
     """A folder somewhere. Names are relative to it. A store holds no connection, so it can cross a fork."""
 
     url: str
     """For messages: it shows no password."""
 
+    @abstractmethod
     def below(self, folder: str) -> "Store":
         """The store of a folder in this one."""
 
-    def size(self, name: str) -> int | None:
+    @abstractmethod
+    def stat(self, name: str) -> FileInfo | None:
         """None if there is no such file. The name "" asks whether the store's own URL is a file."""
 
+    @abstractmethod
     def read(self, name: str) -> bytes:
         """A whole file, or MissingFileError."""
 
+    @abstractmethod
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
         """Fills the buffer, or less at the file's end. `again` says that the bytes are worth caching."""
 
+    @abstractmethod
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
         """The file appears whole and durable, or not at all. With `exclusive`, FileConflictError if it exists."""
 
+    @abstractmethod
     def delete(self, name: str) -> None:
         """A missing file is no error."""
 
+    @abstractmethod
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         """The files in a folder, named relative to the store; none if the folder is missing."""
+
+    def size(self, name: str) -> int | None:
+        found = self.stat(name)
+        return None if found is None else found.size
+
+    def has_ranges(self) -> bool:
+        """Whether a read from the middle of the file at the store's own URL costs no more than one from its start."""
+        return True
 
 
 def join_url(url: str, name: str) -> str:

@@ -8,14 +8,14 @@ from typing import Any
 from fsspec.core import url_to_fs
 
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, without_secrets
-from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, require_size, retried
 from aiinfra_data.stores.temporary import temporary_name
 
 _VERSIONS = ("etag", "ETag", "generation", "mtime", "modificationTime", "last_modified", "created")
 
 
-class FsspecStore:
+class FsspecStore(Store):
     def __init__(self, url: str) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")
@@ -24,10 +24,10 @@ class FsspecStore:
         return FsspecStore(join_url(self._location, folder))
 
     @retried
-    def size(self, name: str) -> int | None:
+    def stat(self, name: str) -> FileInfo | None:
         with suppress(MissingFileError), self._request("read", name) as (system, path):
             info = system.info(path)
-            return None if info["type"] == "directory" else int(info["size"])
+            return None if info["type"] == "directory" else _file_info(name, info)
         return None
 
     @retried
@@ -79,11 +79,7 @@ class FsspecStore:
             found = system.find(path, detail=True).values() if recursive else system.ls(path, detail=True)
             lead = path.strip("/") and path.strip("/") + "/"
             return [
-                FileInfo(
-                    posixpath.join(folder, info["name"].lstrip("/")[len(lead) :]),
-                    info["size"],
-                    str(next((info[key] for key in _VERSIONS if key in info), "")),
-                )
+                _file_info(posixpath.join(folder, info["name"].lstrip("/")[len(lead) :]), info)
                 for info in found
                 if info["type"] == "file" and info["name"].lstrip("/").startswith(lead) and info["name"][-1] != "/"
             ]
@@ -108,3 +104,7 @@ class FsspecStore:
             raise StoreError(f"{failure}: {error!r}.", "Check the URL, the credentials and what they allow.") from None
         except Exception as error:  # Each file system has its own kinds.
             raise TransientError(f"{failure}: {error!r}") from None
+
+
+def _file_info(name: str, info: dict[str, Any]) -> FileInfo:
+    return FileInfo(name, info["size"], str(next((info[key] for key in _VERSIONS if key in info), "")))

@@ -1,7 +1,9 @@
 """HDFS through hdfs-native, which needs no JVM."""
 
+import math
 import os
 import posixpath
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,12 +12,13 @@ from xml.etree import ElementTree
 
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, UsageError
 from aiinfra_data.sizes import MB
-from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, own_client, require_extra, require_size, retried
 from aiinfra_data.stores.temporary import temporary_name
 from aiinfra_data.threads import CalledOff, pause
 
 _USUAL_BLOCK = 128 * MB
+_IDLE_CONNECTION = 3.2
 _WRITE_PIECE = 4 * MB
 _LASTING = {
     "AccessControl": "Check the permissions, and HADOOP_USER_NAME or the Kerberos ticket.",
@@ -28,7 +31,31 @@ _LASTING = {
 }
 
 
-class HdfsStore:
+class _ForkGuard:
+    """hdfs-native keeps idle DataNode connections for 3 s, for the whole process, and a forked child that takes one
+    hangs. So after a fork, neither side reads until those have expired."""
+
+    def __init__(self) -> None:
+        self._expiry = self._quiet_until = 0.0
+        os.register_at_fork(before=self._note_fork)
+
+    def _note_fork(self) -> None:
+        self._quiet_until = self._expiry = min(self._expiry, time.monotonic() + _IDLE_CONNECTION)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        pause(max(0, self._quiet_until - time.monotonic()))
+        self._expiry = math.inf
+        try:
+            yield
+        finally:
+            self._expiry = time.monotonic() + _IDLE_CONNECTION
+
+
+_fork_guard = _ForkGuard()
+
+
+class HdfsStore(Store):
     def __init__(self, url: str, replication: int | None = None) -> None:
         require_extra("hdfs_native", "hdfs", "hdfs-native")
         if replication is not None and replication < 1:
@@ -42,9 +69,9 @@ class HdfsStore:
     def below(self, folder: str) -> "HdfsStore":
         return HdfsStore(join_url(self.url, folder), self._replication)
 
-    def size(self, name: str) -> int | None:
+    def stat(self, name: str) -> FileInfo | None:
         status = self._status(name)
-        return None if status is None or status.isdir else int(status.length)
+        return None if status is None or status.isdir else FileInfo(name, status.length, str(status.modification_time))
 
     def block_size(self, name: str) -> int | None:
         status = self._status(name)
@@ -52,12 +79,12 @@ class HdfsStore:
 
     @retried
     def read(self, name: str) -> bytes:
-        with self._request("read", name) as (client, path):
+        with self._request("read", name) as (client, path), _fork_guard.reading():
             return bytes(client.read(path).readall())
 
     @retried
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
-        with self._request("read", name) as (client, path):
+        with self._request("read", name) as (client, path), _fork_guard.reading():
             file, done = client.read(path), 0
             size = min(len(buffer), len(file) - offset)  # A range past the end would be a panic in Rust.
             for piece in file.read_range_stream(offset, size) if size > 0 else ():

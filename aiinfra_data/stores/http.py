@@ -4,7 +4,7 @@ import os
 import threading
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, NoReturn
 from urllib.parse import quote, unquote, urlsplit
 
@@ -13,14 +13,14 @@ import urllib3
 from aiinfra_data.errors import MissingFileError, StoreError, without_secrets
 from aiinfra_data.sizes import MB
 from aiinfra_data.stores import remote
-from aiinfra_data.stores.base import Content, FileInfo, join_url
+from aiinfra_data.stores.base import Content, FileInfo, Store, join_url
 from aiinfra_data.stores.remote import TransientError, own_client, read_body, retried
 
 _ONLY_REDIRECTS = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=10)
 _paused = threading.local()  # From a server that knows no ranges: the last response, in case the next read goes on.
 
 
-class HttpStore:
+class HttpStore(Store):
     def __init__(self, url: str) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")
@@ -29,7 +29,7 @@ class HttpStore:
         return HttpStore(join_url(self._location, quote(folder)))
 
     @retried
-    def size(self, name: str) -> int | None:
+    def stat(self, name: str) -> FileInfo | None:
         with suppress(MissingFileError), self._explained(name):
             response = self._get(name, "0-0")  # Not HEAD, which a signed URL does not allow.
             response.close()
@@ -38,8 +38,14 @@ class HttpStore:
                 return None  # A folder's page.
             if not size.isdecimal():
                 raise StoreError(f"The server does not say how large {join_url(self.url, name)} is.", "Download it.")
-            return int(size)
+            return FileInfo(name, int(size), "")
         return None
+
+    @retried
+    def has_ranges(self) -> bool:
+        with suppress(StoreError), self._explained(""), closing(self._get("", "0-0")) as response:
+            return bool(response.status == 206)
+        return False
 
     @retried
     def read(self, name: str) -> bytes:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from aiinfra_data.buffers import PAGE
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError
 from aiinfra_data.sizes import KB, format_size
-from aiinfra_data.stores.base import Content, FileInfo, pieces_of
+from aiinfra_data.stores.base import Content, FileInfo, Store, pieces_of
 from aiinfra_data.stores.temporary import temporary_name
 
 _O_DIRECT = getattr(os, "O_DIRECT", 0)
@@ -20,7 +20,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
-class LocalStore:
+class LocalStore(Store):
     def __init__(self, path: str) -> None:
         self.url = os.path.abspath(path)
 
@@ -30,10 +30,10 @@ class LocalStore:
     def below(self, folder: str) -> "LocalStore":
         return LocalStore(self.path(folder))
 
-    def size(self, name: str) -> int | None:
+    def stat(self, name: str) -> FileInfo | None:
         with explained("read", self.path(name)), suppress(*_ABSENT):
             status = os.stat(self.path(name))
-            return None if stat.S_ISDIR(status.st_mode) else status.st_size
+            return None if stat.S_ISDIR(status.st_mode) else FileInfo(name, status.st_size, str(status.st_mtime_ns))
         return None
 
     def read(self, name: str) -> bytes:

@@ -70,10 +70,12 @@ def require_size(url: str, stored: int | None, sent: int) -> None:
 
 
 def read_body(response: Any, buffer: memoryview) -> int:
-    """From a urllib3 response, which raises if the body is cut."""
+    """From a urllib3 response."""
     done = 0
     with interruptible(response.shutdown):
         while done < len(buffer) and (piece := response.read(min(_BODY_PIECE, len(buffer) - done))):
             buffer[done : done + len(piece)] = piece
             done += len(piece)
+    if done < len(buffer) and response.length_remaining:
+        raise OSError(f"the answer was cut after {done:,} bytes")
     return done

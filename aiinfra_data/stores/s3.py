@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -15,17 +16,17 @@ from zlib_ng import zlib_ng
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError, UsageError
 from aiinfra_data.sizes import MB
 from aiinfra_data.stores import remote
-from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, own_client, read_body, require_extra, require_size, retried
 from aiinfra_data.threads import pause
 
 LARGEST_PUT = 256 * MB  # One request leaves nothing behind if its process is killed, so usual shards go in one.
 PART, _MOST_PARTS = 64 * MB, 10_000
-_TRANSIENT_CODES = ("RequestTimeout", "BadDigest", "IncompleteBody", "NoSuchUpload", "ConditionalRequestConflict")
+_TRANSIENT_CODES = re.compile("RequestTimeout|BadDigest|ChecksumMismatch|IncompleteBody|NoSuchUpload|RequestConflict")
 _CREDENTIALS = "Check the credentials (AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret), and AWS_ENDPOINT_URL."
 
 
-class S3Store:
+class S3Store(Store):
     def __init__(self, url: str) -> None:
         require_extra("boto3", "s3", "boto3")
         self._bucket, _, prefix = url.partition("://")[2].partition("/")
@@ -38,11 +39,12 @@ class S3Store:
         return S3Store(join_url(self.url, folder))
 
     @retried
-    def size(self, name: str) -> int | None:
+    def stat(self, name: str) -> FileInfo | None:
         if not self._key(name):
             return None
         with suppress(MissingFileError), self._request("read", name) as (client, place):
-            return int(client.head_object(**place)["ContentLength"])
+            head = client.head_object(**place)
+            return FileInfo(name, head["ContentLength"], head["ETag"])
         return None
 
     @retried
@@ -55,8 +57,9 @@ class S3Store:
         if not len(buffer):
             return 0
         with suppress(EOFError), self._request("read", name) as (client, place):
-            with client.get_object(**place, Range=f"bytes={offset}-{offset + len(buffer) - 1}")["Body"] as body:
-                return read_body(getattr(body, "_raw_stream", body), buffer)
+            body = client.get_object(**place, Range=f"bytes={offset}-{offset + len(buffer) - 1}")["Body"]
+            with closing(body):
+                return read_body(body._raw_stream, buffer)  # Only urllib3's own response can be interrupted.
         return 0
 
     @retried
@@ -170,7 +173,7 @@ def _sort_refusal(response: dict[str, Any], failure: str, bucket: str, anonymous
         )
     if status == 507 or "Quota" in code:
         return StoreError(f"{failure}: no space is left ({code}).", "Free some, then run the same command again.")
-    if code in _TRANSIENT_CODES or status in (408, 429) or (status >= 500 and status != 501):
+    if _TRANSIENT_CODES.search(code) or status in (408, 429) or (status >= 500 and status != 501):
         return TransientError(f"{failure}: the server answered {status} {code}")
     if status in (401, 403):
         cause = "no credentials were found" if anonymous else code

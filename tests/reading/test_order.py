@@ -70,7 +70,7 @@ def test_an_epoch_keeps_the_promise_of_its_remainder(counts, layout, shuffle):
 def test_whole_shards_are_never_shared(counts, layout):
     assume(len(counts) >= layout.world)
     division, shard_of = divide(epoch_of(counts), [], layout), np.repeat(np.arange(len(counts)), counts)
-    owned = [set(shard_of[sum(batches(division, rank), [])]) for rank in range(layout.world)]  # noqa: RUF017
+    owned = [set(shard_of[sum(batches(division, rank), [])]) for rank in range(layout.world)]
     assert sum(map(len, owned)) == len(set().union(*owned))
     assert layout.remainder == "keep" or len(set(division.counts)) == 1
     assert layout.remainder == "drop" or set(everything(division)) == set(range(sum(counts)))

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 import urllib.request
 import uuid
 from getpass import getuser
@@ -40,6 +41,8 @@ class Hdfs:
                 "dfs.blocksize": block_size,
             },
         )
+        for name in ("hdfs", "datanode", "static"):  # The web servers need these, and the jars lack them.
+            (folder / "conf/webapps" / name).mkdir(parents=True, exist_ok=True)
         (folder / "conf/log4j.properties").write_text(_LOG)
         self.run(f"{_SERVER}.namenode.NameNode", "-format", "-force")
         self._namenode = start([*self.java, f"{_SERVER}.namenode.NameNode"], folder / "namenode.log")
@@ -67,6 +70,8 @@ class Hdfs:
         return start(command, self._folder / f"datanode{number}.log")
 
     def _live_datanodes(self):
+        assert self._namenode.poll() is None, (self._folder / "namenode.log").read_text()
+        time.sleep(0.1)
         query = f"http://127.0.0.1:{self.web_port}/jmx?qry=Hadoop:service=NameNode,name=NameNodeInfo"
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(query, timeout=5) as response:

@@ -1,0 +1,149 @@
+"""Runs a pack's tasks on a Ray cluster. Only names, sizes and receipts pass through the driver."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from aiinfra_data.errors import AiinfraError, StoreError, some_of
+from aiinfra_data.manifest import JOURNAL_FOLDER
+from aiinfra_data.stores import LocalStore, Store, open_store
+from aiinfra_data.stores.temporary import temporary_name
+from aiinfra_data.workers import Result, Task, outcome_of
+
+_RETRIES = 5  # Of a task whose worker or node died.
+_LIBRARIES = ("aiinfra-data", "numpy", "pyarrow", "pillow")  # They decide the bytes of a shard.
+_ANSWER_TIMEOUT = 120
+
+
+class RayEngine:
+    def __init__(self, ray: Any, workers: int | None, owns_connection: bool) -> None:
+        self._ray, self._workers, self._owns_connection = ray, workers, owns_connection
+        self._call = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(outcome_of)
+        self._running: dict[Any, int] = {}
+
+    @classmethod
+    def connect(cls, address: str | None, workers: int | None) -> "RayEngine | None":
+        """None if no address is given and no cluster is running: one started here would only be slower."""
+        try:
+            import ray
+        except ImportError:
+            raise AiinfraError("Ray is not installed.", "Run `pip install ray` (the `ray` extra).") from None
+        if ray.is_initialized():
+            return cls(ray, workers, owns_connection=False)
+        address = address or os.environ.get("RAY_ADDRESS") or "auto"
+        try:
+            host, _, port = address.removeprefix("ray://").rpartition(":")
+            if port.isdecimal():  # Ray would try for many minutes.
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            if address == "auto" and isinstance(error, ConnectionError):
+                return None
+            raise AiinfraError(f"Cannot reach Ray at {address}: {error}.", "Check it with `ray status`.") from None
+        return cls(ray, workers, owns_connection=True)
+
+    def run(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[int, Result]]:
+        most = self._workers or 2 * max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+        for number, task in enumerate(tasks):
+            if len(self._running) >= most:
+                yield self._collect()
+            self._running[self._call.remote(function, task)] = number
+        while self._running:
+            yield self._collect()
+
+    def close(self) -> None:
+        for reference in self._running:
+            with suppress(self._ray.exceptions.RayError):
+                self._ray.cancel(reference, force=True)
+        if self._running:  # So that none writes after the clean-up.
+            self._ray.wait(list(self._running), num_returns=len(self._running), timeout=10)
+        self._running.clear()
+        if self._owns_connection:
+            self._owns_connection = False
+            self._ray.shutdown()
+
+    def require_same_view(self, sources: Sequence[str], output: Store | None) -> None:
+        """Every node must have the driver's libraries, and find the driver's files under the same names."""
+        self._require(_libraries, None, "have other library versions than {seen}", "Install the same on every node.")
+        advice = "Use a shared file system or a URL, and give each node the same mounts and credentials."
+        for store in map(open_store, sources):
+            self._require(_glance, store, f"cannot see the source {store.url}", advice)
+        if output:
+            with _marker(output) as marker:
+                self._require(_holds, marker, f"cannot see the output {output.url}", advice)
+
+    def shares(self, folder: str) -> bool:
+        with suppress(StoreError), _marker(LocalStore(folder)) as marker:
+            return not self._dissenters(_holds, marker, True)
+        return False
+
+    def _require(self, look: Callable[[Any], Any], at: Any, problem: str, advice: str) -> None:
+        seen = look(at)
+        if nodes := self._dissenters(look, at, seen):
+            raise AiinfraError(f"Ray nodes {problem.replace('{seen}', str(seen))}: {some_of(nodes, 3)}.", advice)
+
+    def _dissenters(self, look: Callable[[Any], Any], at: Any, expected: Any) -> list[str]:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        nodes = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        asked = [
+            self._call.options(
+                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            ).remote(look, at)
+            for node in nodes
+        ]
+        found = []
+        for node, reference in zip(nodes, asked, strict=True):
+            try:
+                seen, error = self._ray.get(reference, timeout=_ANSWER_TIMEOUT)
+            except self._ray.exceptions.RayTaskError as failure:  # Such as a failed import.
+                seen, error = None, str(failure).strip().splitlines()[-1]
+            except self._ray.exceptions.RayError:  # The node has died, and will get no tasks.
+                continue
+            if error or seen != expected:
+                found.append(node["NodeManagerHostname"] + (f" ({str(error).splitlines()[0]})" if error else ""))
+        return found
+
+    def _collect(self) -> tuple[int, Any]:
+        (reference,), _ = self._ray.wait(list(self._running))
+        number = self._running.pop(reference)
+        try:
+            result, error = self._ray.get(reference)
+        except self._ray.exceptions.RayError as failure:
+            raise AiinfraError(
+                f"A Ray task failed: {str(failure).strip().splitlines()[-1]}",
+                "Run the same command again to go on. If memory ran out, lower --workers or --shard.",
+            ) from None
+        if error:
+            raise error
+        return number, result
+
+
+@contextmanager
+def _marker(store: Store) -> Iterator[tuple[Store, str]]:
+    name = temporary_name(f"{JOURNAL_FOLDER}/probe")
+    store.write(name, b"")
+    try:
+        yield store, name
+    finally:
+        store.delete(name)
+
+
+def _holds(marker: tuple[Store, str]) -> bool:
+    return marker[0].stat(marker[1]) is not None
+
+
+def _glance(store: Store) -> Any:
+    """Enough to tell a shared folder from an empty mount point, without listing it."""
+    if isinstance(store, LocalStore) and os.path.isdir(store.url):
+        return os.stat(store.url).st_mtime_ns
+    return store.stat("")
+
+
+def _libraries(_: None) -> str:
+    from importlib.metadata import version
+
+    return ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)

@@ -1,0 +1,73 @@
+"""Runs a job in a process group of its own, and sees that the whole group ends."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+import traceback
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from aiinfra_data import AiinfraError
+from tests.support import children_of
+
+_HANG = 90
+
+
+class Ending(NamedTuple):
+    kind: str
+    """done, error, or stopped."""
+    value: Any
+    seconds: float
+
+
+def run_job(job, stop=None):
+    """`stop` is the seconds after which to send a signal, the signal, and whether a worker gets it."""
+    ours, theirs = os.pipe()
+    started, pid = time.monotonic(), os.fork()
+    if not pid:
+        _be_the_job(job, theirs)
+    os.close(theirs)
+    with suppress(OSError):
+        os.setpgid(pid, pid)
+    try:
+        with open(ours, "rb") as pipe:
+            if stop and not select.select([pipe], [], [], stop[0])[0]:
+                with suppress(ProcessLookupError):
+                    os.kill(next(iter(children_of(pid) if stop[2] else ()), pid), stop[1])
+            assert select.select([pipe], [], [], _HANG)[0], "a hang"
+            answer = pipe.readline()
+        seconds = time.monotonic() - started
+        while _members(pid):
+            assert time.monotonic() - started < seconds + 10, "an orphan process"
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    kind, value = json.loads(answer) if answer.endswith(b"\n") else ("stopped", None)
+    assert kind != "crash", value
+    assert kind != "stopped" or stop, "the process died"
+    return Ending(kind, value, seconds)
+
+
+def _be_the_job(job, pipe):
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            answer = "done", job()
+        except AiinfraError as error:
+            answer = "error", str(error)
+        except Exception:
+            answer = "crash", traceback.format_exc()
+        with open(pipe, "w") as file:
+            print(json.dumps(answer), file=file)
+    finally:
+        os._exit(0)
+
+
+def _members(group):
+    listed = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True).stdout
+    return [state for number, state in map(str.split, listed.splitlines()) if int(number) == group and state[0] != "Z"]

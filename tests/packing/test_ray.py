@@ -1,0 +1,107 @@
+import json
+import os
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from aiinfra_data import pack
+from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.stores import open_store
+from tests.servers.proxy import Proxy
+from tests.servers.ray import ENVIRONMENT, RayCluster
+from tests.support import (
+    AIINFRA,
+    SHAPES,
+    class_files,
+    cli,
+    dataset_bytes,
+    free_port,
+    run,
+    stored_files,
+    tar_bytes,
+    wait_until,
+    write_tree,
+)
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture(scope="module")
+def workers_proxy(minio_server):
+    """Only the nodes go through it, so it shows what they, and not the driver, send."""
+    with closing(Proxy(minio_server.port)) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def cluster(minio_server, workers_proxy):
+    with closing(RayCluster(2, **minio_server.environment | {"AWS_ENDPOINT_URL": workers_proxy.endpoint})) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def on_ray(cluster, minio, monkeypatch):
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    return [*AIINFRA, "pack", "--engine", "ray", "--ray-address", cluster.address, "--shard", "32KB", "--json"]
+
+
+def local_bytes():
+    pack(write_tree("src", class_files(80)), "local", shard_size="32KB")
+    return dataset_bytes("local")
+
+
+def test_the_nodes_fetch_and_write_the_bytes_of_a_local_pack(on_ray, minio, workers_proxy):
+    archive = tar_bytes(class_files(80), "gz")
+    pack(write_tree(".", {"a.tgz": archive}) / "a.tgz", "local", format="parquet", shard_size="32KB")
+    source, url = open_store(minio.new_url()), minio.new_url()
+    source.write("a.tgz", archive)
+    workers_proxy.requests.clear()
+    report = json.loads(run([*on_ray, f"{source.url}/a.tgz", "-o", url, "--format", "parquet"]).stdout)
+    assert stored_files(url) == dataset_bytes("local")
+    seen = [(request.method, request.path.rpartition(".")[2]) for request in workers_proxy.requests]
+    assert (seen.count(("GET", "tgz")), seen.count(("PUT", "parquet"))) == (1, report["shards"])
+
+
+def test_what_the_nodes_cannot_see_fails_at_the_start(on_ray):
+    write_tree("src", class_files(5))
+    here = "/proc/self/cwd"  # Another folder for each process.
+    if not os.path.exists(here):
+        pytest.skip("needs /proc")
+    assert "cannot see the source" in run([*on_ray, f"{here}/src", "-o", "out"], status=1).stderr
+    assert "cannot see the output" in run([*on_ray, "src", "-o", f"{here}/out"], status=1).stderr
+    write_tree(".", {"a.tgz": tar_bytes(class_files(5), "gz")})
+    assert "--scratch" in run([*on_ray, "a.tgz", "-o", "out", "--scratch", here], status=2).stderr
+    assert stored_files("out") == {}
+
+
+def test_a_killed_driver_is_rerun(on_ray, minio, workers_proxy):
+    expected, url = local_bytes(), minio.new_url()
+    workers_proxy.inject("PUT", "6.tar", "silence")
+    driver = subprocess.Popen([*on_ray, "src", "-o", url], stdout=subprocess.DEVNULL)
+    wait_until(lambda: not workers_proxy.pending)
+    driver.kill()
+    driver.wait()
+    assert open_store(url).size(MANIFEST) is None
+    report = json.loads(run([*on_ray, "src", "-o", url]).stdout)
+    assert 0 < report["shards_written"] < report["shards"]
+    assert stored_files(url) == expected
+
+
+def test_a_node_killed_midway(on_ray, cluster, minio, workers_proxy):
+    expected, url = local_bytes(), minio.new_url()
+    workers_proxy.inject("PUT", ".tar", None, None, "silence", "silence")  # Both nodes are then in mid-task.
+    driver = subprocess.Popen([*on_ray, "src", "-o", url], stdout=subprocess.DEVNULL)
+    wait_until(lambda: not workers_proxy.pending)
+    cluster.kill_node(2)
+    workers_proxy.closed.set()
+    assert driver.wait() == 0
+    assert stored_files(url) == expected
+
+
+def test_with_no_cluster(tmp_path):
+    environment = os.environ | ENVIRONMENT | {"RAY_TMPDIR": str(tmp_path)}
+    command = [*AIINFRA, "pack", SHAPES, "--engine", "ray", "--ray-address", f"127.0.0.1:{free_port()}"]
+    assert "Cannot reach Ray" in run(command, status=1, env=environment).stderr
+    cli("pack", SHAPES, "--ray-address", "127.0.0.1:1", status=2)
