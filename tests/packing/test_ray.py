@@ -94,7 +94,7 @@ def test_a_node_killed_midway(on_ray, cluster, minio, workers_proxy):
     workers_proxy.inject("PUT", ".tar", None, None, "silence", "silence")  # Both nodes are then in mid-task.
     driver = subprocess.Popen([*on_ray, "src", "-o", url], stdout=subprocess.DEVNULL)
     wait_until(lambda: not workers_proxy.pending)
-    cluster.kill_node(2)
+    cluster.kill_node(1)
     workers_proxy.closed.set()
     assert driver.wait() == 0
     assert stored_files(url) == expected

@@ -38,6 +38,8 @@ class Hdfs:
                 "dfs.datanode.hostname": "127.0.0.1",
                 **{f"dfs.datanode.{name}": "127.0.0.1:0" for name in ("address", "ipc.address", "http.address")},
                 "dfs.replication": 1,
+                # Or closing a file often waits half a second. Benchmarks keep Hadoop's default.
+                "dfs.namenode.file.close.num-committed-allowed": int(quick_start),
                 "dfs.blocksize": block_size,
             },
         )

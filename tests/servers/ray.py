@@ -2,22 +2,32 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
-
-from tests.support import free_port, is_listening, wait_until
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray to 127.0.0.1.
-    "RAY_AUTH_MODE": "disabled",
-    "RAY_health_check_initial_delay_ms": "1000",
-    "RAY_health_check_period_ms": "1000",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": "test-token",
 }
+_KEEPER = """
+import sys
+from ray.cluster_utils import Cluster
+
+small = {"object_store_memory": 100 * 2**20, "node_ip_address": "127.0.0.1"}
+quick = {"health_check_initial_delay_ms": 1000, "health_check_period_ms": 1000}
+cluster = Cluster()
+cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=quick, **small)
+nodes = [cluster.add_node(num_cpus=1, **small) for _ in range(int(sys.argv[1]))]
+print(cluster.address, flush=True)
+for line in sys.stdin:
+    cluster.remove_node(nodes[int(line)], allow_graceful=False)
+    print("killed", flush=True)
+cluster.shutdown()
+"""
 
 
 class RayCluster:
@@ -25,42 +35,23 @@ class RayCluster:
         self._home = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))  # Its sockets need a short path.
         # Without this file the head asks the clouds' metadata addresses where it is, even with statistics off.
         (self._home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        self._environment = os.environ | ENVIRONMENT | environment | {"HOME": str(self._home)}
-        port = free_port()
-        self.address, self.nodes = f"127.0.0.1:{port}", []
-        head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats"]
-        try:
-            self._start(0, *head, f"--temp-dir={self._home}")
-            wait_until(lambda: is_listening(port))
-            for _ in range(nodes):
-                self.add_node()
-        except BaseException:
-            self.close()
-            raise
-
-    def add_node(self):
-        self._start(1, f"--address={self.address}")
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-c", _KEEPER, str(nodes)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=self._home,
+            env=os.environ | ENVIRONMENT | environment | {"HOME": str(self._home), "RAY_TMPDIR": str(self._home)},
+        )
+        self.address = self._keeper.stdout.readline().strip()
+        assert self.address.startswith("127.0.0.1:")
 
     def kill_node(self, number):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.nodes[number].pid, signal.SIGKILL)
-        self.nodes[number].wait()
+        print(number, file=self._keeper.stdin, flush=True)
+        assert self._keeper.stdout.readline() == "killed\n"
 
     def close(self):
-        for number in reversed(range(len(self.nodes))):
-            self.kill_node(number)
+        self._keeper.stdin.close()
+        self._keeper.wait()
+        self._keeper.stdout.close()
         shutil.rmtree(self._home, ignore_errors=True)
-
-    def _start(self, cpus, *flags):
-        log = self._home / f"node{len(self.nodes)}.log"
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", f"--num-cpus={cpus}", *flags]
-        command += ["--node-ip-address=127.0.0.1", f"--object-store-memory={100 * 2**20}"]
-        command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-        with open(log, "wb") as output:
-            environment = self._environment | {"PYTHONUNBUFFERED": "1"}
-            node = subprocess.Popen(
-                command, stdout=output, stderr=output, env=environment, cwd=self._home, start_new_session=True
-            )
-        self.nodes.append(node)
-        wait_until(lambda: "--block" in log.read_text() or node.poll() is not None, 120)
-        assert node.poll() is None, log.read_text()
