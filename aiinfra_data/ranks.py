@@ -1,6 +1,7 @@
 """Which rank this process is. The one place that reads the launchers' variables."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -50,6 +51,22 @@ def detect_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] 
     world, per_node = _integer(environment, "WORLD_SIZE"), _integer(environment, "LOCAL_WORLD_SIZE")
     nodes = nodes or (world and per_node and world // per_node)
     return (number, nodes) if number is not None and nodes else slurm_node(environment)
+
+
+def local_rank(environment: Mapping[str, str] = os.environ) -> int:
+    names = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+    return next((number for name in names if (number := _integer(environment, name)) is not None), 0)
+
+
+def ranks_on_node(environment: Mapping[str, str] = os.environ) -> int:
+    names = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE")
+    return next(filter(None, (_integer(environment, name) for name in names)), 1)
+
+
+def slurm_first_host(environment: Mapping[str, str] = os.environ) -> str | None:
+    """`gpu03` for `gpu[03-08,11],big1`."""
+    hosts = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).partition(",")[0] or None
 
 
 def slurm_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:

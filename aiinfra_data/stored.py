@@ -107,6 +107,9 @@ class StoredDataset:
             raise self.damaged(name, "it is not the split that was packed with this dataset")
         return replace(split, siblings=tuple(self.manifest.splits.values()))
 
+    def split_or_largest(self, name: str | None) -> "StoredDataset":
+        return self.split(name) if name else max(self.splits(), key=lambda split: split.manifest.samples)
+
     def splits(self) -> list["StoredDataset"]:
         return [self.split(name) for name in self.manifest.splits] or [self]
 

@@ -83,7 +83,7 @@ class Bench:
 def shell(command: str) -> str:
     done = subprocess.run(command, shell=True, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{command}\n{done.stdout}{done.stderr}")
+        sys.exit(f"{command}\n{(done.stdout + done.stderr)[-3000:]}")
     return done.stdout
 
 

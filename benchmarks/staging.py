@@ -72,7 +72,8 @@ def stream(bench: Bench) -> None:
     with _minio(bench) as minio, closing(Proxy(minio.port)) as near, closing(Proxy(minio.port, _DELAY)) as far:
         shell(f"{AIINFRA} stage {bench.packed(source)} s3://{BUCKET}/ours")
         shell(f"{s5cmd} cp {written_by('litdata', source)}/ s3://{BUCKET}/litdata/")
-        shell(f"{s5cmd} cp '{source}/n0000000[0-4]/*' s3://{BUCKET}/loose/")
+        for folder in sorted(source.iterdir())[:5]:
+            shell(f"{s5cmd} cp {folder}/ s3://{BUCKET}/loose/")
 
         def through(proxy: Proxy, name: str, folder: str, target: float | None = None) -> Contender:
             plain = reader(name, f"s3://{BUCKET}/{folder}", samples, target)

@@ -6,9 +6,13 @@ from aiinfra_data.cli.datasets import index, info, unpack, verify
 from aiinfra_data.cli.pack import pack, pack_commit, pack_task
 from aiinfra_data.cli.running import SETTINGS
 from aiinfra_data.cli.stage import stage
+from aiinfra_data.cli.tools import bench, doctor, preview
 
 
-@click.group(commands=[pack, stage, info, verify, unpack, index, pack_task, pack_commit], context_settings=SETTINGS)
+@click.group(
+    commands=[pack, stage, info, verify, unpack, index, preview, doctor, bench, pack_task, pack_commit],
+    context_settings=SETTINGS,
+)
 @click.version_option(package_name="aiinfra-data")
 def main() -> None:
     """Pack small files into shards, stage them, and check them."""

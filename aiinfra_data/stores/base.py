@@ -74,6 +74,10 @@ class Store(ABC):
         found = self.stat(name)
         return None if found is None else found.size
 
+    def walk(self) -> Iterator[FileInfo]:
+        """All files, for a caller that may stop early."""
+        yield from self.list(recursive=True)
+
     def has_ranges(self) -> bool:
         """Whether a read from the middle of the file at the store's own URL costs no more than one from its start."""
         return True

@@ -127,13 +127,21 @@ class HdfsStore(Store):
 
     @retried
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
+        return [*self._files(folder, recursive)]
+
+    def walk(self) -> Iterator[FileInfo]:
+        try:
+            yield from self._files("", recursive=True)
+        except TransientError as error:
+            raise StoreError(str(error), "Run the same command again.") from None
+
+    def _files(self, folder: str, recursive: bool) -> Iterator[FileInfo]:
         with suppress(MissingFileError), self._request("list", folder) as (client, path):
-            return [
-                FileInfo(posixpath.relpath(status.path, self._root), status.length, str(status.modification_time))
-                for status in client.list_status(path, recursive)
-                if not status.isdir and status.path != path
-            ]
-        return []
+            for status in client.list_status(path, recursive):
+                if not status.isdir and status.path != path:
+                    yield FileInfo(
+                        posixpath.relpath(status.path, self._root), status.length, str(status.modification_time)
+                    )
 
     @retried
     def _status(self, name: str) -> Any:
@@ -157,7 +165,7 @@ class HdfsStore(Store):
             ) from None
         try:
             yield client, join_url(self._root, name)
-        except (AiinfraError, TransientError, CalledOff, KeyboardInterrupt):
+        except (AiinfraError, TransientError, CalledOff, KeyboardInterrupt, GeneratorExit):
             raise
         except FileExistsError:
             raise FileConflictError(f"{failure}: it already exists.") from None

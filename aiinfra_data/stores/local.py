@@ -77,6 +77,13 @@ class LocalStore(Store):
                         files += self.list(name, recursive=True)
         return files
 
+    def walk(self) -> Iterator[FileInfo]:
+        for folder, _, names in os.walk(self.url):
+            for name in names:
+                with suppress(OSError):
+                    status = os.stat(path := os.path.join(folder, name))
+                    yield FileInfo(path[len(self.url) :].lstrip("/"), status.st_size, str(status.st_mtime_ns))
+
     def require_space(self, needed: int, advice: str = "") -> None:
         folder = self.url
         while not os.path.exists(folder):

@@ -81,19 +81,27 @@ class S3Store(Store):
         with suppress(MissingFileError), self._request("remove", name) as (client, place):
             client.delete_object(**place)
 
-    @retried
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
+        return [*self._files(folder, {} if recursive else {"Delimiter": "/"})]
+
+    def walk(self) -> Iterator[FileInfo]:
+        return self._files("", {})
+
+    def _files(self, folder: str, options: dict[str, str]) -> Iterator[FileInfo]:
         prefix = self._key(folder) and self._key(folder) + "/"
+        while True:
+            page = self._page(folder, Prefix=prefix, **options)
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):  # Some tools mark folders so.
+                    yield FileInfo(folder + "/" * bool(folder) + item["Key"][len(prefix) :], item["Size"], item["ETag"])
+            if not page.get("IsTruncated"):
+                return
+            options = {**options, "ContinuationToken": page["NextContinuationToken"]}
+
+    @retried
+    def _page(self, folder: str, **options: str) -> Any:
         with self._request("list", folder) as (client, _):
-            pages = client.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=prefix, **({} if recursive else {"Delimiter": "/"})
-            )
-            return [
-                FileInfo(folder + "/" * bool(folder) + item["Key"][len(prefix) :], item["Size"], item["ETag"])
-                for page in pages
-                for item in page.get("Contents", ())
-                if not item["Key"].endswith("/")  # Some tools mark folders so.
-            ]
+            return client.list_objects_v2(Bucket=self._bucket, **options)
 
     def _write_parts(self, name: str, data: Content, condition: dict[str, str]) -> None:
         with self._request("write", name) as (client, place):

@@ -1,0 +1,1 @@
+"""Is this machine and storage fit to train, and which loader settings are best."""

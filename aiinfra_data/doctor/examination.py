@@ -1,0 +1,50 @@
+"""All of the doctor's checks, in order: memory, storage, network."""
+
+import os
+from collections.abc import Iterator
+
+from aiinfra_data.doctor.checks import Check
+from aiinfra_data.doctor.contents import check_dataset, check_loose_files, check_short_circuit, survey
+from aiinfra_data.doctor.memory import check_memory
+from aiinfra_data.doctor.network import check_network
+from aiinfra_data.doctor.storage import check_storage
+from aiinfra_data.errors import AiinfraError, StoreError
+from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.ranks import detect_rank, local_rank, ranks_on_node
+from aiinfra_data.stored import StoredDataset
+from aiinfra_data.stores import LocalStore, Store, open_store
+from aiinfra_data.stores.base import FileInfo
+from aiinfra_data.stores.hdfs import hadoop_settings
+
+
+def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -> dict[str, list[Check]]:
+    rank, store = detect_rank(), open_store(path or ".")
+    sections = {"memory": list(check_memory(workers * ranks_on_node())), "storage": []}
+    dataset = None
+    try:  # A rank that gave up here would leave the others waiting.
+        dataset = StoredDataset.at(store) if store.size(MANIFEST) else None
+        sections["storage"] += _storage(store, dataset, ranks or rank.world, look_inside=path is not None)
+    except AiinfraError as error:
+        sections["storage"].append(Check("access", "fail", *str(error).partition("\n")[::2]))
+    sections["network"] = list(check_network(rank, dataset.fingerprint if dataset else None, seconds))
+    return sections
+
+
+def _storage(store: Store, dataset: StoredDataset | None, ranks: int, look_inside: bool) -> Iterator[Check]:
+    if isinstance(store, LocalStore) and not os.path.exists(store.url):
+        raise StoreError(f"{store.url} does not exist.", "Check the path.")
+    if local_rank():
+        yield Check("speed", "not run", "this node's first rank measures it")
+    elif dataset:
+        splits = dataset.splits()
+        largest = dataset.split_or_largest(None)
+        yield from check_storage(largest.store, [FileInfo(shard.name, shard.bytes, "") for shard in largest.shards])
+        yield from check_dataset(splits, ranks)
+    elif look_inside:
+        found = survey(store)
+        yield from check_storage(store, found.files)
+        yield from check_loose_files(store, found)
+    else:
+        yield from check_storage(store, [])
+    if "hdfs://" in store.url or hadoop_settings():
+        yield check_short_circuit()
