@@ -189,6 +189,12 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def shell_environment(**variables):
+    """With this Python's commands first on the PATH."""
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return os.environ | {"PATH": path} | {name: str(value) for name, value in variables.items()}
+
+
 def run(command, status=0, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert status is None or done.returncode == status, done.stdout + done.stderr

@@ -97,7 +97,8 @@ def _numa(root: Path) -> Iterator[Check]:
         yield judged(
             "GPU's node",
             bool(usable) and own_memory,
-            f"{gpu} is on node {node}; this process may use {usable} of its CPUs" + ", not its memory" * (not own_memory),
+            f"{gpu} is on node {node}; this process may use {usable} of its CPUs"
+            + ", not its memory" * (not own_memory),
             "If the job uses this GPU, give it that node (srun --gres-flags=enforce-binding, docker --cpuset-cpus).",
             otherwise="warn",  # It may be another job's GPU.
         )

@@ -82,7 +82,13 @@ def _draw_classes(pen: _Pen, box: Box, counts: dict[str, int]) -> None:
         return
     ranked = sorted(counts.items(), key=lambda pair: -pair[1])
     (first, most), (last, least) = ranked[0], ranked[-1]
-    pen.write(box.left, box.top, f"Samples by class: {least:,} " + (f"to {most:,}" if least < most else "each"), width, size=15)
+    pen.write(
+        box.left,
+        box.top,
+        f"Samples by class: {least:,} " + (f"to {most:,}" if least < most else "each"),
+        width,
+        size=15,
+    )
     if len(ranked) > _NAMED_BARS:
         _draw_bars(pen, box, [count for _, count in ranked], [f"{first} ({most:,})", "", f"{last} ({least:,})"])
         return

@@ -1,0 +1,97 @@
+"""DDP training with checkpoints in mid-epoch, and validation on each sample exactly once.
+
+torchrun --nproc-per-node 2 pipelines/train.py DATASET
+"""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import distributed, nn
+from torchvision import models, transforms
+
+from aiinfra_data import ShardReader, decode
+from aiinfra_data.torch import ShardLoader
+
+parser = argparse.ArgumentParser()
+parser.add_argument("dataset")
+parser.add_argument("--model", help="one of torchvision's (default: a very small one)")
+parser.add_argument("--side", type=int, default=32)
+parser.add_argument("--batch", type=int, default=8)
+parser.add_argument("--epochs", type=int, default=12)
+parser.add_argument("--workers", type=int, default=1)
+parser.add_argument("--checkpoint", type=Path, default=Path("build/checkpoint.pt"), help="where every node can read it")
+parser.add_argument("--save-every", type=int, default=500, help="steps")
+
+
+def prepare(crop, sample: dict) -> tuple:
+    return crop(decode(sample)["image"]), sample["label"]
+
+
+def small_model(classes: int) -> nn.Module:
+    layers = [nn.Conv2d(3, 16, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 16, 3), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(16 * 4 * 4, classes))
+
+
+@torch.no_grad()
+def validate(model: nn.Module, loader: ShardLoader, device: torch.device) -> tuple[int, int]:
+    """Ranks may differ by a batch here, so the model is used without DDP, and they meet only at the end."""
+    model.eval()
+    counts = torch.zeros(2, dtype=torch.long, device=device)
+    for images, labels in loader:
+        counts[0] += (model(images.to(device) / 255).argmax(1) == labels.to(device)).sum()
+        counts[1] += len(labels)
+    model.train()
+    distributed.all_reduce(counts)
+    return tuple(counts.tolist())
+
+
+def main(options: argparse.Namespace) -> None:
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if torch.cuda.is_available() else torch.device("cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    torch.manual_seed(0)
+
+    augment = transforms.Compose(
+        [transforms.RandomResizedCrop(options.side, (0.6, 1)), transforms.RandomHorizontalFlip()]
+    )
+    centre = transforms.Compose([transforms.Resize(options.side * 8 // 7), transforms.CenterCrop(options.side)])
+    train = ShardReader(options.dataset, split="train", transform=partial(prepare, augment))
+    val = ShardReader(options.dataset, split="val", transform=partial(prepare, centre), shuffle=False, remainder="keep")
+    loader, val_loader = (ShardLoader(reader, options.batch, num_workers=options.workers) for reader in (train, val))
+
+    classes = len(train.classes)
+    model = (models.get_model(options.model, num_classes=classes) if options.model else small_model(classes)).to(device)
+    optimiser = torch.optim.AdamW(model.parameters(), 2e-3)
+    parts = {"model": model, "optimiser": optimiser, "loader": loader}
+    if options.checkpoint.exists():
+        for name, state in torch.load(options.checkpoint, map_location=device).items():
+            parts[name].load_state_dict(state)
+    parallel = nn.parallel.DistributedDataParallel(model)
+
+    def save() -> None:
+        if train.rank == 0:  # The loader's state is the same on every rank.
+            options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+            torch.save({name: part.state_dict() for name, part in parts.items()}, f"{options.checkpoint}.new")
+            os.replace(f"{options.checkpoint}.new", options.checkpoint)
+
+    for epoch in range(loader.epoch, options.epochs):
+        loader.set_epoch(epoch)
+        for step, (images, labels) in enumerate(loader, 1):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(parallel(images.to(device) / 255), labels.to(device)).backward()
+            optimiser.step()
+            if step % options.save_every == 0:
+                save()
+        save()
+        right, total = validate(model, val_loader, device)
+        if train.rank == 0:
+            print(f"epoch {epoch}: {right} of {total} right, {right / total:.0%}", flush=True)
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(parser.parse_args())
