@@ -38,7 +38,9 @@ class Destination:
         own, files = set(self._record.own), self._plan.files
         there = [file for file in files if file.name in self._found]
         wrong = {file.name for file in there if self._found[file.name].size != file.size}
-        if MANIFEST in self._found and any(name.endswith(PART_FILE) for name in self._plan.closing):
+        if MANIFEST in self._found and any(
+            name.endswith(PART_FILE) for name in self._plan.closing.keys() - self._found
+        ):
             wrong |= {MANIFEST} - own  # A part file would change what that dataset means.
         self._refuse_strangers(wrong - own)
         if replacing:  # What cannot be right is not worth reading.

@@ -1,0 +1,136 @@
+"""Runs the manual's examples, with small data and the tests' own servers in place of the user's."""
+
+import inspect
+import json
+import re
+import shlex
+import shutil
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import aiinfra_data
+import aiinfra_data.torch
+from aiinfra_data import pack
+from aiinfra_data.cli import main
+from tests.support import ROOT, SHAPES, cli, picture, run, samples_of, shell_environment, tar_bytes, write_tree
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RECIPES = re.findall(
+    r"^\| ([^|]+) \| (`.+`) \| `aiinfra-(pack .+)` \| (.+) \|$", (ROOT / "docs/layouts.md").read_text(), re.M
+)
+COCO = {
+    "images": [{"id": 5, "file_name": "1.jpg"}],
+    "annotations": [{"image_id": 5, "category_id": 2, "bbox": [1, 2, 3, 4]}],
+    "categories": [{"id": 2, "name": "cat"}],
+}
+CONTENTS = {
+    "val.txt": "c.JPEG n02\n",
+    "train.txt": "1\n",
+    "labels.csv": "id,breed\n0a1,pug\n0b2,collie\n",
+    "instances_train2017.json": json.dumps(COCO),
+    "a.jsonl": '{"text": "one"}\n',
+    "b.jsonl": '{"text": "two"}\n',
+}
+EXPECTED = {
+    "ImageFolder": ("val/cat/2.jpg", {"label": 0}),
+    "ImageNet tars": ("val/c.JPEG", {"label": 1}),
+    "Kaggle CSV": ("train/0a1.jpg", {"label": 1}),
+    "YOLO": ("images/train/1.jpg", {"txt": b"1.txt"}),
+    "VOC": ("JPEGImages/1.jpg", {"boxes": b"1.xml", "mask": b"1.png"}),
+    "COCO": ("train2017/1.jpg", {"rows": [COCO["annotations"][0] | {"category": "cat"}]}),
+    "Captions": ("1.jpg", {"txt": b"1.txt"}),
+    "Audio": ("8_anna_1.wav", {"label": 8, "speaker": "anna", "take": 1}),
+    "HDF5": ("mnist.h5/2", {"label": 2}),
+    "Text": ("b.jsonl/0", {"text": "two"}),
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python|console)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def without_figures(text):
+    return re.sub(r"[\d.]+ (s|[KMG]?B/s)", "#", text).strip()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, request, tmp_path):
+    places = {"/nvme": f"{tmp_path}/nvme", "aiinfra bench": "aiinfra bench --seconds 0.1"}
+    text = "".join(code for _, code in blocks(page))
+    if "s3://" in text:
+        places["s3://data"] = request.getfixturevalue("minio").new_url()
+    if "hdfs://" in text:
+        places["hdfs://namenode:8020"] = request.getfixturevalue("hdfs").new_url()
+    for name in ("imagenet", "samples/shapes"):
+        shutil.copytree(SHAPES, name)
+    write_tree(
+        ".", {"more/train/star/1.jpg": picture(), "their-tars/0.tar": tar_bytes({"a.jpg": picture(), "a.cls": b"1"})}
+    )
+    if "aiinfra-pack" not in text:
+        pack("imagenet")
+    script = ""
+    for kind, code in blocks(page):
+        for name, place in places.items():
+            code = code.replace(name, place)
+        if kind == "python":
+            script += code
+        elif kind == "sh":
+            run(["bash", "-ec", code], env=shell_environment())
+        else:
+            commands = "\n".join(line[2:] for line in code.splitlines() if line.startswith("$ "))
+            shown = "\n".join(line for line in code.splitlines() if not line.startswith("$ "))
+            assert without_figures(run(["bash", "-ec", commands], env=shell_environment()).stdout) == without_figures(
+                shown
+            )
+    run([sys.executable, "-c", script])
+
+
+def with_archives(files):
+    """Names that lead through `x.tar/` become members of it."""
+    plain, members = {}, defaultdict(dict)
+    for name, data in files.items():
+        archive, inside, member = name.partition(".tar/")
+        (members[f"{archive}.tar"] if inside else plain)[member or name] = data
+    return plain | {name: tar_bytes(with_archives(inner)) for name, inner in members.items()}
+
+
+@pytest.mark.parametrize("title", EXPECTED)
+def test_each_recipe_gives_its_fields(title):
+    _, names, command, fields = next(recipe for recipe in RECIPES if recipe[0] == title)
+    files = {name: CONTENTS.get(Path(name).name, Path(name).name).encode() for name in re.findall("`(.+?)`", names)}
+    write_tree(".", with_archives(files))
+    with h5py.File("mnist.h5", "w") as file:
+        file["x"], file["y"] = np.zeros((3, 4, 4)), np.arange(3)
+    cli(*shlex.split(command), "-o", "out")
+    key, values = EXPECTED[title]
+    sample = samples_of("out")[key]
+    assert list(sample)[1:] == fields.split(", ")
+    assert {name: sample[name] for name in values} == values
+    assert len(RECIPES) == len(EXPECTED)
+
+
+def test_the_reference_names_every_option_and_argument():
+    reference = (ROOT / "docs/reference.md").read_text()
+    for name, command in main.commands.items():
+        rows = re.search(rf"^\| `{name} .*\n(?:\| \|.*\n)*", reference, re.M)[0]
+        flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"}
+        assert set(re.findall(r"`(--?[a-z-]+)`", rows)) == flags - {"--json"}
+    for module in (aiinfra_data, aiinfra_data.torch):
+        for name in module.__all__:
+            if f"`{name}`" not in reference or f"\n{name}(" in reference:
+                shown = re.search(rf"^{name}\((.*(?:\n .*)*)\)$", reference, re.M)[1]
+                assert re.findall(r"(?:^|[ *])(\w+)(?=[=,]|$)", shown) == list(
+                    inspect.signature(getattr(module, name)).parameters
+                )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())):
+        assert (page.parent / target).exists()
+        assert not heading or f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
