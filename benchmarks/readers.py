@@ -69,7 +69,9 @@ def webdataset() -> Epoch:
 
 def litdata() -> Epoch:
     from litdata import StreamingDataset
+    from litdata.streaming import downloader
 
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting for a server with no TLS.
     cache = os.environ.get("BENCH_CACHE")
     return lambda path: (sample["image"] for sample in StreamingDataset(path, shuffle=True, cache_dir=cache))
 

@@ -77,7 +77,7 @@ def stream(bench: Bench) -> None:
 
         def through(proxy: Proxy, name: str, folder: str, target: float | None = None) -> Contender:
             plain = reader(name, f"s3://{BUCKET}/{folder}", samples, target)
-            settings = f"AWS_ENDPOINT_URL={proxy.endpoint} AWS_ALLOW_HTTP=true BENCH_CACHE={bench.output}"
+            settings = f"AWS_ENDPOINT_URL={proxy.endpoint} BENCH_CACHE={bench.output}"
             return plain._replace(command=f"{settings} {plain.command}")
 
         contenders = {

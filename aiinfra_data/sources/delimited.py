@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, compress, islice
 
 from aiinfra_data.errors import SourceError
 from aiinfra_data.media import media_of
@@ -15,6 +15,8 @@ _SAMPLE_LINES = 200
 _MOST_TITLE_ROWS = 5
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_WITH_COMMA = re.compile(r"-?[\d.]+(?:,\d+)?")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?")
 _EXTENSION_THEN_SPACE = re.compile(r"\.(\w+)\s")
 
 
@@ -52,7 +54,31 @@ def read_delimited(
         header = first.pop(0)[1]
         # R and CelebA leave the first column unnamed.
         header = ["", *header] if len(header) == width - 1 else header
-    return _unique(header), (_fitted(row, len(header), line, name) for line, row in chain(first, rows))
+    fitted = ((line, _fitted(row, len(header), line, name)) for line, row in chain(first, rows))
+    if delimiter in (";", "\t"):
+        fitted = _with_decimal_points(fitted, name, delimiter, notes)
+    return _unique(header), (row for _, row in fitted)
+
+
+def _with_decimal_points(
+    rows: Iterator[tuple[int, Row]], name: str, delimiter: str, notes: list[str]
+) -> Iterator[tuple[int, Row]]:
+    """Where `;` sets cells apart, `,` is the decimal point, except in a column of lists or of other text."""
+    first = list(islice(rows, _SAMPLE_LINES))
+    columns = list(zip(*(row for _, row in first), strict=True))
+    numeric = [all(not cell or _WITH_COMMA.fullmatch(cell.strip()) for cell in column) for column in columns]
+    commas = any(own and "," in "".join(column) for own, column in zip(numeric, columns, strict=True))
+    for line, row in chain(first, rows):
+        if commas and (cell := next(filter(_THOUSANDS.fullmatch, compress(row, numeric)), None)):
+            problem = f"In {name}, line {line}, the point in {cell} may mark thousands, since other cells have commas."
+            if delimiter == ";":
+                raise SourceError(problem, "Save the table with no thousands separators.")
+            notes.append(f"{problem} It was read as a decimal point.")
+            commas = False
+        if delimiter == ";":
+            cells = zip(row, numeric, strict=True)
+            row = [cell.replace(",", ".") if own and _DECIMAL_COMMA.fullmatch(cell) else cell for cell, own in cells]
+        yield line, row
 
 
 def _guess_delimiter(head: list[str], name: str) -> str | None:
@@ -82,8 +108,6 @@ def _split_csv(lines: Iterable[str], delimiter: str, name: str) -> Iterator[tupl
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
     try:
         for row in reader:
-            if delimiter == ";":  # Where `;` sets cells apart, `,` is the decimal point.
-                row = [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in row]
             yield reader.line_num, row
     except csv.Error as error:
         raise SourceError(f"{name}, line {reader.line_num}: {error}.", "Mend the quotes of that row.") from None

@@ -22,6 +22,7 @@ from aiinfra_data.sources.file_samples import (
 )
 from aiinfra_data.sources.labels import LABEL_FIELD, read_classes, with_classes, with_labels
 from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.oddities import notes_on_values
 from aiinfra_data.sources.packed import corpus_of_dataset, is_packed
 from aiinfra_data.sources.row_samples import corpus_of_iterable, corpus_of_tables
 from aiinfra_data.sources.rows import concat_samples
@@ -109,6 +110,7 @@ def _finish(corpora: list[Corpus], scan: Scan) -> Corpus:
         splits, split = number_splits(corpus.splits, corpus.split)
         corpus = replace(corpus, splits=splits, split=split)
     _note_missing_labels(corpus, scan)
+    scan.notes += notes_on_values(corpus)
     return replace(
         corpus,
         left_out=scan.left_out,

@@ -124,3 +124,23 @@ def test_any_text_is_joined_or_refused_without_a_crash(parts):
             assert packed(PICTURES | {name: "".join(parts)}, tables=name).keys() == PICTURES.keys()
         with suppress(AiinfraError):
             assert pack(f"src/{name}", "rows", workers=1, overwrite=True).samples == len(samples_of("rows"))
+
+
+def test_a_comma_is_a_decimal_point_only_in_a_column_of_numbers():
+    samples = packed({"t.csv": "weight;tags\n7,5;1,2\n8;1,2,3\n"})
+    assert [(row["weight"], row["tags"]) for _, row in sorted(samples.items())] == [(7.5, "1,2"), (8.0, "1,2,3")]
+    write_tree(".", {"thousands.csv": "weight;count\n7,5;3\n8;1.200\n"})
+    assert "line 3, the point in 1.200" in cli("pack", "thousands.csv", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("text,weight\na,7.5\nb,n/a\nc,3\n", "weight looks like numbers, but holds 'n/a'"),
+        ("text\tweight\tcount\na\t7,5\t1.200\n", "may mark thousands"),
+        ("text,label\na,10\nb,2\nc,?\n", "labels look like numbers, but one is '?'"),
+        ("text,label\na,pug\nb,Pug\n", "'Pug' and 'pug' are two classes"),
+    ],
+)
+def test_values_that_were_probably_meant_otherwise_get_a_note(table, words):
+    assert words in cli("pack", write_tree("src", {"t.csv": table})).stderr

@@ -1,0 +1,37 @@
+"""Notes on values that are packed as they were typed, but were probably meant otherwise."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from aiinfra_data.sources.corpus import Corpus
+from aiinfra_data.sources.rows import column_values
+
+_LIKE_A_NUMBER = re.compile(r"[-+(\u2212]?\d[\d.,\s]*[-)%]?")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+", re.ASCII)
+_EXAMINED, _LONGEST_NUMBER = 200, 32
+
+
+def notes_on_values(corpus: Corpus) -> Iterator[str]:
+    for field in corpus.samples.value_fields:
+        short = field.kind in ("str", "json") and corpus.samples.values[field.name].size.max() <= _LONGEST_NUMBER
+        if short and (odd := _odd_among_numbers(column_values(corpus.samples, field.name))):
+            yield f"{field.name} looks like numbers, but holds {odd!r}, so its values are kept as they were typed."
+    if odd := _odd_among_numbers(corpus.classes):
+        yield f"The labels look like numbers, but one is {odd!r}, so all are class names, with ids by sorted name."
+    spellings: dict[str, str] = {}
+    for name in corpus.classes:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        if other != name:
+            yield f"{other!r} and {name!r} are two classes. If they are one, spell them alike."
+            return
+
+
+def _odd_among_numbers(values: Iterable[Any]) -> str | None:
+    texts = (str(value) for value in values if value is not None)
+    first = list(islice(texts, _EXAMINED))
+    if 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(text)) for text in first) <= len(first):
+        return None
+    return next((text for text in chain(first, texts) if not _PLAIN_NUMBER.fullmatch(text)), None)
