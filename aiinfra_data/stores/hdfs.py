@@ -111,7 +111,7 @@ class HdfsStore(Store):
                     for piece in pieces_of(data):
                         for part in pieces_of(piece, _WRITE_PIECE):
                             pause()
-                            file.write(part)
+                            file.write(bytes(part))  # It takes any other buffer byte by byte.
                     file.hsync()
                 require_size(join_url(self.url, name), client.get_file_info(temporary).length, len(data))
                 client.rename(temporary, path, overwrite=not exclusive)

@@ -1,5 +1,7 @@
 """What is guessed from names, and what is not."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -118,3 +120,12 @@ def test_a_generator_may_reuse_its_array():
 def test_bad_iterables(rows, cause):
     with pytest.raises(SourceError, match=cause):
         pack(rows, "out")
+
+
+def test_each_folder_is_listed_once(monkeypatch):
+    write_tree("src", ["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg"])
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(os.fsdecode(path)) or scandir(path))
+    pack("src", "out", workers=1)
+    folders = sorted(path.partition("/src/")[2] for path in listed if "/src/" in path)
+    assert folders == ["", "train/", "train/a/", "train/b/", "val/", "val/a/"]
