@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import packing, reading, scale, staging
+from benchmarks import packing, probes, reading, scale, staging
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -12,7 +12,7 @@ SUITES = {
         *(packing.pack, packing.formats, packing.footprint, packing.zips, packing.hdf5),
         *(reading.read, reading.read_formats, reading.decode, reading.mixing, reading.traffic, reading.balance),
         *(staging.stage_local, staging.stage_s3, staging.stage_hdfs, staging.stream),
-        *(scale.scale, scale.huge_manifest),
+        *(scale.scale, scale.huge_manifest, probes.doctor),
     )
 }
 

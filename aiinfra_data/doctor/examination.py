@@ -19,15 +19,23 @@ from aiinfra_data.stores.hdfs import hadoop_settings
 
 def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -> dict[str, list[Check]]:
     rank, store = detect_rank(), open_store(path or ".")
-    sections = {"memory": list(check_memory(workers * ranks_on_node())), "storage": []}
-    dataset = None
+    dataset, storage = None, []
     try:  # A rank that gave up here would leave the others waiting.
         dataset = StoredDataset.at(store) if store.size(MANIFEST) else None
-        sections["storage"] += _storage(store, dataset, ranks or rank.world, look_inside=path is not None)
     except AiinfraError as error:
-        sections["storage"].append(Check("access", "fail", *str(error).partition("\n")[::2]))
-    sections["network"] = list(check_network(rank, dataset.fingerprint if dataset else None, seconds))
-    return sections
+        storage = [_no_access(error)]
+    memory = list(check_memory(workers * ranks_on_node()))
+    # Before the storage, whose probes would keep some ranks from the meeting.
+    network = list(check_network(rank, dataset.fingerprint if dataset else None, seconds))
+    try:
+        storage = storage or list(_storage(store, dataset, ranks or rank.world, look_inside=path is not None))
+    except AiinfraError as error:
+        storage = [_no_access(error)]
+    return {"memory": memory, "storage": storage, "network": network}
+
+
+def _no_access(error: AiinfraError) -> Check:
+    return Check("access", "fail", *str(error).partition("\n")[::2])
 
 
 def _storage(store: Store, dataset: StoredDataset | None, ranks: int, look_inside: bool) -> Iterator[Check]:
