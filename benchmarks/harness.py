@@ -72,7 +72,9 @@ class Bench:
         os.sync()
         if cold:
             drop_page_cache()
-            shell(f"{AIINFRA} --help; {PYTHON} -c 'import aiinfra_data.packing.job, pyarrow.parquet, webdataset, lmdb'")
+        if cold and not contender.times_itself:  # The data should be cold, not the programs.
+            shell(f"{AIINFRA} --help; {PYTHON} -c 'import aiinfra_data.packing.job, pyarrow.parquet, lmdb'")
+            shell(f"{PYTHON} -c 'import webdataset'" if "webdataset" in contender.command else "true")
         for path in () if cold else contender.inputs:
             shell(f"find {path} -type f -exec cat {{}} + > /dev/null")
         started = time.perf_counter()
