@@ -66,8 +66,8 @@ def test_the_examples_run(page, request, tmp_path):
         places["s3://data"] = request.getfixturevalue("minio").new_url()
     if "hdfs://" in text:
         places["hdfs://namenode:8020"] = request.getfixturevalue("hdfs").new_url()
-    for name in ("imagenet", "samples/shapes"):
-        shutil.copytree(SHAPES, name)
+    shutil.copytree(ROOT / "samples", "samples")
+    shutil.copytree(SHAPES, "imagenet")
     write_tree(
         ".", {"more/train/star/1.jpg": picture(), "their-tars/0.tar": tar_bytes({"a.jpg": picture(), "a.cls": b"1"})}
     )
