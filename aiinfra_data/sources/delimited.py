@@ -55,13 +55,12 @@ def read_delimited(
         # R and CelebA leave the first column unnamed.
         header = ["", *header] if len(header) == width - 1 else header
     fitted = ((line, _fitted(row, len(header), line, name)) for line, row in chain(first, rows))
-    if delimiter in (";", "\t"):
-        fitted = _with_decimal_points(fitted, name, delimiter, notes)
-    return _unique(header), (row for _, row in fitted)
+    final = _with_decimal_points(fitted, name, delimiter, notes) if delimiter in (";", "\t") else fitted
+    return _unique(header), (row for _, row in final)
 
 
 def _with_decimal_points(
-    rows: Iterator[tuple[int, Row]], name: str, delimiter: str, notes: list[str]
+    rows: Iterator[tuple[int, Row]], name: str, delimiter: str | None, notes: list[str]
 ) -> Iterator[tuple[int, Row]]:
     """Where `;` sets cells apart, `,` is the decimal point, except in a column of lists or of other text."""
     first = list(islice(rows, _SAMPLE_LINES))
