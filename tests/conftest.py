@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 from contextlib import closing
 
@@ -17,6 +18,8 @@ for variable in [name for name in os.environ if name.startswith(("AWS_", "HADOOP
     del os.environ[variable]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
+# A shell ignores Ctrl-C for its background jobs, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
