@@ -89,9 +89,9 @@ class Fetcher:
 
     def _read_index(self, number: int) -> ShardIndex:
         shard = self._dataset.manifest.shards[number]
-        if isinstance(self._dataset.store, LocalStore) and not self._cache:  # Elsewhere it would cost a request.
-            self._dataset.check_size(shard)
         if not self._cache:
+            if isinstance(self._dataset.store, LocalStore):  # Elsewhere it would cost a request.
+                self._dataset.check_size(shard)
             return self._dataset.read_index(shard)
         file = files_of(shard)[1]
         return self._read_checked(

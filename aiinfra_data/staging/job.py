@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from aiinfra_data.buffers import PAGE
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError
 from aiinfra_data.machine import available_memory
 from aiinfra_data.manifest import MANIFEST
@@ -60,9 +61,7 @@ def stage(
     """
     started = time.monotonic()
     share, limit = parse_part(part), None if bandwidth is None else parse_size(str(bandwidth).removesuffix("/s"))
-    read_size = (
-        max(64 * KB, min(parse_size(prefetch), limit // 8) if limit else parse_size(prefetch)) // (4 * KB) * 4 * KB
-    )
+    read_size = _read_size(parse_size(prefetch), limit)
     if workers is not None and workers < 1:
         raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
     threads = workers or max(1, min(_THREADS, available_memory() // (2 * max(read_size, 256 * MB))))
@@ -75,7 +74,8 @@ def stage(
 
     with writer_lock(store, wait=True):
         earlier = Record.read(store)
-        if earlier and job.is_same_job(earlier):  # Splits that were staged before stay.
+        replacing = earlier is not None and not job.is_same_job(earlier)
+        if earlier and not replacing:  # Splits that were staged before stay.
             others = [name for name in dataset.manifest.splits if name not in splits]
             staged = [name for name in others if store.size(posixpath.join(name, MANIFEST))]
             splits |= _open_splits(dataset, staged) if staged else {}
@@ -87,7 +87,6 @@ def stage(
             )
         plan = plan_stage(dataset, splits, share)
         place = Destination(store, plan, job, earlier)
-        replacing = earlier is not None and not job.is_same_job(earlier)
         due = place.find_due(threads, verify, replacing)
         if replacing:
             place.clear_other_job(due)
@@ -113,6 +112,12 @@ def stage(
         bytes_copied=sum(file.size for file in due),
         seconds=round(time.monotonic() - started, 3),
     )
+
+
+def _read_size(prefetch: int, bandwidth: int | None) -> int:
+    """Whole pages, for direct I/O; and small enough that a limited rate stays even."""
+    size = max(64 * KB, min(prefetch, bandwidth // 8) if bandwidth else prefetch)
+    return size - size % PAGE
 
 
 def _open_splits(dataset: StoredDataset, names: Sequence[str] | dict[str, str]) -> dict[str, StoredDataset]:
