@@ -24,6 +24,11 @@ class AiinfraError(Exception):
         super().__init__(without_secrets(f"{problem}\n{advice}" if advice else problem))
 
 
+def first_line(error: Exception) -> str:
+    """The problem without the advice."""
+    return str(error).partition("\n")[0]
+
+
 class UsageError(AiinfraError, ValueError):
     """Change an argument."""
 

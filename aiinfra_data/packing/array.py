@@ -1,13 +1,12 @@
 """A pack in three steps, for a job array: plan once, let each task write its share, commit. It needs no locks."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from aiinfra_data.errors import DatasetError, MissingFileError, SourceError, UsageError
+from aiinfra_data.errors import DatasetError, MissingFileError, UsageError
 from aiinfra_data.hashing import seal, unseal
 from aiinfra_data.manifest import JOURNAL_FOLDER, Skip, decode_manifest, encode_manifest
 from aiinfra_data.packing.commit import Outline, commit, make_manifests
@@ -100,7 +99,7 @@ def pack_task(output: Location, task: int | None = None, *, workers: int | None 
         count = min(due, worker_count(workers, array.report.shard_size))
         with closing(LocalEngine(count)) as engine:
             tasks = (each for each in _read_tasks(store, array, task) if each.shard.at.path not in finished)
-            list(engine.run(write_shard, map(_with_visible_sources, tasks)))
+            list(engine.run(write_shard, tasks))
     return due
 
 
@@ -138,15 +137,3 @@ def _read_tasks(store: Store, array: _Array, task: int) -> Iterator[ShardTask]:
         return decode_tasks(store.read(_task_file(task)), store, array.outline.root.classes)
     except (MissingFileError, ValueError):
         raise DatasetError(f"The plan of task {task} in {store.url} is missing or damaged.", _PLAN_AGAIN) from None
-
-
-def _with_visible_sources(task: ShardTask) -> ShardTask:
-    """Or `--on-error skip` would skip every sample."""
-    for entries in task.samples.values.values():
-        for place in entries.places:
-            if place.path and not os.path.exists(place.path):
-                raise SourceError(
-                    f"This machine cannot see {place.path}.",
-                    "The source and --scratch must be at the same paths as where the pack was planned.",
-                )
-    return task

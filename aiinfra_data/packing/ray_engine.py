@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from aiinfra_data.errors import AiinfraError, StoreError, some_of
+from aiinfra_data.errors import AiinfraError, StoreError, first_line, some_of
 from aiinfra_data.manifest import JOURNAL_FOLDER
 from aiinfra_data.stores import LocalStore, Store, open_store
 from aiinfra_data.stores.temporary import temporary_name
 from aiinfra_data.workers import Result, Task, outcome_of
 
+log = logging.getLogger("aiinfra_data")
 _RETRIES = 5  # Of a task whose worker or node died.
 _LIBRARIES = ("aiinfra-data", "numpy", "pyarrow", "pillow")  # They decide the bytes of a shard.
-_ANSWER_TIMEOUT = 120
+ANSWER_TIMEOUT = 120
 
 
 class RayEngine:
@@ -67,6 +68,8 @@ class RayEngine:
 
     def require_same_view(self, sources: Sequence[str], output: Store | None) -> None:
         """Every node must have the driver's libraries, and find the driver's files under the same names."""
+        if not self._ray.cluster_resources().get("CPU"):
+            log.warning("The Ray cluster has no CPUs yet, so the pack waits for nodes to join.")
         self._require(_libraries, None, "have other library versions than {seen}", "Install the same on every node.")
         advice = "Use a shared file system or a URL, and give each node the same mounts and credentials."
         for store in map(open_store, sources):
@@ -95,16 +98,23 @@ class RayEngine:
             ).remote(look, at)
             for node in nodes
         ]
+        _, silent = self._ray.wait(asked, num_returns=len(asked), timeout=ANSWER_TIMEOUT) if asked else ((), ())
+        if silent:
+            hosts = [node["NodeManagerHostname"] for node, each in zip(nodes, asked, strict=True) if each in silent]
+            raise AiinfraError(
+                f"Ray nodes gave no answer within {ANSWER_TIMEOUT} s: {some_of(hosts, 3)}.",
+                "A mount may hang there. Mend or stop those nodes, then run the same command again.",
+            )
         found = []
         for node, reference in zip(nodes, asked, strict=True):
             try:
-                seen, error = self._ray.get(reference, timeout=_ANSWER_TIMEOUT)
+                seen, error = self._ray.get(reference)
             except self._ray.exceptions.RayTaskError as failure:  # Such as a failed import.
-                seen, error = None, str(failure).strip().splitlines()[-1]
+                seen, error = None, AiinfraError(_last_line(failure))
             except self._ray.exceptions.RayError:  # The node has died, and will get no tasks.
                 continue
             if error or seen != expected:
-                found.append(node["NodeManagerHostname"] + (f" ({str(error).splitlines()[0]})" if error else ""))
+                found.append(node["NodeManagerHostname"] + (f" ({first_line(error)})" if error else ""))
         return found
 
     def _collect(self) -> tuple[int, Any]:
@@ -114,12 +124,16 @@ class RayEngine:
             result, error = self._ray.get(reference)
         except self._ray.exceptions.RayError as failure:
             raise AiinfraError(
-                f"A Ray task failed: {str(failure).strip().splitlines()[-1]}",
+                f"A Ray task failed: {_last_line(failure)}",
                 "Run the same command again to go on. If memory ran out, lower --workers or --shard.",
             ) from None
         if error:
             raise error
         return number, result
+
+
+def _last_line(failure: Exception) -> str:
+    return str(failure).strip().rpartition("\n")[2]
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Writes one shard, its index and its receipt. A task stands alone, and running it twice gives the same bytes."""
 
+import os
+import socket
 from dataclasses import dataclass
 
 import numpy as np
 
 from aiinfra_data.buffers import ReusedBuffer
-from aiinfra_data.errors import UsageError
+from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.formats import format_named
 from aiinfra_data.hashing import Hashes, Ints, file_checksum
@@ -46,6 +48,7 @@ def write_shard(task: ShardTask) -> Receipt:
         if not failures:
             built = _publish(task, data, index.encode(), len(samples))
             break
+        _require_sources_in_sight(samples)
         skips = [Skip(samples.keys.text(row), reason) for row, reason in sorted(failures.items())]
         if not task.skip_errors:
             refuse_bad_files(skips)
@@ -93,6 +96,16 @@ def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, d
         name: Spans(offsets[name], each.size, checksums[name], each.names) for name, each in samples.values.items()
     }
     return buffer[:size], ShardIndex(samples.keys, spans, samples.numbers), failures
+
+
+def _require_sources_in_sight(samples: Samples) -> None:
+    """Or `--on-error skip` would skip every sample on a machine that lacks a mount."""
+    for place in (place for entries in samples.values.values() for place in entries.places):
+        if place.path and not os.path.exists(place.path):
+            raise SourceError(
+                f"{socket.gethostname()} cannot see {place.path}.",
+                "The source and --scratch must stay at the paths where the pack was planned, on every machine.",
+            )
 
 
 def _publish(task: ShardTask, data: memoryview, index: bytes, samples: int) -> Shard:

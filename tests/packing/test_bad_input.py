@@ -99,6 +99,14 @@ def test_a_file_that_changes_after_the_scan(format_name, change):
     assert {key: sample["image"] for key, sample in samples_of("skipped").items()} == files
 
 
+def test_a_source_that_goes_out_of_sight_is_not_skipped():
+    with pytest.raises(SourceError, match="cannot see"):
+        pack(write_tree("src", class_files()), "out", on_error="skip", on_plan=lambda _: Path("src").rename("away"))
+    assert_no_dataset()
+    Path("away").rename("src")
+    assert pack("src", "out", on_error="skip").samples == 60
+
+
 def test_a_disk_that_fills_during_a_write():
     write_tree("src", class_files())
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))  # noqa: E731

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -74,6 +75,16 @@ def test_what_the_nodes_cannot_see_fails_at_the_start(on_ray):
     write_tree(".", {"a.tgz": tar_bytes(class_files(5), "gz")})
     assert "--scratch" in run([*on_ray, "a.tgz", "-o", "out", "--scratch", here], status=2).stderr
     assert stored_files("out") == {}
+
+
+def test_a_node_that_gives_no_answer_fails_at_the_start(on_ray, minio, workers_proxy):
+    write_tree("src", class_files(5))
+    workers_proxy.inject("HEAD", ".aiinfra-tmp", "silence")
+    impatient = "from aiinfra_data.packing import ray_engine as e; e.ANSWER_TIMEOUT = 8; import aiinfra_data.__main__"
+    command = [sys.executable, "-c", impatient, *on_ray[len(AIINFRA) :], "src", "-o", url := minio.new_url()]
+    assert "gave no answer within 8 s" in run(command, status=1).stderr
+    assert not workers_proxy.pending
+    assert stored_files(url) == {}
 
 
 def test_a_killed_driver_is_rerun(on_ray, minio, workers_proxy):
