@@ -16,11 +16,12 @@ from aiinfra_data.errors import (
 if TYPE_CHECKING:
     from aiinfra_data.packing.array import pack_commit, pack_task
     from aiinfra_data.packing.job import pack
+    from aiinfra_data.packing.report import PackReport
     from aiinfra_data.reading.dataset import PackedDataset
     from aiinfra_data.reading.decoding import decode
     from aiinfra_data.reading.reader import ShardReader
     from aiinfra_data.sources.options import ImageOptions, Layout
-    from aiinfra_data.staging.job import stage
+    from aiinfra_data.staging.job import StageReport, stage
 
 __all__ = [
     "AiinfraError",
@@ -29,9 +30,11 @@ __all__ = [
     "DatasetError",
     "ImageOptions",
     "Layout",
+    "PackReport",
     "PackedDataset",
     "ShardReader",
     "SourceError",
+    "StageReport",
     "StoreError",
     "UsageError",
     "decode",
@@ -45,8 +48,10 @@ __all__ = [
 _HOMES = {
     "ImageOptions": "sources.options",
     "Layout": "sources.options",
+    "PackReport": "packing.report",
     "PackedDataset": "reading.dataset",
     "ShardReader": "reading.reader",
+    "StageReport": "staging.job",
     "decode": "reading.decoding",
     "pack": "packing.job",
     "pack_commit": "packing.array",

@@ -32,6 +32,6 @@ def stage(source: str, destination: str, **options: Any) -> Outcome:
     if report.status == "up to date":
         return Outcome(asdict(report), f"Already up to date: {what}.")
     pace = f"{format_size(report.bytes_copied / report.seconds)}/s"
-    if report.bytes_copied < report.bytes:
-        pace = f"{format_size(report.bytes - report.bytes_copied)} was there already"
+    if report.bytes_kept:
+        pace = f"{format_size(report.bytes_kept)} was there already"
     return Outcome(asdict(report), f"Staged {what}, to {report.destination} in {report.seconds:.1f} s ({pace}).")

@@ -37,7 +37,10 @@ class StageReport:
     samples: int
     shards: int
     bytes: int
+    """Of the shards, as in a pack's report."""
     bytes_copied: int
+    bytes_kept: int
+    """These two count indexes and manifests too."""
     seconds: float
 
 
@@ -101,15 +104,17 @@ def stage(
             for file in due:
                 if file.name in plan.closing:
                     store.write(file.name, plan.closing[file.name])
+    due_bytes = sum(file.size for file in due)
     return StageReport(
         destination=store.url,
         status="staged" if due else "up to date",
         splits=sorted(filter(None, splits)),
         part=None if share == WHOLE else str(share),
         samples=plan.samples,
-        shards=plan.shards,
-        bytes=sum(file.size for file in plan.files),
-        bytes_copied=sum(file.size for file in due),
+        shards=len(plan.shards),
+        bytes=sum(shard.bytes for shard in plan.shards),
+        bytes_copied=due_bytes,
+        bytes_kept=sum(file.size for file in plan.files) - due_bytes,
         seconds=round(time.monotonic() - started, 3),
     )
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.hashing import file_checksum, seal
-from aiinfra_data.manifest import MANIFEST, encode_manifest
+from aiinfra_data.manifest import MANIFEST, Shard, encode_manifest
 from aiinfra_data.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.stored import StoredDataset, StoredFile
 
@@ -16,7 +16,7 @@ class StagePlan(NamedTuple):
     copies: list[StoredFile]
     closing: dict[str, bytes]
     """The small files that make a dataset of the copies, in the order in which they must be written."""
-    shards: int
+    shards: list[Shard]
     samples: int
 
     @property
@@ -29,7 +29,7 @@ class StagePlan(NamedTuple):
 
 def plan_stage(dataset: StoredDataset, splits: Mapping[str, StoredDataset], part: Part) -> StagePlan:
     """`splits` are by folder, which is "" for a dataset that has none."""
-    copies, closing, shards, samples = dataset.extras().files(), {}, 0, 0
+    copies, closing, shards, samples = dataset.extras().files(), {}, [], 0
     for folder, whole in splits.items():
         if whole.manifest.samples < part.total and part != WHOLE:
             raise UsageError(
@@ -38,7 +38,7 @@ def plan_stage(dataset: StoredDataset, splits: Mapping[str, StoredDataset], part
             )
         split = replace(whole, part=part)
         copies += [file._replace(name=posixpath.join(folder, file.name)) for file in split.files()]
-        shards += len(split.shards)
+        shards += split.shards
         samples += int(part.pieces(split.first_ids)[1].sum())
         if part != WHOLE:
             closing[posixpath.join(folder, PART_FILE)] = seal(part)

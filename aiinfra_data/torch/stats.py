@@ -25,7 +25,7 @@ class EpochStats:
     """The share of the time that training waited for a batch."""
     dropped: int
     repeated: int
-    """These two count all ranks."""
+    """These two count all ranks; of a staged part, all ranks of this node."""
     worker_memory: int | None
     worker_memory_growth: int | None
     """Since the end of the last pass, or in the first since each worker's first batch."""

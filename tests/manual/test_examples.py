@@ -1,5 +1,6 @@
 """Runs the manual's examples, with small data and the tests' own servers in place of the user's."""
 
+import dataclasses
 import inspect
 import json
 import re
@@ -122,6 +123,8 @@ def test_the_reference_names_every_option_and_argument():
         assert set(re.findall(r"`(--?[a-z-]+)`", rows)) == flags - {"--json"}
     for module in (aiinfra_data, aiinfra_data.torch):
         for name in module.__all__:
+            if name.endswith(("Report", "Stats")):
+                assert all(f"`{field.name}`" in reference for field in dataclasses.fields(getattr(module, name)))
             if f"`{name}`" not in reference or f"\n{name}(" in reference:
                 shown = re.search(rf"^{name}\((.*(?:\n .*)*)\)$", reference, re.M)[1]
                 assert re.findall(r"(?:^|[ *])(\w+)(?=[=,]|$)", shown) == list(

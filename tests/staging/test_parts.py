@@ -106,7 +106,9 @@ def test_another_part_needs_overwrite_and_reuses_shared_shards():
     staged_parts(2)
     assert "holds part 0/2" in cli("stage", "data", "0of2", "--part", "1/2", status=1).stderr
     report = stage("data", "0of2", part=(1, 2), overwrite=True)
-    assert report.bytes_copied < report.bytes
+    assert report.bytes_kept > 0
+    assert report.bytes_kept + report.bytes_copied == sum(map(len, dataset_bytes("1of2").values()))
+    assert report.bytes == cli_json("verify", "0of2")["bytes"]
     assert dataset_bytes("0of2") == dataset_bytes("1of2")
     stage("data", "0of2", overwrite=True)
     assert dataset_bytes("0of2") == dataset_bytes("data")
