@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(title: str, total: int | None, shown: bool, unit: str = "B") -> Iterator[Callable[[int], object]]:
+def progress_bar(
+    title: str, total: int | None, shown: bool = True, unit: str = "B"
+) -> Iterator[Callable[[int], object]]:
     """Gives the function that advances the bar."""
     if not (shown and sys.stderr.isatty()):
         yield lambda _: None

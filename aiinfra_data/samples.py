@@ -153,10 +153,15 @@ class Samples:
     def with_field(self, field: Field, column: Entries | Numbers) -> "Samples":
         """With one more field, or with the field of that name replaced."""
         fields = tuple({**{old.name: old for old in self.fields}, field.name: field}.values())
-        values = {name: old for name, old in self.values.items() if name != field.name}
-        numbers = {name: old for name, old in self.numbers.items() if name != field.name}
+        rest = self.without_field(field.name)
         if isinstance(column, Entries):
-            values[field.name] = column
-        else:
-            numbers[field.name] = column
-        return Samples(self.keys, fields, values, numbers)
+            return replace(rest, fields=fields, values={**rest.values, field.name: column})
+        return replace(rest, fields=fields, numbers={**rest.numbers, field.name: column})
+
+    def without_field(self, name: str) -> "Samples":
+        return Samples(
+            self.keys,
+            tuple(field for field in self.fields if field.name != name),
+            {other: column for other, column in self.values.items() if other != name},
+            {other: column for other, column in self.numbers.items() if other != name},
+        )

@@ -22,12 +22,12 @@ class StoredFile(NamedTuple):
     checksum: str
 
 
-def files_of(shard: Shard) -> tuple[StoredFile, StoredFile]:
-    """The shard's own file, and its index."""
-    return (
-        StoredFile(shard.name, shard.bytes, shard.checksum),
-        StoredFile(shard.index_name, shard.index_bytes, shard.index_checksum),
-    )
+def shard_file(shard: Shard) -> StoredFile:
+    return StoredFile(shard.name, shard.bytes, shard.checksum)
+
+
+def index_file(shard: Shard) -> StoredFile:
+    return StoredFile(shard.index_name, shard.index_bytes, shard.index_checksum)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class StoredDataset:
         return list(compress(self.manifest.shards, self.part.pieces(self.first_ids)[1].tolist()))
 
     def files(self) -> list[StoredFile]:
-        return [file for shard in self.shards for file in files_of(shard)]
+        return [file for shard in self.shards for file in (shard_file(shard), index_file(shard))]
 
     def whole(self) -> "StoredDataset":
         if self.part != WHOLE:

@@ -16,7 +16,3 @@ from aiinfra_data.cli.tools import bench, doctor, preview
 @click.version_option(package_name="aiinfra-data")
 def main() -> None:
     """Pack small files into shards, stage them, and check them."""
-
-
-pack_main = pack
-stage_main = stage

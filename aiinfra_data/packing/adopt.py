@@ -34,7 +34,7 @@ _Member = tuple[int, int, int, bytes]
 _NO_MEMBER: _Member = (0, MISSING, 0, b"")
 
 
-def adopt(folder: Location, *, one_split: bool = False, progress: bool = True) -> StoredDataset:
+def adopt(folder: Location, *, one_split: bool = False) -> StoredDataset:
     store = open_store(folder)
     if read_journal(store) or (store.size(MANIFEST) and StoredDataset.open(folder).manifest.shard_size):
         raise DatasetError(f"{store.url} was written by aiinfra-pack, and needs no index.", "Open it as it is.")
@@ -53,7 +53,7 @@ def adopt(folder: Location, *, one_split: bool = False, progress: bool = True) -
     store.delete(MANIFEST)
     with (
         closing(LocalEngine(min(len(tasks), usable_cpus()))) as engine,
-        progress_bar("Indexing", sum(sizes.values()), progress) as advance,
+        progress_bar("Indexing", sum(sizes.values())) as advance,
     ):
         for split, (shard, fields) in zip(splits.values(), run_in_order(engine, _index_tar, tasks), strict=True):
             shards[split] += [shard] if shard.samples else []

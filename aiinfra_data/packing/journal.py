@@ -9,7 +9,7 @@ from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileErro
 from aiinfra_data.hashing import seal, unseal
 from aiinfra_data.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
 from aiinfra_data.packing.plan import Plan, ShardPath
-from aiinfra_data.stored import StoredFile, files_of
+from aiinfra_data.stored import StoredFile, index_file, shard_file
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.base import FileInfo, list_beside
 from aiinfra_data.stores.stream import stored_checksum
@@ -106,7 +106,8 @@ def finished_shards(
         except (MissingFileError, ValueError):
             return None
         shard = shard and Shard(*shard)
-        if own_job != job or (shard and not all(map(is_intact, (at.path, at.index_path), files_of(shard), versions))):
+        files = (shard_file(shard), index_file(shard)) if shard else ()
+        if own_job != job or not all(map(is_intact, (at.path, at.index_path), files, versions)):
             return None
         return Receipt(shard, tuple(Skip(*skip) for skip in skipped), unlabelled)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from aiinfra_data.errors import DatasetError
+from aiinfra_data.errors import DatasetError, first_line
 from aiinfra_data.manifest import Shard
 from aiinfra_data.parts import WHOLE
 from aiinfra_data.progress import progress_bar
@@ -24,21 +24,21 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-def verify(dataset: StoredDataset, progress: bool = True) -> Verdict:
+def verify(dataset: StoredDataset) -> Verdict:
     """Goes on past damage, so as to list all of it."""
     verdict, splits = Verdict(), []
     for name in dataset.manifest.splits or [None]:
         try:
             splits.append(dataset.split(name))
         except DatasetError as error:
-            verdict.problems.append(_first_line(error))
+            verdict.problems.append(first_line(error))
     for split in splits:
         verdict.samples += sum(shard.samples for shard in split.shards)
         verdict.shards += len(split.shards)
         verdict.bytes += sum(shard.bytes for shard in split.shards)
     verdict.notes += {f"Only part {split.part} was staged here." for split in splits if split.part != WHOLE}
     shards = [(part, shard) for part in (*splits, dataset.extras()) for shard in part.shards]
-    with progress_bar("Verifying", sum(shard.bytes for _, shard in shards), progress) as advance:
+    with progress_bar("Verifying", sum(shard.bytes for _, shard in shards)) as advance:
         problems = map_in_threads(lambda pair: _damage(*pair), shards, _THREADS)
         for (_, shard), problem in zip(shards, problems, strict=True):
             verdict.problems += filter(None, [problem])
@@ -53,9 +53,5 @@ def _damage(dataset: StoredDataset, shard: Shard) -> str | None:
             raise dataset.damaged(shard.name, "its checksum does not match")
         dataset.read_index(shard)
     except DatasetError as error:
-        return _first_line(error)
+        return first_line(error)
     return None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).splitlines()[0]

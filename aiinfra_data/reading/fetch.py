@@ -15,7 +15,7 @@ from aiinfra_data.index import ShardIndex
 from aiinfra_data.manifest import Manifest, Shard
 from aiinfra_data.reading.cache import Cache
 from aiinfra_data.sizes import KB, MB
-from aiinfra_data.stored import StoredDataset, StoredFile, files_of
+from aiinfra_data.stored import StoredDataset, StoredFile, index_file, shard_file
 from aiinfra_data.stores import LocalStore
 
 LARGEST_RANGE = 8 * MB  # Large enough to hide a request, small enough to be checked while in the CPU's cache.
@@ -81,7 +81,7 @@ class Fetcher:
             spans = index.values[field.name]
             data, size = None, spans.size.item(row)
             if size >= 0:
-                data = self._read_range(files_of(shard)[0], spans.offset.item(row), size, again=True)[:size]
+                data = self._read_range(shard_file(shard), spans.offset.item(row), size, again=True)[:size]
                 if value_checksum(data) != spans.checksum.item(row):
                     raise self._mismatch(shard, index, row)
             sample[field.name] = _parsed([data], self._parsers[field.name])[0]
@@ -93,7 +93,7 @@ class Fetcher:
             if isinstance(self._dataset.store, LocalStore):  # Elsewhere it would cost a request.
                 self._dataset.check_size(shard)
             return self._dataset.read_index(shard)
-        file = files_of(shard)[1]
+        file = index_file(shard)
         return self._read_checked(
             file, 0, file.size, lambda memory: self._dataset.checked_index(shard, memory[: file.size])
         )
@@ -120,7 +120,7 @@ class Fetcher:
                     raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))
                 return found
 
-            found = self._read_checked(files_of(shard)[0], base, -(-int(ends.max()) // PAGE) * PAGE, cut)
+            found = self._read_checked(shard_file(shard), base, -(-int(ends.max()) // PAGE) * PAGE, cut)
             values[run] = np.fromiter(found, object, len(found))
         return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
 

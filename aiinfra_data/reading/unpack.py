@@ -25,7 +25,7 @@ from aiinfra_data.workers import LocalEngine
 _ROWS_FOLDER = "rows"
 
 
-def unpack(dataset: StoredDataset, folder: str, progress: bool = True) -> tuple[int, int]:
+def unpack(dataset: StoredDataset, folder: str) -> tuple[int, int]:
     """Returns how many files and bytes it gave back. It replaces no file, and can be run again to finish."""
     parts = (*dataset.splits(), dataset.extras())
     tasks = [
@@ -37,7 +37,7 @@ def unpack(dataset: StoredDataset, folder: str, progress: bool = True) -> tuple[
     totals = np.zeros(2, np.int64)
     with (
         closing(LocalEngine(min(len(tasks), usable_cpus()))) as engine,
-        progress_bar("Unpacking", sum(sizes), progress) as advance,
+        progress_bar("Unpacking", sum(sizes)) as advance,
     ):
         for number, counts in engine.run(_unpack_shard, tasks):
             totals += counts

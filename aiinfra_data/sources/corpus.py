@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from aiinfra_data.errors import SourceError, some_of
+from aiinfra_data.errors import SourceError, first_line, some_of
 from aiinfra_data.hashing import Ints
 from aiinfra_data.manifest import EXTRAS_FIELDS, Skip, stays_inside
 from aiinfra_data.samples import Entries, Samples
@@ -42,6 +42,11 @@ class Scan:
         if files and not self.skip_errors:
             refuse_bad_files(files)
         self.bad_files += files
+
+    def reject_unreadable(self, name: str, error: SourceError) -> None:
+        if not self.skip_errors:
+            raise error
+        self.bad_files.append(Skip(name, first_line(error)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,13 +47,13 @@ def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
     parts: list[tuple[int, str, Samples | None]] = []
     with progress_bar("Reading HDF5", len(rows), scan.progress, " files") as advance:
         for row, (found, left_out) in zip(rows.tolist(), run_in_order(scan.engine, _read_file, tasks), strict=True):
+            name = listing.files.names.text(row)
             if isinstance(found, SourceError):
-                if not scan.skip_errors:
-                    raise found
-                scan.reject([Skip(listing.files.names.text(row), str(found).splitlines()[0])])
-            parts += [(row, "", None)] if isinstance(found, SourceError) else [(row, *part) for part in found]
+                scan.reject_unreadable(name, found)
+                parts.append((row, "", None))
+            else:
+                parts += [(row, *part) for part in found]
             if left_out:
-                name = listing.files.names.text(row)
                 scan.notes.append(f"Left out of {name}: {some_of(left_out)}.")
                 scan.partly_packed.append(Skip(name, f"the dataset lacks its {some_of(left_out)}"))
             advance(1)

@@ -12,7 +12,7 @@ from aiinfra_data.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.hashing import Ints
 from aiinfra_data.samples import Samples
 from aiinfra_data.sources.corpus import Corpus
-from aiinfra_data.sources.rows import column_values, without_field
+from aiinfra_data.sources.rows import column_values
 from aiinfra_data.stores import Location
 from aiinfra_data.strings import categorise
 
@@ -50,7 +50,7 @@ def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[
     values = list(column_values(samples, name)) if small else []
     integers = [NO_LABEL if value is None else _as_integer(value, asked=name == choice) for value in values]
     # A file stays a field, so that `unpack` can give it back.
-    rest = samples if fields[name].kind == "bytes" else without_field(samples, name)
+    rest = samples if fields[name].kind == "bytes" else samples.without_field(name)
     if values and None not in integers:
         if name == LABEL and rest is samples and samples.values[name].names.lengths.any():
             rest = _renamed(samples, LABEL, "label_file")
@@ -107,4 +107,4 @@ def _as_integer(value: Any, asked: bool) -> int | None:
 def _renamed(samples: Samples, old: str, new: str) -> Samples:
     field = next(field for field in samples.fields if field.name == old)
     column = samples.numbers[old] if field.is_number else samples.values[old]
-    return without_field(samples, old).with_field(replace(field, name=new), column)
+    return samples.without_field(old).with_field(replace(field, name=new), column)

@@ -11,7 +11,6 @@ import numpy as np
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
 from aiinfra_data.fields import KEY, LABEL
 from aiinfra_data.hashing import Ints, digest
-from aiinfra_data.manifest import Skip
 from aiinfra_data.progress import progress_bar
 from aiinfra_data.samples import Entries, Samples
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
@@ -42,9 +41,7 @@ def corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
     with progress_bar("Reading tables", len(rows), scan.progress, " files") as advance:
         for name, (samples, notes) in zip(names, run_in_order(scan.engine, _read_file, tasks), strict=True):
             if isinstance(samples, SourceError):
-                if not scan.skip_errors:
-                    raise samples
-                scan.reject([Skip(name, str(samples).splitlines()[0])])
+                scan.reject_unreadable(name, samples)
             parts.append(None if isinstance(samples, SourceError) else samples)
             scan.notes += notes
             advance(1)

@@ -102,15 +102,6 @@ def column_values(samples: Samples, name: str) -> Iterator[Any]:
     return (None if value is None else parse(value) for value in read_values(samples.values[name]))
 
 
-def without_field(samples: Samples, name: str) -> Samples:
-    return Samples(
-        samples.keys,
-        tuple(field for field in samples.fields if field.name != name),
-        {other: column for other, column in samples.values.items() if other != name},
-        {other: column for other, column in samples.numbers.items() if other != name},
-    )
-
-
 def parse_cells(cells: Sequence[str | None]) -> Sequence[Any]:
     """A column of a text table as numbers or truth values, if all of its cells are."""
     distinct = {cell.strip() for cell in cells if cell}
