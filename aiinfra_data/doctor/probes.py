@@ -1,6 +1,7 @@
 """Times reads of a store, each for a short while."""
 
 import fcntl
+import mmap
 import os
 import random
 import statistics
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
 
-from aiinfra_data.buffers import PAGE, ReusedBuffer
+from aiinfra_data.buffers import PAGE
 from aiinfra_data.sizes import MB
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
@@ -19,7 +20,6 @@ from aiinfra_data.threads import map_in_threads
 SECONDS = 2.0
 LARGE_READ = 8 * MB
 _REMOTE_THREADS = 8
-_buffer = ReusedBuffer()
 
 
 def open_uncached(path: str, flags: int = os.O_RDONLY) -> int:
@@ -37,7 +37,7 @@ def scratch_file(folder: str, size: int) -> Iterator[int]:
     descriptor = open_uncached(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
     try:
         os.unlink(path)
-        noise, deadline = _buffer.view(LARGE_READ), time.monotonic() + 2 * SECONDS
+        noise, deadline = _plain_memory(LARGE_READ), time.monotonic() + 2 * SECONDS
         noise[:] = os.urandom(LARGE_READ)
         for offset in range(0, size, LARGE_READ):
             if not offset or time.monotonic() < deadline:
@@ -61,16 +61,18 @@ def existing_files(paths: Sequence[str]) -> Iterator[list[int]]:
 def sequential_rate(descriptors: Sequence[int]) -> float:
     """Bytes a second, one read at a time."""
     places = cycle([(each, at) for each in descriptors for at in range(0, os.fstat(each).st_size, LARGE_READ)])
-    return _rate(lambda: _read(*next(places), LARGE_READ))
+    buffer = _plain_memory(LARGE_READ)
+    return _rate(lambda: _read(*next(places), buffer))
 
 
 def random_rate(descriptors: Sequence[int]) -> float:
     """Reads of 4 KB a second, one at a time."""
     pages, generator = [(each, os.fstat(each).st_size // PAGE) for each in descriptors], random.Random()
+    buffer = _plain_memory(PAGE)
 
     def read() -> int:
         descriptor, count = generator.choice(pages)
-        return _read(descriptor, int(generator.random() * count) * PAGE, PAGE) // PAGE
+        return _read(descriptor, int(generator.random() * count) * PAGE, buffer) // PAGE
 
     return _rate(read)
 
@@ -93,16 +95,21 @@ def remote_rate(store: Store, files: Sequence[FileInfo]) -> float:
     started = time.perf_counter()
 
     def read(_: int) -> int:
-        done = 0
+        done, buffer = 0, _plain_memory(LARGE_READ)
         while time.perf_counter() < started + SECONDS:
-            done += store.read_into(*next(places), _buffer.view(LARGE_READ))
+            done += store.read_into(*next(places), buffer)
         return done
 
     return sum(map_in_threads(read, range(_REMOTE_THREADS), _REMOTE_THREADS)) / (time.perf_counter() - started)
 
 
-def _read(descriptor: int, offset: int, size: int) -> int:
-    return os.preadv(descriptor, [_buffer.view(size)], offset)
+def _plain_memory(size: int) -> memoryview:
+    """Not huge pages, which some disks fill several times as fast: a figure is to hold for any program."""
+    return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+
+
+def _read(descriptor: int, offset: int, buffer: memoryview) -> int:
+    return os.preadv(descriptor, [buffer], offset)
 
 
 def _rate(step: Callable[[], int]) -> float:
