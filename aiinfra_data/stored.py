@@ -50,8 +50,8 @@ class StoredDataset:
         except MissingFileError:
             raise DatasetError(
                 f"{store.url} is not a packed dataset: it has no {MANIFEST}.",
-                "Check the path. If a pack or stage into it was interrupted, run that command again. "
-                "For tar shards that another tool wrote, run `aiinfra index` on them.",
+                "Check the path. If a pack or stage into it was interrupted, run that command again.\n"
+                "Loose files need `aiinfra-pack` first, and another tool's tar shards `aiinfra index`.",
             ) from None
         dataset = cls(store, decode_manifest(data, join_url(store.url, MANIFEST)), data)
         if not isinstance(store, LocalStore) or store.size(PART_FILE) is None:

@@ -9,7 +9,13 @@ from aiinfra_data.cli.stage import stage
 from aiinfra_data.cli.tools import bench, doctor, preview
 
 
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
 @click.group(
+    cls=_InOrderOfUse,
     commands=[pack, stage, info, verify, unpack, index, preview, doctor, bench, pack_task, pack_commit],
     context_settings=SETTINGS,
 )

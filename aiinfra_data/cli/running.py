@@ -29,6 +29,7 @@ class Command(click.Command):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **{**options, "context_settings": SETTINGS})
+        self.short_help = (self.help or "").partition("\n")[0]  # Wrapped, where click would cut it short.
         self.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -64,11 +64,9 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
         repr(without_secrets(dataset)),
         *(f"{name}={settings[name]!r}" for name in ("split", "prefetch") if settings[name]),
     ]
-    lines = [
-        "\nSettings to paste:",
-        f"  reader = ShardReader({', '.join(arguments)})",
-        f"  loader = ShardLoader(reader, {settings['batch_size']}, num_workers={settings['num_workers']})",
-    ]
+    lines = ["\nSettings to paste:", f"  reader = ShardReader({', '.join(arguments)})"]
+    if settings["num_workers"] is not None:
+        lines.append(f"  loader = ShardLoader(reader, {settings['batch_size']}, num_workers={settings['num_workers']})")
     if step_ms and result["rows"][-1]["wait_share"] >= FIT_WAIT:
         lines.append(
             "Training would wait for data. Stage to a local disk, pack with --resize, or give the job more CPUs."

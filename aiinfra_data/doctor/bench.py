@@ -25,6 +25,7 @@ from aiinfra_data.stores import LocalStore
 
 FIT_WAIT = 0.1
 _NEAR_BEST = 0.9  # Of settings this close to the fastest, the cheapest is chosen.
+_SHORT_EPOCH = 2.0  # Seconds.
 _PREFETCHES = ("32MB", "128MB", "512MB")
 _MOST_LOOSE_SAMPLES = 200_000
 
@@ -38,7 +39,7 @@ def bench(
     split = dataset.manifest.split or None
     base = base._replace(split=split, decode=_holds_pictures(dataset) if base.decode is None else base.decode)
     note(f"Pictures are {'decoded and cropped' if base.decode else 'not decoded'}; your own transform will cost more.")
-    if not find_spec("torch"):
+    if not (has_torch := bool(find_spec("torch"))):
         note("Workers were not tried: they need torch.")
     loose = _loose_files(dataset, against) if against else None
     local = isinstance(dataset.store, LocalStore)
@@ -62,12 +63,14 @@ def bench(
         return row
 
     cold = measure("cold" if can_evict else "first", base)["samples_per_second"]
+    if (epoch := dataset.manifest.samples / cold) < _SHORT_EPOCH:
+        note(f"An epoch takes only {epoch:.2f} s, so these figures mostly show how long it takes to start.")
     if local:
         _run([base._replace(epoch=1, seconds=2 * base.seconds)])  # From its second epoch the reader fills the cache.
         measure("warm", base._replace(epoch=1), cold=False)
     if loose:
         measure("loose", base._replace(loose=loose), gain=lambda rate: cold / rate)
-    counts = [count for count in (0, 1, 2, 4, 8, 16, 32) if count <= 2 * usable_cpus()] if find_spec("torch") else [0]
+    counts = [count for count in (0, 1, 2, 4, 8, 16, 32) if count <= 2 * usable_cpus()] if has_torch else [0]
     best = base._replace(workers=_cheapest(measure("workers", base._replace(workers=n)) for n in counts)["workers"])
     chosen = _cheapest(measure("prefetch", best._replace(prefetch=size)) for size in _PREFETCHES)
     best = best._replace(prefetch=chosen["prefetch"])
@@ -76,7 +79,8 @@ def bench(
         measure("ranks", best._replace(ranks=count), efficiency=partial(mul, 1 / (alone * count)))
     if step_ms:
         measure("step", best._replace(step=step_ms / 1000))
-    settings = {"split": split, "prefetch": best.prefetch, "batch_size": base.batch, "num_workers": best.workers}
+    workers = best.workers if has_torch else None
+    settings = {"split": split, "prefetch": best.prefetch, "batch_size": base.batch, "num_workers": workers}
     return {"rows": rows, "settings": settings}
 
 

@@ -1,5 +1,6 @@
 from aiinfra_data import ShardReader, pack
 from aiinfra_data.doctor import bench
+from aiinfra_data.doctor.trial import Figures
 from aiinfra_data.torch import ShardLoader
 from tests.support import SHAPES, cli, flip, numbered_dataset, write_tree
 
@@ -15,9 +16,18 @@ def test_every_measurement_ends_in_settings_that_can_be_pasted(monkeypatch):
         *("ranks 1", "ranks 2", "ranks 4", "step"),
     ]
     assert "are decoded" in result.stderr
+    assert "mostly show how long it takes to start" in result.stderr
     names = {"ShardReader": ShardReader, "ShardLoader": ShardLoader}
     exec("\n".join(line.strip() for line in settings.splitlines() if "=" in line), names)
     assert len(names["loader"]) == 15
+
+
+def test_workers_that_were_not_tried_are_not_recommended(monkeypatch):
+    monkeypatch.setattr(bench, "find_spec", lambda name: None)
+    monkeypatch.setattr(bench, "_run", lambda trials: [Figures(samples=1, seconds=1, waited=0)])
+    result = cli("bench", numbered_dataset(70))
+    assert ("ShardReader(" in result.stdout, "num_workers" in result.stdout) == (True, False)
+    assert "to start" not in result.stderr
 
 
 def test_the_cheapest_of_the_near_best_settings_is_chosen():
