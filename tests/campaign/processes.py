@@ -26,9 +26,11 @@ class Ending(NamedTuple):
 def run_job(job, stop=None):
     """`stop` is the seconds after which to send a signal, the signal, and whether a worker gets it."""
     ours, theirs = os.pipe()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Or a child could unwind into the campaign's own code.
     started, pid = time.monotonic(), os.fork()
     if not pid:
         _be_the_job(job, theirs)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     os.close(theirs)
     with suppress(OSError):
         os.setpgid(pid, pid)
@@ -56,6 +58,7 @@ def _be_the_job(job, pipe):
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         try:
             answer = "done", job()
         except AiinfraError as error:
