@@ -80,7 +80,17 @@ def test_what_the_nodes_cannot_see_fails_at_the_start(on_ray):
 def test_a_node_that_gives_no_answer_fails_at_the_start(on_ray, minio, workers_proxy):
     write_tree("src", class_files(5))
     workers_proxy.inject("HEAD", ".aiinfra-tmp", "silence")
-    impatient = "from aiinfra_data.packing import ray_engine as e; e.ANSWER_TIMEOUT = 8; import aiinfra_data.__main__"
+    impatient = """
+from aiinfra_data.cli import main
+from aiinfra_data.packing import ray_engine
+
+def hurried(store, marker=ray_engine._marker):
+    ray_engine.ANSWER_TIMEOUT = 8  # Only now, when the nodes' workers have started.
+    return marker(store)
+
+ray_engine._marker = hurried
+main()
+"""
     command = [sys.executable, "-c", impatient, *on_ray[len(AIINFRA) :], "src", "-o", url := minio.new_url()]
     assert "gave no answer within 8 s" in run(command, status=1).stderr
     assert not workers_proxy.pending
