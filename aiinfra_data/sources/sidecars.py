@@ -47,7 +47,7 @@ def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, In
             if found:
                 if suffix not in fields:
                     fields[suffix] = np.full(len(samples), -1)
-                if (earlier := fields[suffix][found[0]].max()) >= 0:
+                if (earlier := int(fields[suffix][found[0]].max())) >= 0:
                     problem = (
                         f"{names.text(earlier)} and {names.text(row)} would both be the field {suffix} of one sample."
                     )
