@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import PATH, Outcome, command, contents, counted, note, table
 from aiinfra_data.errors import UsageError, some_of
-from aiinfra_data.sizes import format_size
 
 if TYPE_CHECKING:
-    from aiinfra_data.manifest import Manifest
-    from aiinfra_data.stored import StoredDataset
+    from aiinfra_data.dataset.manifest import Manifest
+    from aiinfra_data.dataset.stored import StoredDataset
 
 _MOST_PROBLEMS = 100
 
@@ -76,13 +76,13 @@ def index(folder: str, splits: str | None) -> Outcome:
 
 
 def _open(url: str) -> "StoredDataset":
-    from aiinfra_data.stored import StoredDataset
+    from aiinfra_data.dataset.stored import StoredDataset
 
     return StoredDataset.open(url)
 
 
 def _describe(dataset: "StoredDataset") -> Outcome:
-    from aiinfra_data.fields import unlabelled_note
+    from aiinfra_data.dataset.fields import unlabelled_note
 
     opened = dataset.splits()
     manifest, parts, staged = dataset.manifest, [split.manifest for split in opened], opened[0].part

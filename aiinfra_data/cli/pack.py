@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import PATH, Outcome, command, contents, counted, note, show, table, wants_json
 from aiinfra_data.errors import UsageError, some_of
-from aiinfra_data.sizes import format_size
 
 if TYPE_CHECKING:
     from aiinfra_data.packing.report import PackReport

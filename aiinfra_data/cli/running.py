@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import click
 
+from aiinfra_data.base.sizes import format_size
 from aiinfra_data.errors import AiinfraError, AmbiguousSourceError
-from aiinfra_data.sizes import format_size
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 INTERRUPTED = 130

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import PATH, Outcome, command, contents
-from aiinfra_data.sizes import format_size
 
 
 @command

@@ -28,7 +28,7 @@ def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, lo
     """
     from aiinfra_data.doctor.examination import examine
     from aiinfra_data.doctor.logs import explain_log
-    from aiinfra_data.ranks import detect_rank
+    from aiinfra_data.host.launchers import detect_rank
 
     sections = {"log": explain_log(log)} if log else examine(path, workers, ranks, timeout)
     checks = [{"section": name, **check._asdict()} for name, own in sections.items() for check in own]
@@ -82,9 +82,9 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
 @click.option("--seed", default=0, show_default=True, help="Of the choice of samples.")
 def preview(dataset: str, output: str, split: str | None, samples: int, seed: int) -> Outcome:
     """Draw a contact sheet of samples, above charts of class balance and sample sizes."""
+    from aiinfra_data.dataset.stored import StoredDataset
     from aiinfra_data.preview.sheet import draw_sheet
     from aiinfra_data.preview.survey import survey
-    from aiinfra_data.stored import StoredDataset
     from aiinfra_data.stores import open_store
 
     if not output.lower().endswith(".png"):

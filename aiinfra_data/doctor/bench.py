@@ -14,13 +14,13 @@ from typing import Any
 
 from PIL.Image import Image
 
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.doctor.trial import Figures, Trial
 from aiinfra_data.errors import AiinfraError, SourceError
-from aiinfra_data.machine import usable_cpus
+from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.reading.decoding import decode
 from aiinfra_data.reading.fetch import Fetcher
-from aiinfra_data.sizes import MB
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import LocalStore
 
 FIT_WAIT = 0.1

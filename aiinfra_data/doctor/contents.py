@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from aiinfra_data.base.sizes import MB, format_size
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.doctor.checks import Check, judged
-from aiinfra_data.machine import available_memory
-from aiinfra_data.sizes import MB, format_size
-from aiinfra_data.stored import StoredDataset
+from aiinfra_data.host.machine import available_memory
 from aiinfra_data.stores import LocalStore, Store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.hdfs import HdfsStore, hadoop_settings

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
 
-from aiinfra_data.buffers import PAGE
-from aiinfra_data.sizes import MB
+from aiinfra_data.base.buffers import PAGE
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
-from aiinfra_data.threads import map_in_threads
 
 SECONDS = 2.0
 LARGE_READ = 8 * MB

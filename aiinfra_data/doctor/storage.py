@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from aiinfra_data.base.sizes import GB, MB
 from aiinfra_data.doctor import probes
 from aiinfra_data.doctor.checks import Check, judged
-from aiinfra_data.machine import read_text
-from aiinfra_data.sizes import GB, MB
+from aiinfra_data.host.machine import read_text
 from aiinfra_data.stores import LocalStore, Store
 from aiinfra_data.stores.base import FileInfo
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from PIL.Image import Image
 
+from aiinfra_data.dataset.fields import KEY, Sample
 from aiinfra_data.errors import AiinfraError
-from aiinfra_data.fields import KEY, Sample
 from aiinfra_data.reading.decoding import decode
 from aiinfra_data.reading.reader import ShardReader
 

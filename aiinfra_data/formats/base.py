@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from aiinfra_data.fields import Field
-from aiinfra_data.hashing import Ints
-from aiinfra_data.samples import Numbers, Samples
-from aiinfra_data.strings import Strings
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings
+from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.sample_table import Numbers, Samples
 
 Fill = Callable[[Field, memoryview, Ints], None]
 """Reads each sample's value of a field from the source, straight to its offset in a buffer."""

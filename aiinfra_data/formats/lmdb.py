@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.fields import KEY, Field
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
-from aiinfra_data.fields import KEY, Field
 from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_texts, repeated, scatter, zero
-from aiinfra_data.hashing import Ints
-from aiinfra_data.samples import Samples
-from aiinfra_data.strings import Strings, to_bytes
 
 _PAGE = 4096
 _PAGE_HEADER, _NODE_HEADER, _POINTER, _PAGE_NUMBER = 16, 8, 2, 8

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aiinfra_data.buffers import ReusedBuffer
-from aiinfra_data.fields import KEY, LABEL, Field
+from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.base.strings import Strings
+from aiinfra_data.dataset.fields import KEY, LABEL, Field
+from aiinfra_data.dataset.sample_table import Numbers, Samples
 from aiinfra_data.formats.base import Encoded, Fill, zero
-from aiinfra_data.hashing import Ints
-from aiinfra_data.samples import Numbers, Samples
-from aiinfra_data.sizes import MB
-from aiinfra_data.strings import Strings
 
 _ROW_GROUP = 8 * MB  # One range read for readers that fetch whole groups.
 _LEAST_ROW = 512  # Keeps a group under the 20,000 rows at which pyarrow starts another page.

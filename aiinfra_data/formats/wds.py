@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from aiinfra_data.fields import LABEL, Field
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings
+from aiinfra_data.dataset.fields import LABEL, Field
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_texts, repeated, scatter, zero
-from aiinfra_data.hashing import Ints
-from aiinfra_data.samples import Samples
-from aiinfra_data.strings import Strings
 
 _BLOCK = 512
 _END_MARKER = 2 * _BLOCK

@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.hashing import file_checksum, value_checksum
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.index import ShardIndex, Spans
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard, encode_manifest, fingerprint
+from aiinfra_data.dataset.sample_table import MISSING
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import AmbiguousSourceError, DatasetError, Reading, SourceError, some_of
-from aiinfra_data.fields import Field
-from aiinfra_data.hashing import file_checksum, value_checksum
-from aiinfra_data.index import ShardIndex, Spans
-from aiinfra_data.machine import usable_cpus
-from aiinfra_data.manifest import MANIFEST, Manifest, Shard, encode_manifest, fingerprint
+from aiinfra_data.host.machine import usable_cpus
+from aiinfra_data.host.processes import LocalEngine, run_in_order
 from aiinfra_data.packing.commit import commit
 from aiinfra_data.packing.journal import read_journal
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import MISSING
 from aiinfra_data.sources.archives import archive_kind
 from aiinfra_data.sources.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.listing import Sieve
 from aiinfra_data.sources.members import DamagedArchiveError
 from aiinfra_data.sources.tar import compression_of, walk_tar
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import Location, Store, join_url, open_store
 from aiinfra_data.stores.stream import open_file, stored_checksum
-from aiinfra_data.strings import Strings, to_bytes
-from aiinfra_data.workers import LocalEngine, run_in_order
 
 _METADATA_MEMBER = re.compile(r"__[^/]*__(?:/|\Z)")
 _Member = tuple[int, int, int, bytes]

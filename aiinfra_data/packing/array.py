@@ -6,23 +6,23 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from aiinfra_data.base.hashing import seal, unseal
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Skip, decode_manifest, encode_manifest
 from aiinfra_data.errors import DatasetError, MissingFileError, UsageError
-from aiinfra_data.hashing import seal, unseal
-from aiinfra_data.manifest import JOURNAL_FOLDER, Skip, decode_manifest, encode_manifest
+from aiinfra_data.host.launchers import slurm_array_task
+from aiinfra_data.host.processes import LocalEngine
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.commit import Outline, commit, make_manifests
 from aiinfra_data.packing.journal import JOURNAL, finished_shards, read_journal
 from aiinfra_data.packing.plan import Plan, ShardPath
 from aiinfra_data.packing.report import PackReport, report_outcome
 from aiinfra_data.packing.task_files import decode_tasks, encode_tasks
 from aiinfra_data.packing.write import ShardTask, worker_count, write_shard
-from aiinfra_data.ranks import slurm_array_task
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.spool import remove_lasting_scratch
 from aiinfra_data.stores import Location, Store, open_store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep
-from aiinfra_data.threads import map_in_threads
-from aiinfra_data.workers import LocalEngine
 
 _ARRAY = f"{JOURNAL_FOLDER}/array.json"
 _PLAN_AGAIN = "Run the pack command with --tasks N first; shards that are finished stay."

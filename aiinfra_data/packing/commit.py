@@ -4,8 +4,8 @@ import posixpath
 from dataclasses import replace
 from typing import NamedTuple
 
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest, encode_manifest, fingerprint
 from aiinfra_data.errors import MissingFileError, SourceError, some_of
-from aiinfra_data.manifest import MANIFEST, Manifest, encode_manifest, fingerprint
 from aiinfra_data.packing.journal import Receipt
 from aiinfra_data.packing.plan import Plan, ShardPath
 from aiinfra_data.stores import Store

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.hashing import Hashes
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.strings import to_text
+from aiinfra_data.dataset.index import ShardIndex, Spans
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError
-from aiinfra_data.hashing import Hashes
-from aiinfra_data.index import ShardIndex, Spans
-from aiinfra_data.machine import usable_cpus
-from aiinfra_data.manifest import Skip
+from aiinfra_data.host.machine import usable_cpus
+from aiinfra_data.host.processes import LocalEngine, run_in_order
 from aiinfra_data.packing.verify import Verdict
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import Entries
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.discover import discover, named_sources
 from aiinfra_data.sources.listing import EXCLUDED, HIDDEN
@@ -23,9 +26,6 @@ from aiinfra_data.sources.packed import is_packed
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.sources.values import batches, load_values
-from aiinfra_data.stored import StoredDataset
-from aiinfra_data.strings import to_text
-from aiinfra_data.workers import LocalEngine, run_in_order
 
 _buffer = ReusedBuffer()
 

@@ -10,8 +10,11 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.sizes import parse_size
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import format_named
+from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.packing.array import discard_array, write_array
 from aiinfra_data.packing.commit import Outline, commit, make_manifests
 from aiinfra_data.packing.journal import JOURNAL, Journal, claim_output, finished_shards, read_journal
@@ -20,8 +23,6 @@ from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
 from aiinfra_data.packing.ray_engine import RayEngine
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
 from aiinfra_data.packing.write import ShardTask, release_buffer, worker_count, write_shard
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.sizes import parse_size
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.discover import named_sources
 from aiinfra_data.sources.options import ImageOptions, Layout
@@ -30,7 +31,6 @@ from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.stores import LocalStore, Location, Store, open_store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep
-from aiinfra_data.workers import LocalEngine
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]]
 log = logging.getLogger("aiinfra_data")

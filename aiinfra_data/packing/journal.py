@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from aiinfra_data.base.hashing import seal, unseal
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
+from aiinfra_data.dataset.stored import StoredFile, index_file, shard_file
 from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, some_of
-from aiinfra_data.hashing import seal, unseal
-from aiinfra_data.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.plan import Plan, ShardPath
-from aiinfra_data.stored import StoredFile, index_file, shard_file
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.base import FileInfo, list_beside
 from aiinfra_data.stores.stream import stored_checksum
-from aiinfra_data.threads import map_in_threads
 
 JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints, Purpose, digest, permutation
+from aiinfra_data.base.sizes import MB, format_size
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, FORMAT_VERSION, MANIFEST, METADATA, index_name
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import Format, format_named
-from aiinfra_data.hashing import Ints, Purpose, digest, permutation
-from aiinfra_data.manifest import EXTRAS_FIELDS, FORMAT_VERSION, MANIFEST, METADATA, index_name
-from aiinfra_data.samples import Samples
-from aiinfra_data.sizes import MB, format_size
 from aiinfra_data.sources.corpus import Corpus
 
 _FIRST_GUESS = 1024  # Samples in a shard, until the first cut tells better.

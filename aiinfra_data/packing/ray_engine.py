@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER
 from aiinfra_data.errors import AiinfraError, StoreError, first_line, some_of
-from aiinfra_data.manifest import JOURNAL_FOLDER
+from aiinfra_data.host.processes import Result, Task, outcome_of
 from aiinfra_data.stores import LocalStore, Store, open_store
 from aiinfra_data.stores.temporary import temporary_name
-from aiinfra_data.workers import Result, Task, outcome_of
 
 log = logging.getLogger("aiinfra_data")
 _RETRIES = 5  # Of a task whose worker or node died.

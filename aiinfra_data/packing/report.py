@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aiinfra_data.fields import KEY, LABEL
-from aiinfra_data.manifest import Manifest, Skip
+from aiinfra_data.base.sizes import format_size
+from aiinfra_data.dataset.fields import KEY, LABEL
+from aiinfra_data.dataset.manifest import Manifest, Skip
 from aiinfra_data.packing.plan import Plan
-from aiinfra_data.sizes import format_size
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from aiinfra_data.columns import Columns, decode_columns, encode_columns, strings_from_columns, strings_to_columns
-from aiinfra_data.fields import NUMBER_TYPES, Field
-from aiinfra_data.hashing import file_checksum
+from aiinfra_data.base.hashing import file_checksum
+from aiinfra_data.dataset.fields import NUMBER_TYPES, Field
+from aiinfra_data.dataset.index_file import (
+    Columns,
+    decode_columns,
+    encode_columns,
+    strings_from_columns,
+    strings_to_columns,
+)
+from aiinfra_data.dataset.sample_table import Entries, Place, Samples
 from aiinfra_data.packing.plan import PlannedShard, ShardPath
 from aiinfra_data.packing.write import ShardTask
-from aiinfra_data.samples import Entries, Place, Samples
 from aiinfra_data.stores import Store
 
 _WHEREABOUTS: dict[str, Any] = {

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.dataset.manifest import Shard
+from aiinfra_data.dataset.parts import WHOLE
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import DatasetError, first_line
-from aiinfra_data.manifest import Shard
-from aiinfra_data.parts import WHOLE
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.stored import StoredDataset
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores.stream import stored_checksum
-from aiinfra_data.threads import map_in_threads
 
 _THREADS = 8
 

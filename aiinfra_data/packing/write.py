@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.hashing import Hashes, Ints, file_checksum
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.index import ShardIndex, Spans
+from aiinfra_data.dataset.manifest import Shard, Skip
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError
-from aiinfra_data.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.formats import format_named
-from aiinfra_data.hashing import Hashes, Ints, file_checksum
-from aiinfra_data.index import ShardIndex, Spans
-from aiinfra_data.machine import available_memory, usable_cpus
-from aiinfra_data.manifest import Shard, Skip
+from aiinfra_data.host.machine import available_memory, usable_cpus
 from aiinfra_data.packing.journal import Receipt, write_receipt
 from aiinfra_data.packing.plan import Plan, PlannedShard
-from aiinfra_data.samples import Samples
 from aiinfra_data.sources.corpus import refuse_bad_files
 from aiinfra_data.sources.values import load_values
 from aiinfra_data.stores import Store

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from aiinfra_data.fields import KEY, LABEL, Field, Sample
-from aiinfra_data.media import media_of, sniff_extension
-from aiinfra_data.sizes import format_size
+from aiinfra_data.base.sizes import format_size
+from aiinfra_data.dataset.fields import KEY, LABEL, Field, Sample
+from aiinfra_data.dataset.media import media_of, sniff_extension
 
 
 def picture_of(sample: Sample, fields: Sequence[Field], side: int) -> Image.Image | str:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.sizes import MB, parse_size
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import StoreError, UsageError
+from aiinfra_data.host.threads import cleaning_up
 from aiinfra_data.reading.cache_space import PARTIAL, CacheSpace
-from aiinfra_data.sizes import MB, parse_size
-from aiinfra_data.stored import StoredDataset, StoredFile
 from aiinfra_data.stores import LocalStore, Location, open_store
 from aiinfra_data.stores.local import explained, write_fully
 from aiinfra_data.stores.locks import locked
-from aiinfra_data.threads import cleaning_up
 
 CHUNK = 8 * MB  # Not whole shards: the first batch need not wait for them, and a node fetches only what it reads.
 _OWN_FOLDER = "aiinfra-cache-1"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from aiinfra_data.sizes import GB
+from aiinfra_data.base.sizes import GB
 from aiinfra_data.stores.locks import locked
 
 PARTIAL = ".partial"

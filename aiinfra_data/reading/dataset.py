@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from aiinfra_data.fields import unlabelled_note
+from aiinfra_data.base.sizes import GB
+from aiinfra_data.dataset.fields import unlabelled_note
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.fetch import Fetcher, choose_fields
 from aiinfra_data.reading.seeding import Transform
-from aiinfra_data.sizes import GB
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import Location
 
 log = logging.getLogger("aiinfra_data")

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from aiinfra_data.dataset.fields import KEY, Sample, parse_npy
+from aiinfra_data.dataset.media import media_of, sniff_extension
 from aiinfra_data.errors import SourceError
-from aiinfra_data.fields import KEY, Sample, parse_npy
-from aiinfra_data.media import media_of, sniff_extension
 
 _PHOTOS = ("image", "jpg", "jpeg")
 _PARSERS: dict[str, Callable[[bytes], Any]] = {

@@ -9,20 +9,20 @@ from typing import Any, get_args
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints, Purpose, order_hash
+from aiinfra_data.base.sizes import KB
+from aiinfra_data.dataset.fields import Field, Sample
+from aiinfra_data.dataset.parts import WHOLE
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError
-from aiinfra_data.fields import Field, Sample
-from aiinfra_data.hashing import Ints, Purpose, order_hash
-from aiinfra_data.machine import available_memory, usable_cpus
-from aiinfra_data.parts import WHOLE
-from aiinfra_data.ranks import Rank
+from aiinfra_data.host.launchers import Rank
+from aiinfra_data.host.machine import available_memory, usable_cpus
 from aiinfra_data.reading.cache import Cache, CacheSettings
 from aiinfra_data.reading.fetch import LARGEST_RANGE, Fetcher
 from aiinfra_data.reading.order import STRANDS, Division, Epoch, RankLayout, Remainder, divide
 from aiinfra_data.reading.prefetch import Pace, prefetch
 from aiinfra_data.reading.seeding import Transform, transform_seeded
 from aiinfra_data.reading.state import Position
-from aiinfra_data.sizes import KB
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import LocalStore
 
 log = logging.getLogger("aiinfra_data")

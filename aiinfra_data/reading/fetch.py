@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aiinfra_data.buffers import PAGE, ReusedBuffer, copy_out
+from aiinfra_data.base.buffers import PAGE, ReusedBuffer, copy_out
+from aiinfra_data.base.hashing import Ints, value_checksum
+from aiinfra_data.base.sizes import KB, MB
+from aiinfra_data.dataset.fields import KEY, Field, Sample
+from aiinfra_data.dataset.index import ShardIndex
+from aiinfra_data.dataset.manifest import Manifest, Shard
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile, index_file, shard_file
 from aiinfra_data.errors import CorruptDataError, MissingFileError, UsageError
-from aiinfra_data.fields import KEY, Field, Sample
-from aiinfra_data.hashing import Ints, value_checksum
-from aiinfra_data.index import ShardIndex
-from aiinfra_data.manifest import Manifest, Shard
 from aiinfra_data.reading.cache import Cache
-from aiinfra_data.sizes import KB, MB
-from aiinfra_data.stored import StoredDataset, StoredFile, index_file, shard_file
 from aiinfra_data.stores import LocalStore
 
 LARGEST_RANGE = 8 * MB  # Large enough to hide a request, small enough to be checked while in the CPU's cache.

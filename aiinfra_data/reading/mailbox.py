@@ -6,8 +6,8 @@ import multiprocessing.sharedctypes
 import os
 from typing import Any
 
+from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.errors import UsageError
-from aiinfra_data.hashing import file_checksum
 
 _SIZE = 2**17
 _CHECKSUM = 16

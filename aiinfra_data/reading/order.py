@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from aiinfra_data.hashing import Ints, Purpose, order_hash, permutation
+from aiinfra_data.base.hashing import Ints, Purpose, order_hash, permutation
 from aiinfra_data.reading.shares import share_out
 
 ORDER_VERSION = 1

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiinfra_data.fields import Sample
-from aiinfra_data.hashing import Ints
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import Sample
+from aiinfra_data.host.threads import ThreadPool
 from aiinfra_data.reading.fetch import Fetcher
-from aiinfra_data.threads import ThreadPool
 
 
 class Pace(NamedTuple):

@@ -6,9 +6,10 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
+from aiinfra_data.base.sizes import parse_size
+from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.errors import UsageError
-from aiinfra_data.parts import WHOLE
-from aiinfra_data.ranks import Rank, checked_rank, detect_rank
+from aiinfra_data.host.launchers import Rank, checked_rank, detect_rank
 from aiinfra_data.reading.cache import cache_settings
 from aiinfra_data.reading.dataset import open_split
 from aiinfra_data.reading.epochs import Epochs
@@ -18,7 +19,6 @@ from aiinfra_data.reading.mailbox import Mailbox
 from aiinfra_data.reading.order import Remainder
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.state import Identity, Pass, Position, load_state, save_state
-from aiinfra_data.sizes import parse_size
 from aiinfra_data.stores import Location
 
 log = logging.getLogger("aiinfra_data")

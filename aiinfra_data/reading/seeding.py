@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aiinfra_data.fields import KEY, Sample
+from aiinfra_data.dataset.fields import KEY, Sample
 
 Transform = Callable[[Sample], Any]
 

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from aiinfra_data.hashing import Ints
+from aiinfra_data.base.hashing import Ints
 
 _MOST_EXCHANGES = 256
 

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.dataset.fields import KEY, Field
+from aiinfra_data.dataset.manifest import Shard, stays_inside
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import DatasetError, FileConflictError, StoreError
-from aiinfra_data.fields import KEY, Field
-from aiinfra_data.machine import usable_cpus
-from aiinfra_data.manifest import Shard, stays_inside
-from aiinfra_data.progress import progress_bar
+from aiinfra_data.host.machine import usable_cpus
+from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.reading.fetch import LARGEST_RANGE, Fetcher
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import LocalStore
 from aiinfra_data.stores.local import publish
-from aiinfra_data.workers import LocalEngine
 
 _ROWS_FOLDER = "rows"
 

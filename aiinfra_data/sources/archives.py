@@ -5,16 +5,16 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 
+from aiinfra_data.base.strings import to_bytes
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import SourceError
-from aiinfra_data.manifest import Skip
-from aiinfra_data.samples import Entries
 from aiinfra_data.sources.lmdb_keys import list_lmdb
 from aiinfra_data.sources.members import DamagedArchiveError, Members, as_folder
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.sources.tar import compression_of, decompress, list_tar
 from aiinfra_data.sources.values import local_path, whereabouts
 from aiinfra_data.sources.zip_directory import list_zip
-from aiinfra_data.strings import to_bytes
 
 ARCHIVE_EXTENSIONS = frozenset(["zip", "tar", "tgz", "tbz2", "txz", "gz", "bz2", "xz", "zst", "mdb", "lmdb"])
 _SUFFIX = re.compile(r"\.(?:(?P<zip>zip)|(?P<tar>tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2|txz)|(?P<lmdb>l?mdb))$", re.I)

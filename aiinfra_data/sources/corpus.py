@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import categorise
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip, stays_inside
+from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, first_line, some_of
-from aiinfra_data.hashing import Ints
-from aiinfra_data.manifest import EXTRAS_FIELDS, Skip, stays_inside
-from aiinfra_data.samples import Entries, Samples
+from aiinfra_data.host.processes import Engine
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.strings import categorise
-from aiinfra_data.workers import Engine
 
 UNASSIGNED = "unassigned"  # The split of samples that have none, beside others that do.
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress, islice
 
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError
-from aiinfra_data.media import media_of
 
 Row = list[str]
 _DELIMITERS = "\t,;|"

@@ -8,11 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from aiinfra_data.base.hashing import digest
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.manifest import METADATA, Skip
+from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
-from aiinfra_data.hashing import digest
-from aiinfra_data.manifest import METADATA, Skip
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import Entries, Place
+from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.archives import (
     ARCHIVE_EXTENSIONS,
     Archive,
@@ -25,8 +27,6 @@ from aiinfra_data.sources.corpus import Scan, describe_files
 from aiinfra_data.sources.download import local_source, url_parts
 from aiinfra_data.sources.folder import list_folder
 from aiinfra_data.sources.listing import Listing, Sieve
-from aiinfra_data.strings import Strings, to_bytes
-from aiinfra_data.workers import run_in_order
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
 

@@ -5,20 +5,20 @@ import posixpath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.hashing import file_checksum, value_checksum
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.dataset.manifest import MANIFEST, Skip, stays_inside
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import SourceError
-from aiinfra_data.hashing import file_checksum, value_checksum
-from aiinfra_data.manifest import MANIFEST, Skip, stays_inside
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.sizes import MB
+from aiinfra_data.host.processes import run_in_order
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.listing import Sieve
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import LocalStore, Store, join_url, open_store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.local import explained, write_fully
-from aiinfra_data.threads import map_in_threads
-from aiinfra_data.workers import run_in_order
 
 _THREADS = 8
 _READ = 32 * MB

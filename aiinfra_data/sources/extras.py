@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.sizes import MB, format_size
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
-from aiinfra_data.hashing import Ints
-from aiinfra_data.manifest import Skip
-from aiinfra_data.samples import Entries
-from aiinfra_data.sizes import MB, format_size
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.listing import Listing
 from aiinfra_data.sources.table_files import table_kind

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import categorise
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.media import media_of, sniff_extension
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
-from aiinfra_data.fields import LABEL, NO_LABEL, Field
-from aiinfra_data.hashing import Ints
-from aiinfra_data.manifest import Skip
-from aiinfra_data.media import media_of, sniff_extension
-from aiinfra_data.samples import Samples
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.extras import is_document, keep_extras, other_rows, require_samples_outweigh
 from aiinfra_data.sources.folder_names import Path, guess_classes, guess_splits, meaningful_paths
@@ -29,7 +30,6 @@ from aiinfra_data.sources.suggestions import pair_folders
 from aiinfra_data.sources.table_join import Joined, join_tables
 from aiinfra_data.sources.table_search import Table, automatic_tables, note_unjoined_tables
 from aiinfra_data.sources.values import try_values
-from aiinfra_data.strings import categorise
 
 
 @dataclass(frozen=True, eq=False)

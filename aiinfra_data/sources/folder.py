@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiinfra_data.hashing import Ints, value_checksum
-from aiinfra_data.manifest import Skip
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import Entries, Place
+from aiinfra_data.base.hashing import Ints, value_checksum
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.strings import Strings, to_text
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.stores.local import read_fully
-from aiinfra_data.strings import Strings, to_text
-from aiinfra_data.workers import run_in_order
 
 _STAT_BATCH = 4096
 _LISTING_TASKS = 64  # For each level of the tree.

@@ -10,14 +10,16 @@ from typing import Any
 import h5py
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.fields import LABEL, Field
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.media import sniff_extension
+from aiinfra_data.dataset.sample_table import Entries, Place, Samples
 from aiinfra_data.errors import SourceError, some_of
-from aiinfra_data.fields import LABEL, Field
-from aiinfra_data.hashing import Ints
-from aiinfra_data.manifest import Skip
-from aiinfra_data.media import sniff_extension
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import Entries, Place, Samples
-from aiinfra_data.sizes import MB
+from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.extras import other_rows, require_samples_outweigh
 from aiinfra_data.sources.hdf5_plan import Array, ItemTable, RowTable, plan_file, used_paths
@@ -27,8 +29,6 @@ from aiinfra_data.sources.rows import concat_samples, parse_cells, tabulate
 from aiinfra_data.sources.spool import Scratch, Spool
 from aiinfra_data.sources.table_files import batch_length, batch_rows
 from aiinfra_data.sources.values import local_path
-from aiinfra_data.strings import Strings, to_bytes
-from aiinfra_data.workers import run_in_order
 
 _BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536
 _LABEL_NAME = re.compile(r"(?:^|[^A-Za-z])[yY]$|[a-z]Y$|(?i:labels?|targets?)$")

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from aiinfra_data.manifest import Skip
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import Entries
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.options import ImageOptions
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.sources.values import try_values
-from aiinfra_data.workers import run_in_order
 
 _TASK_PICTURES = 64
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import categorise
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
-from aiinfra_data.fields import LABEL, NO_LABEL, Field
-from aiinfra_data.hashing import Ints
-from aiinfra_data.samples import Samples
 from aiinfra_data.sources.corpus import Corpus
 from aiinfra_data.sources.rows import column_values
 from aiinfra_data.stores import Location
-from aiinfra_data.strings import categorise
 
 LABEL_FIELD = Field(LABEL, "int")
 _LONGEST_NUMBER = 20

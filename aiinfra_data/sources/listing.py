@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aiinfra_data.hashing import Ints
-from aiinfra_data.manifest import Skip
-from aiinfra_data.media import usual_spelling
-from aiinfra_data.samples import Entries
-from aiinfra_data.strings import Rows, categorise, to_text
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Rows, categorise, to_text
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.media import usual_spelling
+from aiinfra_data.dataset.sample_table import Entries
 
 LITTER, HIDDEN, EXCLUDED = "litter", "hidden", "excluded"
 _LITTER = re.compile(r"(?:^|/)(?:__MACOSX(?:/|$)|(?:\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|lock\.mdb)$)", re.I)

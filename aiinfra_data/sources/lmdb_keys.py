@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.base.strings import Strings, to_text
+from aiinfra_data.dataset.manifest import stays_inside
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading
-from aiinfra_data.manifest import stays_inside
-from aiinfra_data.samples import Entries
-from aiinfra_data.sizes import MB
 from aiinfra_data.sources.members import DamagedArchiveError, Members
 from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.strings import Strings, to_text
 
 BOOKKEEPING = re.compile(r"__\w+__|num[-_]samples|nSamples|length")
 _MOST_PATTERNS = 8

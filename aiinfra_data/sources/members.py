@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from aiinfra_data.manifest import Skip
-from aiinfra_data.samples import Entries
-from aiinfra_data.strings import Strings, to_text
+from aiinfra_data.base.strings import Strings, to_text
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries
 
 _UNTIDY = re.compile(rb"(?:^|[/\0])\.{0,2}(?:[/\0]|$)|(?:^|\0)[A-Za-z]:/")
 _MOST_LINK_HOPS = 16

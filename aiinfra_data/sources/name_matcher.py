@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from aiinfra_data.media import media_of
+from aiinfra_data.dataset.media import media_of
 
 
 class NameMatcher:

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from aiinfra_data.manifest import MANIFEST
-from aiinfra_data.samples import Entries, Place, Samples
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.dataset.sample_table import Entries, Place, Samples
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.rows import concat_samples
-from aiinfra_data.stored import StoredDataset
 from aiinfra_data.stores import join_url, open_store
-from aiinfra_data.strings import Strings, to_bytes
 
 
 def is_packed(source: str) -> bool:

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sizes import MB
 
 _BATCH_BYTES = 16 * MB
 

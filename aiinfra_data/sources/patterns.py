@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.errors import SourceError, UsageError, some_of
-from aiinfra_data.fields import KEY
-from aiinfra_data.hashing import Ints
 
 _TOKEN = re.compile(r"(\{\w*\}|\*\*/|\*)")
 _ABOVE = "_above"  # The folders above a pattern that does not start at the top.

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints, digest
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.dataset.fields import KEY, LABEL
+from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
-from aiinfra_data.fields import KEY, LABEL
-from aiinfra_data.hashing import Ints, digest
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.samples import Entries, Samples
+from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.delimited import Row, is_number
 from aiinfra_data.sources.extras import keep_extras, other_rows, require_samples_outweigh
@@ -23,7 +24,6 @@ from aiinfra_data.sources.rows import column_values, concat_samples, parse_cells
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.sources.table_files import batch_length, batch_rows, has_text_cells, read_table, table_kind
 from aiinfra_data.sources.values import local_path, read_values
-from aiinfra_data.workers import run_in_order
 
 _LONGEST_NUMBER = 32
 _LONGEST_COLUMN_NAME = 100

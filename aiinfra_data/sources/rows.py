@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.fields import NUMBER_TYPES, Field, Kind
+from aiinfra_data.dataset.media import sniff_extension
+from aiinfra_data.dataset.sample_table import Entries, Numbers, Samples
 from aiinfra_data.errors import SourceError
-from aiinfra_data.fields import NUMBER_TYPES, Field, Kind
-from aiinfra_data.media import sniff_extension
-from aiinfra_data.samples import Entries, Numbers, Samples
 from aiinfra_data.sources.spool import Spool
 from aiinfra_data.sources.values import batches, read_values
-from aiinfra_data.strings import Strings, to_bytes
 
 Column = Entries | Numbers
 _KINDS: list[tuple[Any, Kind]] = [

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints, digest
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL, unlabelled_note
+from aiinfra_data.dataset.media import media_of
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
-from aiinfra_data.fields import LABEL, NO_LABEL, unlabelled_note
-from aiinfra_data.hashing import Ints, digest
-from aiinfra_data.media import media_of
-from aiinfra_data.samples import Entries
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.discover import discover
 from aiinfra_data.sources.file_samples import (

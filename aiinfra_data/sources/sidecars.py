@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.errors import AmbiguousSourceError, Reading
-from aiinfra_data.hashing import Ints
 from aiinfra_data.sources.listing import Listing
 from aiinfra_data.sources.suggestions import pair_folders
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from aiinfra_data.buffers import Bytes
+from aiinfra_data.base.buffers import Bytes
+from aiinfra_data.dataset.sample_table import MISSING, Entries, Place
 from aiinfra_data.errors import StoreError, UsageError
-from aiinfra_data.samples import MISSING, Entries, Place
 from aiinfra_data.stores import Location
 
 _LASTING = "aiinfra-array-scratch-"

@@ -4,8 +4,8 @@ import os
 import re
 from collections import Counter, defaultdict
 
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import Reading
-from aiinfra_data.media import media_of
 from aiinfra_data.sources.folder_names import is_split_word
 from aiinfra_data.sources.listing import Listing
 

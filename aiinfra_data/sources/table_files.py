@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO, Any
 
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sizes import MB
 from aiinfra_data.sources.delimited import Row, read_delimited
 from aiinfra_data.sources.tar import DECOMPRESSION_ERRORS, open_decompressed
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from aiinfra_data.dataset.fields import LABEL
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError, some_of
-from aiinfra_data.fields import LABEL
-from aiinfra_data.media import media_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.delimited import Row, is_number
 from aiinfra_data.sources.folder_names import split_in_name

@@ -10,12 +10,12 @@ from typing import IO, Any, cast
 
 from zlib_ng import gzip_ng, zlib_ng
 
-from aiinfra_data.manifest import Skip
-from aiinfra_data.samples import Entries, Place
-from aiinfra_data.sizes import MB
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.base.strings import Strings, to_bytes
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.sources.members import DamagedArchiveError, Members
 from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.strings import Strings, to_bytes
 
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Hashes, Ints, value_checksum
+from aiinfra_data.base.sizes import KB, MB
+from aiinfra_data.base.strings import to_text
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.errors import SourceError
-from aiinfra_data.hashing import Hashes, Ints, value_checksum
-from aiinfra_data.manifest import Skip
-from aiinfra_data.samples import Entries, Place
-from aiinfra_data.sizes import KB, MB
 from aiinfra_data.sources.corpus import refuse_bad_files
 from aiinfra_data.sources.folder import READ_AHEAD, read_files, will_need
 from aiinfra_data.sources.spool import Scratch
 from aiinfra_data.sources.zip_members import DamagedMemberError, Member, read_member, stream_member
 from aiinfra_data.stores.local import read_fully
-from aiinfra_data.strings import to_text
 
 _BATCH_BYTES, _BATCH_VALUES = 16 * MB, 8192
 _NEAR = 16 * KB  # Values closer than this are asked for as one range.

@@ -9,7 +9,7 @@ from typing import Any
 
 from zlib_ng import zlib_ng  # Its CRC and inflate are several times as fast as zlib's.
 
-from aiinfra_data.sizes import KB, MB
+from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.stores.local import read_fully
 
 STORED, DEFLATE, DEFLATE64, BZIP2, LZMA = 0, 8, 9, 12, 14

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
+from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.dataset.parts import PART_FILE
+from aiinfra_data.dataset.stored import StoredFile
 from aiinfra_data.errors import DatasetError, FileConflictError, StoreError, some_of
-from aiinfra_data.manifest import MANIFEST
-from aiinfra_data.parts import PART_FILE
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.staging.plan import StagePlan
 from aiinfra_data.staging.record import RECORD, Record
-from aiinfra_data.stored import StoredFile
 from aiinfra_data.stores import LocalStore, Store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.stream import stored_checksum
 from aiinfra_data.stores.temporary import sweep
-from aiinfra_data.threads import map_in_threads
 
 
 class Destination:

@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from aiinfra_data.buffers import PAGE
+from aiinfra_data.base.buffers import PAGE
+from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.sizes import KB, MB, parse_size
+from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.dataset.parts import WHOLE, parse_part
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError
-from aiinfra_data.machine import available_memory
-from aiinfra_data.manifest import MANIFEST
-from aiinfra_data.parts import WHOLE, parse_part
-from aiinfra_data.progress import progress_bar
-from aiinfra_data.sizes import KB, MB, parse_size
+from aiinfra_data.host.machine import available_memory
+from aiinfra_data.host.threads import map_in_threads, pause
 from aiinfra_data.staging.destination import Destination
 from aiinfra_data.staging.plan import plan_stage
 from aiinfra_data.staging.record import Record
-from aiinfra_data.stored import StoredDataset, StoredFile
 from aiinfra_data.stores import LocalStore, Location, Store, open_store
 from aiinfra_data.stores.locks import writer_lock
 from aiinfra_data.stores.stream import StoredStream
-from aiinfra_data.threads import map_in_threads, pause
 
 _THREADS = 8  # One connection to S3 gives about a gigabit a second.
 _RECORD_EVERY = 60.0  # Seconds. After a kill, what was copied since is read and checked again.

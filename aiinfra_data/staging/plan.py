@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from aiinfra_data.base.hashing import file_checksum, seal
+from aiinfra_data.dataset.manifest import MANIFEST, Shard, encode_manifest
+from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import UsageError
-from aiinfra_data.hashing import file_checksum, seal
-from aiinfra_data.manifest import MANIFEST, Shard, encode_manifest
-from aiinfra_data.parts import PART_FILE, WHOLE, Part
-from aiinfra_data.stored import StoredDataset, StoredFile
 
 
 class StagePlan(NamedTuple):

@@ -2,10 +2,10 @@
 
 from dataclasses import asdict, dataclass, field
 
+from aiinfra_data.base.hashing import seal, unseal
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
+from aiinfra_data.dataset.stored import StoredFile
 from aiinfra_data.errors import MissingFileError
-from aiinfra_data.hashing import seal, unseal
-from aiinfra_data.manifest import JOURNAL_FOLDER, stays_inside
-from aiinfra_data.stored import StoredFile
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
 

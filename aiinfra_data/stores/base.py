@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from aiinfra_data.buffers import Bytes
+from aiinfra_data.base.buffers import Bytes
 
 
 class FileInfo(NamedTuple):

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, UsageError
-from aiinfra_data.sizes import MB
+from aiinfra_data.host.threads import CalledOff, pause
 from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, own_client, require_extra, require_size, retried
 from aiinfra_data.stores.temporary import temporary_name
-from aiinfra_data.threads import CalledOff, pause
 
 _USUAL_BLOCK = 128 * MB
 _IDLE_CONNECTION = 3.2

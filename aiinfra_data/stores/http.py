@@ -10,8 +10,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
 
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import MissingFileError, StoreError, without_secrets
-from aiinfra_data.sizes import MB
 from aiinfra_data.stores import remote
 from aiinfra_data.stores.base import Content, FileInfo, Store, join_url
 from aiinfra_data.stores.remote import TransientError, own_client, read_body, retried

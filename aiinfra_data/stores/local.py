@@ -8,9 +8,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from aiinfra_data.buffers import PAGE
+from aiinfra_data.base.buffers import PAGE
+from aiinfra_data.base.sizes import KB, format_size
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError
-from aiinfra_data.sizes import KB, format_size
 from aiinfra_data.stores.base import Content, FileInfo, Store, pieces_of
 from aiinfra_data.stores.temporary import temporary_name
 

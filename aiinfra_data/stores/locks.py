@@ -6,11 +6,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from aiinfra_data.hashing import file_checksum
+from aiinfra_data.base.hashing import file_checksum
+from aiinfra_data.base.strings import to_bytes
+from aiinfra_data.host.threads import pause
 from aiinfra_data.stores.base import Store
 from aiinfra_data.stores.local import LocalStore, explained
-from aiinfra_data.strings import to_bytes
-from aiinfra_data.threads import pause
 
 _LONGEST_PAUSE = 0.05
 

@@ -8,9 +8,9 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
 
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import StoreError
-from aiinfra_data.sizes import MB
-from aiinfra_data.threads import interruptible, pause
+from aiinfra_data.host.threads import interruptible, pause
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -13,12 +13,12 @@ from typing import Any
 from urllib3.exceptions import HTTPError
 from zlib_ng import zlib_ng
 
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError, UsageError
-from aiinfra_data.sizes import MB
+from aiinfra_data.host.threads import pause
 from aiinfra_data.stores import remote
 from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, own_client, read_body, require_extra, require_size, retried
-from aiinfra_data.threads import pause
 
 LARGEST_PUT = 256 * MB  # One request leaves nothing behind if its process is killed, so usual shards go in one.
 PART, _MOST_PARTS = 64 * MB, 10_000

@@ -7,11 +7,11 @@ from typing import Any
 
 import xxhash
 
-from aiinfra_data.buffers import ReusedBuffer
+from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import CorruptDataError
-from aiinfra_data.sizes import MB
+from aiinfra_data.host.threads import pause
 from aiinfra_data.stores.base import Store, Stream, join_url
-from aiinfra_data.threads import pause
 
 _PIECE = 16 * MB
 _buffer = ReusedBuffer()

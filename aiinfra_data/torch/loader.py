@@ -12,8 +12,8 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from aiinfra_data.errors import UsageError
-from aiinfra_data.numa import Binding, bind, choose_binding
-from aiinfra_data.ranks import Rank
+from aiinfra_data.host.launchers import Rank
+from aiinfra_data.host.numa import Binding, bind, choose_binding
 from aiinfra_data.reading.epochs import Epochs
 from aiinfra_data.reading.frameworks import current_worker
 from aiinfra_data.reading.mailbox import Mailbox

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from aiinfra_data.machine import available_memory, kernel_figures, read_text
-from aiinfra_data.sizes import MB, format_size
+from aiinfra_data.base.sizes import MB, format_size
+from aiinfra_data.host.machine import available_memory, kernel_figures, read_text
 
 _GPU_INTERVAL = 1.0
 

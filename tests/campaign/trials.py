@@ -15,8 +15,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from aiinfra_data import PackedDataset, ShardReader, pack, stage
-from aiinfra_data.hashing import digest
-from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.base.hashing import digest
+from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.stores import open_store, remote
 from tests.campaign.processes import run_job
 from tests.servers.proxy import Proxy

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import SourceError, StoreError, pack
+from aiinfra_data.base.sizes import parse_size
 from aiinfra_data.errors import UsageError
-from aiinfra_data.sizes import parse_size
 from tests.support import AIINFRA, class_files, cli, cli_json, dataset_bytes, read_tree, samples_of, write_tree
 
 BAD_FILES = {

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import CorruptDataError, DatasetError, PackedDataset, UsageError, machine, pack
-from aiinfra_data.manifest import Manifest, Shard, encode_manifest
+from aiinfra_data.dataset.manifest import Manifest, Shard, encode_manifest
 from tests.support import AIINFRA, SHAPES, class_files, cli, cli_json, flip, read_tree, write_tree
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from aiinfra_data import SourceError, pack, pack_commit, pack_task
-from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.dataset.manifest import MANIFEST
 from tests.support import (
     AIINFRA,
     SHAPES,

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from aiinfra_data import pack
-from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.stores import open_store
 from tests.servers.proxy import Proxy
 from tests.servers.ray import ENVIRONMENT, RayCluster

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from aiinfra_data.hashing import Purpose, order_hash, permutation
+from aiinfra_data.base.hashing import Purpose, order_hash, permutation
 from aiinfra_data.reading.order import Epoch, RankLayout, Stage, divide
 from aiinfra_data.reading.shares import share_out
 

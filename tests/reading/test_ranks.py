@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from aiinfra_data import ShardReader, UsageError
-from aiinfra_data.numa import Binding, choose_binding
-from aiinfra_data.ranks import detect_rank
+from aiinfra_data.host.launchers import detect_rank
+from aiinfra_data.host.numa import Binding, choose_binding
 from tests.support import numbered_dataset, write_tree
 
 
@@ -66,7 +66,7 @@ def test_a_worker_goes_to_the_node_of_its_gpu(nodes, gpu_node, allowed, expected
 def test_the_kernel_sees_the_binding():
     cpu = min(os.sched_getaffinity(0))
     script = (
-        f"import os; from aiinfra_data.numa import *; bound = bind(Binding(0, frozenset([{cpu}]))); "
+        f"import os; from aiinfra_data.host.numa import *; bound = bind(Binding(0, frozenset([{cpu}]))); "
         "print(*os.sched_getaffinity(0), bound and open('/proc/self/numa_maps').read().split()[1])"
     )
     # A container may forbid the memory call, which `bind` then says.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import CorruptDataError, DatasetError, ShardReader, StoreError, pack, stage
-from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.stores import LocalStore
 from tests.support import (
     AIINFRA,

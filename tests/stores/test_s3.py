@@ -8,9 +8,9 @@ from itertools import islice
 import pytest
 
 from aiinfra_data import CorruptDataError, ShardReader, StoreError, pack, stage
-from aiinfra_data.manifest import MANIFEST
+from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores import open_store, remote, s3
-from aiinfra_data.threads import map_in_threads
 from tests.servers.minio import BUCKET, KEY, SECRET
 from tests.support import SHAPES, cli, dataset_bytes, labels, numbered_dataset, run, stored_files, write_tree
 

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from aiinfra_data.fields import Field
-from aiinfra_data.hashing import Hashes, Ints
-from aiinfra_data.strings import Rows, Strings
+from aiinfra_data.base.hashing import Hashes, Ints
+from aiinfra_data.base.strings import Rows, Strings
+from aiinfra_data.dataset.fields import Field
 
 Numbers = np.ma.MaskedArray[Any, Any]
 MISSING = -1

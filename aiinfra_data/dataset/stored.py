@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiinfra_data.buffers import Bytes
+from aiinfra_data.base.buffers import Bytes
+from aiinfra_data.base.hashing import Ints, file_checksum, unseal
+from aiinfra_data.dataset.index import ShardIndex
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard, decode_manifest, fingerprint
+from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
-from aiinfra_data.hashing import Ints, file_checksum, unseal
-from aiinfra_data.index import ShardIndex
-from aiinfra_data.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard, decode_manifest, fingerprint
-from aiinfra_data.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.stores import LocalStore, Location, Store, join_url, open_store
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from aiinfra_data.hashing import Ints
+from aiinfra_data.base.hashing import Ints
 
 Rows = Ints | NDArray[np.bool_] | slice
 Category = TypeVar("Category", bound=Hashable)

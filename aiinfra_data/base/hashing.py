@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from aiinfra_data.buffers import Bytes
+from aiinfra_data.base.buffers import Bytes
 
 Ints = NDArray[np.signedinteger[Any]]
 Hashes = NDArray[np.uint64]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.manifest import METADATA
 from aiinfra_data.errors import UsageError
-from aiinfra_data.hashing import Ints
-from aiinfra_data.manifest import METADATA
-from aiinfra_data.ranks import Rank, detect_node, slurm_node, slurm_place_on_node
+from aiinfra_data.host.launchers import Rank, detect_node, slurm_node, slurm_place_on_node
 
 PART_FILE = f"{METADATA}/part.json"
 

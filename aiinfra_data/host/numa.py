@@ -7,7 +7,7 @@ from collections.abc import Set
 from pathlib import Path
 from typing import NamedTuple
 
-from aiinfra_data.machine import read_text
+from aiinfra_data.host.machine import read_text
 
 SYSFS = Path("/sys")
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}

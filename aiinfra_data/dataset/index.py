@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aiinfra_data.columns import decode_columns, encode_columns, strings_from_columns, strings_to_columns
-from aiinfra_data.fields import NUMBER_TYPES, Field
-from aiinfra_data.hashing import Hashes
-from aiinfra_data.samples import MISSING, Numbers
-from aiinfra_data.strings import Strings
+from aiinfra_data.base.hashing import Hashes
+from aiinfra_data.base.strings import Strings
+from aiinfra_data.dataset.fields import NUMBER_TYPES, Field
+from aiinfra_data.dataset.index_file import decode_columns, encode_columns, strings_from_columns, strings_to_columns
+from aiinfra_data.dataset.sample_table import MISSING, Numbers
 
 
 class Spans(NamedTuple):

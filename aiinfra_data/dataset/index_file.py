@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from aiinfra_data.strings import Strings
+from aiinfra_data.base.strings import Strings
 
 _MAGIC = b"AIDX"
 _ALIGNMENT = 8

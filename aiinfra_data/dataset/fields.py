@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aiinfra_data.media import media_of
+from aiinfra_data.dataset.media import media_of
 
 KEY = "__key__"
 LABEL = "label"

@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from aiinfra_data.base.hashing import file_checksum
+from aiinfra_data.dataset.fields import Field
 from aiinfra_data.errors import CorruptDataError, DatasetError
-from aiinfra_data.fields import Field
-from aiinfra_data.hashing import file_checksum
 
 FORMAT_VERSION = 1
 METADATA = ".aiinfra"

@@ -1,0 +1,1 @@
+"""What is stored: the manifest, the indexes and the fields of a sample."""
