@@ -14,8 +14,8 @@ from aiinfra_data.errors import (
 )
 
 if TYPE_CHECKING:
-    from aiinfra_data.packing.array import pack_commit, pack_task
     from aiinfra_data.packing.job import pack
+    from aiinfra_data.packing.job_array import pack_commit, pack_task
     from aiinfra_data.packing.report import PackReport
     from aiinfra_data.reading.dataset import PackedDataset
     from aiinfra_data.reading.decoding import decode
@@ -54,8 +54,8 @@ _HOMES = {
     "StageReport": "staging.job",
     "decode": "reading.decoding",
     "pack": "packing.job",
-    "pack_commit": "packing.array",
-    "pack_task": "packing.array",
+    "pack_commit": "packing.job_array",
+    "pack_task": "packing.job_array",
     "stage": "staging.job",
 }
 

@@ -31,8 +31,8 @@ def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
 
     With --source, also fail for any original file that could not be restored from the dataset.
     """
-    from aiinfra_data.packing.compare import compare_with_sources
-    from aiinfra_data.packing.verify import verify
+    from aiinfra_data.tools.compare import compare_with_sources
+    from aiinfra_data.tools.verify import verify
 
     stored = _open(dataset)
     verdict = verify(stored)
@@ -55,7 +55,7 @@ def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
 @click.argument("folder", metavar="DIR", type=PATH)
 def unpack(dataset: str, folder: str) -> Outcome:
     """Write the original files, with their names, into a folder."""
-    from aiinfra_data.reading.unpack import unpack
+    from aiinfra_data.tools.unpack import unpack
 
     if "://" in folder:
         raise UsageError(f"{folder} is a URL, and unpack writes to a local folder.", "Give a path.")
@@ -70,7 +70,7 @@ def unpack(dataset: str, folder: str) -> Outcome:
 @click.option("--splits", type=click.Choice(["none"]), help="Take all tars as one dataset, whatever their names.")
 def index(folder: str, splits: str | None) -> Outcome:
     """Make a dataset of another tool's tar shards, leaving them untouched."""
-    from aiinfra_data.packing.adopt import adopt
+    from aiinfra_data.tools.adopt import adopt
 
     return _describe(adopt(folder, one_split=splits == "none"))
 

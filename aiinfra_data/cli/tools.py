@@ -10,7 +10,7 @@ from aiinfra_data.cli.running import PATH, Outcome, command, counted, note, show
 from aiinfra_data.errors import UsageError, without_secrets
 
 if TYPE_CHECKING:
-    from aiinfra_data.doctor.checks import Check
+    from aiinfra_data.tools.doctor.checks import Check
 
 _POSITIVE, _SECONDS = click.IntRange(1), click.FloatRange(0, min_open=True)
 
@@ -26,9 +26,9 @@ def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, lo
 
     Under torchrun or srun it also runs an all-reduce and compares the ranks. A failed check gives status 1.
     """
-    from aiinfra_data.doctor.examination import examine
-    from aiinfra_data.doctor.logs import explain_log
     from aiinfra_data.host.launchers import detect_rank
+    from aiinfra_data.tools.doctor.examination import examine
+    from aiinfra_data.tools.doctor.logs import explain_log
 
     sections = {"log": explain_log(log)} if log else examine(path, workers, ranks, timeout)
     checks = [{"section": name, **check._asdict()} for name, own in sections.items() for check in own]
@@ -55,8 +55,8 @@ def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, lo
 @click.option("--seconds", type=_SECONDS, default=3, show_default=True, help="At most, for each measurement.")
 def bench(dataset: str, against: str | None, step_ms: float | None, **options: Any) -> Outcome:
     """Measure how fast a dataset is read here, and find the best loader settings."""
-    from aiinfra_data.doctor.bench import FIT_WAIT, bench
-    from aiinfra_data.doctor.trial import Trial
+    from aiinfra_data.tools.bench.sweep import FIT_WAIT, bench
+    from aiinfra_data.tools.bench.trial import Trial
 
     result = bench(Trial(dataset, **options), against, step_ms, _show_row, note)
     settings = result["settings"]
@@ -83,9 +83,9 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
 def preview(dataset: str, output: str, split: str | None, samples: int, seed: int) -> Outcome:
     """Draw a contact sheet of samples, above charts of class balance and sample sizes."""
     from aiinfra_data.dataset.stored import StoredDataset
-    from aiinfra_data.preview.sheet import draw_sheet
-    from aiinfra_data.preview.survey import survey
     from aiinfra_data.stores import open_store
+    from aiinfra_data.tools.preview.sheet import draw_sheet
+    from aiinfra_data.tools.preview.survey import survey
 
     if not output.lower().endswith(".png"):
         raise UsageError(f"A preview is a PNG file, and {output} is not named like one.", "End the name with .png.")
@@ -103,7 +103,7 @@ def _describe(check: "Check") -> str:
 
 
 def _show_row(row: dict[str, Any]) -> None:
-    from aiinfra_data.doctor.bench import FIT_WAIT
+    from aiinfra_data.tools.bench.sweep import FIT_WAIT
 
     title = {
         "workers": f"workers {row['workers']}",

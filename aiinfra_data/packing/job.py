@@ -15,8 +15,8 @@ from aiinfra_data.base.sizes import parse_size
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.processes import LocalEngine
-from aiinfra_data.packing.array import discard_array, write_array
 from aiinfra_data.packing.commit import Outline, commit, make_manifests
+from aiinfra_data.packing.job_array import discard_array, write_array
 from aiinfra_data.packing.journal import JOURNAL, Journal, claim_output, finished_shards, read_journal
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
 from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan

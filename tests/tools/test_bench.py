@@ -1,6 +1,6 @@
 from aiinfra_data import ShardReader, pack
-from aiinfra_data.doctor import bench
-from aiinfra_data.doctor.trial import Figures
+from aiinfra_data.tools.bench import sweep as bench
+from aiinfra_data.tools.bench.trial import Figures
 from aiinfra_data.torch import ShardLoader
 from tests.support import SHAPES, cli, flip, numbered_dataset, write_tree
 

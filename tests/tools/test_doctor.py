@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from aiinfra_data import pack, stage
-from aiinfra_data.doctor import memory, probes, storage
-from aiinfra_data.doctor.contents import check_short_circuit
-from aiinfra_data.doctor.logs import explain_log
-from aiinfra_data.doctor.network import compare_ranks
 from aiinfra_data.host.launchers import slurm_first_host
+from aiinfra_data.tools.doctor import memory, probes, storage
+from aiinfra_data.tools.doctor.contents import check_short_circuit
+from aiinfra_data.tools.doctor.logs import explain_log
+from aiinfra_data.tools.doctor.network import compare_ranks
 from tests.servers.hdfs import write_settings
 from tests.support import (
     AIINFRA,

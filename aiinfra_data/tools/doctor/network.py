@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.doctor.checks import Check, judged
 from aiinfra_data.errors import some_of
 from aiinfra_data.host.launchers import Rank, local_rank, slurm_first_host
 from aiinfra_data.host.machine import read_text
+from aiinfra_data.tools.doctor.checks import Check, judged
 
 _FIT_RATE = 100  # MB/s, which gigabit Ethernet gives.
 _MOST_CLOCK_GAP = 1.0

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.doctor.checks import Check, judged
 from aiinfra_data.host.machine import available_memory
 from aiinfra_data.stores import LocalStore, Store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.hdfs import HdfsStore, hadoop_settings
+from aiinfra_data.tools.doctor.checks import Check, judged
 
 _COUNTING_SECONDS = 4.0
 _MANY_FILES, _SMALL_FILE = 1000, MB

@@ -16,12 +16,12 @@ from PIL.Image import Image
 
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.doctor.trial import Figures, Trial
 from aiinfra_data.errors import AiinfraError, SourceError
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.reading.decoding import decode
 from aiinfra_data.reading.fetch import Fetcher
 from aiinfra_data.stores import LocalStore
+from aiinfra_data.tools.bench.trial import Figures, Trial
 
 FIT_WAIT = 0.1
 _NEAR_BEST = 0.9  # Of settings this close to the fastest, the cheapest is chosen.
@@ -121,7 +121,7 @@ def _run(trials: list[Trial]) -> list[Figures]:
         errors = stack.enter_context(tempfile.TemporaryFile("w+"))
         processes: list[Any] = []
         for trial in trials:
-            command = [sys.executable, "-m", "aiinfra_data.doctor.trial"]
+            command = [sys.executable, "-m", "aiinfra_data.tools.bench.trial"]
             process: Any = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True
             )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from aiinfra_data.doctor.checks import Check
+from aiinfra_data.tools.doctor.checks import Check
 
 _KNOWN = {
     "out of memory": (

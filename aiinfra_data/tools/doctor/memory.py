@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from aiinfra_data.base.sizes import MB, format_size
-from aiinfra_data.doctor.checks import Check, judged
 from aiinfra_data.host.machine import cgroup_memory_limit, kernel_figures, read_text
 from aiinfra_data.host.numa import device_node, node_cpus, parse_cpu_list
+from aiinfra_data.tools.doctor.checks import Check, judged
 
 _LEAST_AVAILABLE = 0.2
 _MOST_SWAPPED = 0.01  # Of the memory. A little idle swap does no harm.

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.doctor.checks import Check
-from aiinfra_data.doctor.contents import check_dataset, check_loose_files, check_short_circuit, survey
-from aiinfra_data.doctor.memory import check_memory
-from aiinfra_data.doctor.network import check_network
-from aiinfra_data.doctor.storage import check_storage
 from aiinfra_data.errors import AiinfraError, StoreError
 from aiinfra_data.host.launchers import detect_rank, local_rank, ranks_on_node
 from aiinfra_data.stores import LocalStore, Store, open_store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.hdfs import hadoop_settings
+from aiinfra_data.tools.doctor.checks import Check
+from aiinfra_data.tools.doctor.contents import check_dataset, check_loose_files, check_short_circuit, survey
+from aiinfra_data.tools.doctor.memory import check_memory
+from aiinfra_data.tools.doctor.network import check_network
+from aiinfra_data.tools.doctor.storage import check_storage
 
 
 def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -> dict[str, list[Check]]:

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from aiinfra_data.base.sizes import GB, MB
-from aiinfra_data.doctor import probes
-from aiinfra_data.doctor.checks import Check, judged
 from aiinfra_data.host.machine import read_text
 from aiinfra_data.stores import LocalStore, Store
 from aiinfra_data.stores.base import FileInfo
+from aiinfra_data.tools.doctor import probes
+from aiinfra_data.tools.doctor.checks import Check, judged
 
 _FIT_RATE, _FIT_READS = 500, 5000  # MB and reads a second.
 _SLOW_METADATA, _SLOW_FIRST_BYTE = 1.0, 100.0  # Milliseconds.

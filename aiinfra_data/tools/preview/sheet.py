@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw, ImageFont
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.sizes import format_size
 from aiinfra_data.dataset.fields import KEY
-from aiinfra_data.preview.survey import Survey
-from aiinfra_data.preview.tiles import picture_of
+from aiinfra_data.tools.preview.survey import Survey
+from aiinfra_data.tools.preview.tiles import picture_of
 
 _COLUMNS, _TILE, _GAP, _MARGIN, _CAPTION = 8, 140, 10, 24, 38
 _HEADING, _CHART = 64, 270

@@ -1,0 +1,1 @@
+"""What inspects, checks and measures a dataset or a machine."""
