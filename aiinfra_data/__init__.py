@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from aiinfra_data.packing.job import pack
     from aiinfra_data.packing.job_array import pack_commit, pack_task
     from aiinfra_data.packing.report import PackReport
-    from aiinfra_data.reading.dataset import PackedDataset
     from aiinfra_data.reading.decoding import decode
+    from aiinfra_data.reading.random_access import PackedDataset
     from aiinfra_data.reading.reader import ShardReader
     from aiinfra_data.sources.options import ImageOptions, Layout
     from aiinfra_data.staging.job import StageReport, stage
@@ -49,7 +49,7 @@ _HOMES = {
     "ImageOptions": "sources.options",
     "Layout": "sources.options",
     "PackReport": "packing.report",
-    "PackedDataset": "reading.dataset",
+    "PackedDataset": "reading.random_access",
     "ShardReader": "reading.reader",
     "StageReport": "staging.job",
     "decode": "reading.decoding",

@@ -17,12 +17,12 @@ from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.host.machine import available_memory, usable_cpus
-from aiinfra_data.reading.cache import Cache, CacheSettings
-from aiinfra_data.reading.fetch import LARGEST_RANGE, Fetcher
-from aiinfra_data.reading.order import STRANDS, Division, Epoch, RankLayout, Remainder, divide
-from aiinfra_data.reading.prefetch import Pace, prefetch
+from aiinfra_data.reading.fetch.cache import Cache, CacheSettings
+from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
+from aiinfra_data.reading.fetch.prefetch import Pace, prefetch
+from aiinfra_data.reading.order.state import Position
+from aiinfra_data.reading.order.v1 import STRANDS, Division, Epoch, RankLayout, Remainder, divide
 from aiinfra_data.reading.seeding import Transform, transform_seeded
-from aiinfra_data.reading.state import Position
 from aiinfra_data.stores import LocalStore
 
 log = logging.getLogger("aiinfra_data")

@@ -10,15 +10,15 @@ from aiinfra_data.base.sizes import parse_size
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank, checked_rank, detect_rank
-from aiinfra_data.reading.cache import cache_settings
-from aiinfra_data.reading.dataset import open_split
 from aiinfra_data.reading.epochs import Epochs
-from aiinfra_data.reading.fetch import choose_fields
+from aiinfra_data.reading.fetch.cache import cache_settings
+from aiinfra_data.reading.fetch.fetcher import choose_fields
 from aiinfra_data.reading.frameworks import IterableForTorch, Worker, current_worker, refuse_second_sharding
 from aiinfra_data.reading.mailbox import Mailbox
-from aiinfra_data.reading.order import Remainder
+from aiinfra_data.reading.order.state import Identity, Pass, Position, load_state, save_state
+from aiinfra_data.reading.order.v1 import Remainder
+from aiinfra_data.reading.random_access import open_split
 from aiinfra_data.reading.seeding import Transform
-from aiinfra_data.reading.state import Identity, Pass, Position, load_state, save_state
 from aiinfra_data.stores import Location
 
 log = logging.getLogger("aiinfra_data")

@@ -18,7 +18,7 @@ from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import DatasetError, FileConflictError, StoreError
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
-from aiinfra_data.reading.fetch import LARGEST_RANGE, Fetcher
+from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
 from aiinfra_data.stores import LocalStore
 from aiinfra_data.stores.local import publish
 

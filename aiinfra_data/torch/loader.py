@@ -17,9 +17,9 @@ from aiinfra_data.host.numa import Binding, bind, choose_binding
 from aiinfra_data.reading.epochs import Epochs
 from aiinfra_data.reading.frameworks import current_worker
 from aiinfra_data.reading.mailbox import Mailbox
+from aiinfra_data.reading.order.state import Pass, Position
 from aiinfra_data.reading.reader import ShardReader
 from aiinfra_data.reading.seeding import Transform
-from aiinfra_data.reading.state import Pass, Position
 from aiinfra_data.torch.collation import collate
 from aiinfra_data.torch.stats import EpochStats, Meter, own_memory
 

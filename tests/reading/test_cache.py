@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import ShardReader, UsageError, pack, stage
-from aiinfra_data.reading import cache
+from aiinfra_data.reading.fetch import cache
 from aiinfra_data.stores.locks import locked
 from tests.support import SHAPES, flip, labels, numbered_dataset, wait_until, write_tree
 

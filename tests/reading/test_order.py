@@ -7,8 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from aiinfra_data.base.hashing import Purpose, order_hash, permutation
-from aiinfra_data.reading.order import Epoch, RankLayout, Stage, divide
-from aiinfra_data.reading.shares import share_out
+from aiinfra_data.reading.order.v1 import Epoch, RankLayout, Stage, divide
+from aiinfra_data.reading.order.whole_shards import share_out
 
 shard_counts = st.lists(st.integers(1, 40), min_size=1, max_size=9)
 

@@ -19,7 +19,7 @@ from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import AiinfraError, SourceError
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.reading.decoding import decode
-from aiinfra_data.reading.fetch import Fetcher
+from aiinfra_data.reading.fetch.fetcher import Fetcher
 from aiinfra_data.stores import LocalStore
 from aiinfra_data.tools.bench.trial import Figures, Trial
 

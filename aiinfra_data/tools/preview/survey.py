@@ -7,7 +7,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints, Purpose, permutation
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field, Sample
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.reading.fetch import Fetcher
+from aiinfra_data.reading.fetch.fetcher import Fetcher
 
 _MOST_SHARDS = 64  # Of a larger dataset, the charts show a sample of the shards.
 

@@ -10,7 +10,7 @@ from typing import Any
 from aiinfra_data.base.sizes import GB
 from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.reading.fetch import Fetcher, choose_fields
+from aiinfra_data.reading.fetch.fetcher import Fetcher, choose_fields
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.stores import Location
 

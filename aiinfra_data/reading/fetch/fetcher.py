@@ -15,7 +15,7 @@ from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import Manifest, Shard
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile, index_file, shard_file
 from aiinfra_data.errors import CorruptDataError, MissingFileError, UsageError
-from aiinfra_data.reading.cache import Cache
+from aiinfra_data.reading.fetch.cache import Cache
 from aiinfra_data.stores import LocalStore
 
 LARGEST_RANGE = 8 * MB  # Large enough to hide a request, small enough to be checked while in the CPU's cache.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from aiinfra_data.errors import DatasetError, UsageError
-from aiinfra_data.reading.order import ORDER_VERSION, RankLayout, Stage
+from aiinfra_data.reading.order.v1 import ORDER_VERSION, RankLayout, Stage
 
 
 class Position(NamedTuple):

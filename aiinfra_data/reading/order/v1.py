@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash, permutation
-from aiinfra_data.reading.shares import share_out
+from aiinfra_data.reading.order.whole_shards import share_out
 
 ORDER_VERSION = 1
 STRANDS = 8  # A window is drawn from this many places of its lane: several shards, still in large reads.

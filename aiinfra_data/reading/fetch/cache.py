@@ -10,7 +10,7 @@ from aiinfra_data.base.sizes import MB, parse_size
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import StoreError, UsageError
 from aiinfra_data.host.threads import cleaning_up
-from aiinfra_data.reading.cache_space import PARTIAL, CacheSpace
+from aiinfra_data.reading.fetch.cache_space import PARTIAL, CacheSpace
 from aiinfra_data.stores import LocalStore, Location, open_store
 from aiinfra_data.stores.local import explained, write_fully
 from aiinfra_data.stores.locks import locked

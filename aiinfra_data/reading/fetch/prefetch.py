@@ -11,7 +11,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import Sample
 from aiinfra_data.host.threads import ThreadPool
-from aiinfra_data.reading.fetch import Fetcher
+from aiinfra_data.reading.fetch.fetcher import Fetcher
 
 
 class Pace(NamedTuple):

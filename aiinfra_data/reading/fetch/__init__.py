@@ -1,0 +1,1 @@
+"""Gets checked bytes from a store, ahead of their use."""

@@ -1,0 +1,1 @@
+"""Decides which rank reads which sample when. Nothing here does I/O."""
