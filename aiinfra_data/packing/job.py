@@ -24,10 +24,10 @@ from aiinfra_data.packing.ray_engine import RayEngine
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
 from aiinfra_data.packing.write import ShardTask, release_buffer, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.discover import named_sources
+from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_rows, scan_sources
-from aiinfra_data.sources.spool import Scratch
+from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import LocalStore, Location, Store, open_store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep

@@ -19,7 +19,7 @@ from aiinfra_data.packing.report import PackReport, report_outcome
 from aiinfra_data.packing.task_files import decode_tasks, encode_tasks
 from aiinfra_data.packing.write import ShardTask, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.spool import remove_lasting_scratch
+from aiinfra_data.sources.scratch import remove_lasting_scratch
 from aiinfra_data.stores import Location, Store, open_store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep

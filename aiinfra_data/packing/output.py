@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from aiinfra_data.errors import DatasetError, UsageError
-from aiinfra_data.sources.download import url_parts
+from aiinfra_data.sources.files.download import url_parts
 from aiinfra_data.stores import LocalStore, Store, join_url, open_store
 from aiinfra_data.stores.locks import writer_lock
 

@@ -18,7 +18,7 @@ from aiinfra_data.host.machine import available_memory, usable_cpus
 from aiinfra_data.packing.journal import Receipt, write_receipt
 from aiinfra_data.packing.plan import Plan, PlannedShard
 from aiinfra_data.sources.corpus import refuse_bad_files
-from aiinfra_data.sources.values import load_values
+from aiinfra_data.sources.files.values import load_values
 from aiinfra_data.stores import Store
 
 _buffer = ReusedBuffer()

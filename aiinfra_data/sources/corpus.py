@@ -13,7 +13,7 @@ from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, first_line, some_of
 from aiinfra_data.host.processes import Engine
 from aiinfra_data.sources.options import ImageOptions, Layout
-from aiinfra_data.sources.spool import Scratch
+from aiinfra_data.sources.scratch import Scratch
 
 UNASSIGNED = "unassigned"  # The split of samples that have none, beside others that do.
 

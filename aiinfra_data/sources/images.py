@@ -13,9 +13,9 @@ from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.options import ImageOptions
-from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.sources.values import try_values
+from aiinfra_data.sources.scratch import Scratch
 
 _TASK_PICTURES = 64
 

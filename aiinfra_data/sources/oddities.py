@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from aiinfra_data.sources.corpus import Corpus
-from aiinfra_data.sources.rows import column_values
+from aiinfra_data.sources.tables.cells import column_values
 
 _LIKE_A_NUMBER = re.compile(r"[-+(\u2212]?\d[\d.,\s]*[-)%]?")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+", re.ASCII)

@@ -12,23 +12,23 @@ from aiinfra_data.dataset.media import media_of
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
-from aiinfra_data.sources.discover import discover
-from aiinfra_data.sources.file_samples import (
+from aiinfra_data.sources.files.discover import discover
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.kinds.files import (
     corpus_of_files,
     group_by_patterns,
     group_media,
     group_plain_files,
     without_empty_media,
 )
-from aiinfra_data.sources.labels import LABEL_FIELD, read_classes, with_classes, with_labels
-from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.kinds.packed import corpus_of_dataset, is_packed
+from aiinfra_data.sources.kinds.rows import corpus_of_iterable, corpus_of_tables
+from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_classes, with_labels
+from aiinfra_data.sources.layout.suggestions import field_flags, webdataset_patterns
+from aiinfra_data.sources.layout.table_search import requested_tables
 from aiinfra_data.sources.oddities import notes_on_values
-from aiinfra_data.sources.packed import corpus_of_dataset, is_packed
-from aiinfra_data.sources.row_samples import corpus_of_iterable, corpus_of_tables
-from aiinfra_data.sources.rows import concat_samples
-from aiinfra_data.sources.suggestions import field_flags, webdataset_patterns
-from aiinfra_data.sources.table_files import table_kind
-from aiinfra_data.sources.table_search import requested_tables
+from aiinfra_data.sources.tables.cells import concat_samples
+from aiinfra_data.sources.tables.table_files import table_kind
 
 _HDF5_EXTENSIONS = ("h5", "hdf5", "hdf", "he5", "nc", "nc4")
 _ROW_EXTENSIONS = ("parquet", "jsonl", "ndjson", "csv", "tsv", "gz", "bz2", "xz", "zst")
@@ -61,7 +61,7 @@ def _interpret(listing: Listing, scan: Scan) -> Corpus:
         all(pattern.startswith("/") for pattern in patterns.values()) if patterns else not (has_media or tables)
     )
     if len(hdf5) and inside_hdf5:
-        from aiinfra_data.sources.hdf5 import corpus_of_hdf5
+        from aiinfra_data.sources.kinds.arrays import corpus_of_hdf5
 
         return corpus_of_hdf5(listing, hdf5, scan)
     if patterns := patterns or _foreign_webdataset(listing, has_media):

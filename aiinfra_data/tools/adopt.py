@@ -21,11 +21,11 @@ from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine, run_in_order
 from aiinfra_data.packing.commit import commit
 from aiinfra_data.packing.journal import read_journal
-from aiinfra_data.sources.archives import archive_kind
-from aiinfra_data.sources.folder_names import is_split_word, split_in_name
-from aiinfra_data.sources.listing import Sieve
-from aiinfra_data.sources.members import DamagedArchiveError
-from aiinfra_data.sources.tar import compression_of, walk_tar
+from aiinfra_data.sources.files.archives import archive_kind
+from aiinfra_data.sources.files.listing import Sieve
+from aiinfra_data.sources.files.members import DamagedArchiveError
+from aiinfra_data.sources.files.tar import compression_of, walk_tar
+from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.stores import Location, Store, join_url, open_store
 from aiinfra_data.stores.stream import open_file, stored_checksum
 

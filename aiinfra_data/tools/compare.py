@@ -18,13 +18,13 @@ from aiinfra_data.errors import UsageError
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine, run_in_order
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.discover import discover, named_sources
-from aiinfra_data.sources.listing import EXCLUDED, HIDDEN
+from aiinfra_data.sources.files.discover import discover, named_sources
+from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN
+from aiinfra_data.sources.files.values import batches, load_values
+from aiinfra_data.sources.kinds.packed import is_packed
 from aiinfra_data.sources.options import ImageOptions, Layout
-from aiinfra_data.sources.packed import is_packed
 from aiinfra_data.sources.scan import scan_sources
-from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.sources.values import batches, load_values
+from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.tools.verify import Verdict
 
 _buffer = ReusedBuffer()

@@ -11,7 +11,7 @@ import pytest
 
 from aiinfra_data import PackedDataset, ShardReader, pack, stage
 from aiinfra_data.errors import without_secrets
-from aiinfra_data.sources import download
+from aiinfra_data.sources.files import download
 from aiinfra_data.stores import open_store
 from tests.servers.minio import BUCKET
 from tests.support import SHAPES, cli, dataset_bytes, read_tree, write_tree, zip_bytes

@@ -15,7 +15,8 @@ from aiinfra_data.dataset.manifest import METADATA, Skip
 from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
 from aiinfra_data.host.processes import run_in_order
-from aiinfra_data.sources.archives import (
+from aiinfra_data.sources.corpus import Scan, describe_files
+from aiinfra_data.sources.files.archives import (
     ARCHIVE_EXTENSIONS,
     Archive,
     archive_kind,
@@ -23,10 +24,9 @@ from aiinfra_data.sources.archives import (
     open_archive,
     sniff_archive,
 )
-from aiinfra_data.sources.corpus import Scan, describe_files
-from aiinfra_data.sources.download import local_source, url_parts
-from aiinfra_data.sources.folder import list_folder
-from aiinfra_data.sources.listing import Listing, Sieve
+from aiinfra_data.sources.files.download import local_source, url_parts
+from aiinfra_data.sources.files.folder import list_folder
+from aiinfra_data.sources.files.listing import Listing, Sieve
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
 

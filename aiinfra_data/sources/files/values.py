@@ -12,9 +12,9 @@ from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.corpus import refuse_bad_files
-from aiinfra_data.sources.folder import READ_AHEAD, read_files, will_need
-from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.sources.zip_members import DamagedMemberError, Member, read_member, stream_member
+from aiinfra_data.sources.files.folder import READ_AHEAD, read_files, will_need
+from aiinfra_data.sources.files.zip_members import DamagedMemberError, Member, read_member, stream_member
+from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores.local import read_fully
 
 _BATCH_BYTES, _BATCH_VALUES = 16 * MB, 8192

@@ -9,7 +9,7 @@ from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.dataset.sample_table import Entries, Place, Samples
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
-from aiinfra_data.sources.rows import concat_samples
+from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.stores import join_url, open_store
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
-from aiinfra_data.sources.folder_names import is_split_word, split_in_name
-from aiinfra_data.sources.patterns import UNSTORED_CAPTURES, match_patterns
-from aiinfra_data.sources.suggestions import field_flags
+from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
+from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES, match_patterns
+from aiinfra_data.sources.layout.suggestions import field_flags
 
 _MOST_LEFT_OUT = 0.05
 _MANY_ARRAYS = 8

@@ -17,19 +17,19 @@ from aiinfra_data.dataset.media import media_of, sniff_extension
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
-from aiinfra_data.sources.extras import is_document, keep_extras, other_rows, require_samples_outweigh
-from aiinfra_data.sources.folder_names import Path, guess_classes, guess_splits, meaningful_paths
-from aiinfra_data.sources.labels import LABEL_FIELD, number_classes, promote_label, with_labels
-from aiinfra_data.sources.listing import Group, Listing
-from aiinfra_data.sources.lmdb_keys import BOOKKEEPING, require_one_pattern
-from aiinfra_data.sources.name_matcher import NameMatcher
-from aiinfra_data.sources.patterns import UNSTORED_CAPTURES, match_patterns
-from aiinfra_data.sources.rows import parse_cells, store_column
-from aiinfra_data.sources.sidecars import find_sidecars
-from aiinfra_data.sources.suggestions import pair_folders
-from aiinfra_data.sources.table_join import Joined, join_tables
-from aiinfra_data.sources.table_search import Table, automatic_tables, note_unjoined_tables
-from aiinfra_data.sources.values import try_values
+from aiinfra_data.sources.files.listing import Group, Listing
+from aiinfra_data.sources.files.lmdb import BOOKKEEPING, require_one_pattern
+from aiinfra_data.sources.files.values import try_values
+from aiinfra_data.sources.layout.extras import is_document, keep_extras, other_rows, require_samples_outweigh
+from aiinfra_data.sources.layout.folder_names import Path, guess_classes, guess_splits, meaningful_paths
+from aiinfra_data.sources.layout.labels import LABEL_FIELD, number_classes, promote_label, with_labels
+from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES, match_patterns
+from aiinfra_data.sources.layout.sidecars import find_sidecars
+from aiinfra_data.sources.layout.suggestions import pair_folders
+from aiinfra_data.sources.layout.table_join import Joined, join_tables
+from aiinfra_data.sources.layout.table_search import Table, automatic_tables, note_unjoined_tables
+from aiinfra_data.sources.tables.cells import parse_cells, store_column
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.sources.corpus import Corpus
-from aiinfra_data.sources.rows import column_values
+from aiinfra_data.sources.tables.cells import column_values
 from aiinfra_data.stores import Location
 
 LABEL_FIELD = Field(LABEL, "int")

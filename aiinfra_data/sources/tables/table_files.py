@@ -9,8 +9,8 @@ from typing import IO, Any
 
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.delimited import Row, read_delimited
-from aiinfra_data.sources.tar import DECOMPRESSION_ERRORS, open_decompressed
+from aiinfra_data.sources.files.tar import DECOMPRESSION_ERRORS, open_decompressed
+from aiinfra_data.sources.tables.delimited import Row, read_delimited
 
 Batch = dict[str, list[Any]]
 _TABLE = re.compile(
@@ -41,7 +41,7 @@ def read_table(path: str, name: str, is_data: Callable[[Row], bool], notes: list
     kind = table_kind(name)
     try:
         if kind == "parquet":
-            from aiinfra_data.sources.parquet_rows import read_parquet
+            from aiinfra_data.sources.tables.parquet import read_parquet
 
             yield from read_parquet(path, name)
             return

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import Reading
-from aiinfra_data.sources.folder_names import is_split_word
-from aiinfra_data.sources.listing import Listing
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.layout.folder_names import is_split_word
 
 _MOST_FIELDS = 8
 _PICTURE_FOLDER = re.compile(r"(?:jpeg|png)?images?|imgs?|rgb|leftimg8bit|inputs?", re.I)

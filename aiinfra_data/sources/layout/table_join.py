@@ -11,11 +11,12 @@ from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.delimited import Row, is_number
-from aiinfra_data.sources.folder_names import split_in_name
-from aiinfra_data.sources.name_matcher import NameMatcher
-from aiinfra_data.sources.rows import parse_cells
-from aiinfra_data.sources.table_files import (
+from aiinfra_data.sources.layout.folder_names import split_in_name
+from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.table_search import Table
+from aiinfra_data.sources.tables.cells import parse_cells
+from aiinfra_data.sources.tables.delimited import Row, is_number
+from aiinfra_data.sources.tables.table_files import (
     Batch,
     batch_length,
     has_text_cells,
@@ -24,7 +25,6 @@ from aiinfra_data.sources.table_files import (
     read_table,
     table_kind,
 )
-from aiinfra_data.sources.table_search import Table
 
 FILE_NAME, ROWS = "file_name", "rows"
 _NAMES_A_FILE = re.compile(r"file|path|name|image|img|audio|video|(?<![a-z])id", re.I)

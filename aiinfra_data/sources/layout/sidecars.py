@@ -7,8 +7,8 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.errors import AmbiguousSourceError, Reading
-from aiinfra_data.sources.listing import Listing
-from aiinfra_data.sources.suggestions import pair_folders
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.layout.suggestions import pair_folders
 
 
 def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, Ints]:

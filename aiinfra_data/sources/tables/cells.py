@@ -17,8 +17,8 @@ from aiinfra_data.dataset.fields import NUMBER_TYPES, Field, Kind
 from aiinfra_data.dataset.media import sniff_extension
 from aiinfra_data.dataset.sample_table import Entries, Numbers, Samples
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.spool import Spool
-from aiinfra_data.sources.values import batches, read_values
+from aiinfra_data.sources.files.values import batches, read_values
+from aiinfra_data.sources.scratch import Spool
 
 Column = Entries | Numbers
 _KINDS: list[tuple[Any, Kind]] = [

@@ -13,10 +13,10 @@ from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.folder_names import is_split_word
-from aiinfra_data.sources.listing import Listing
-from aiinfra_data.sources.patterns import compile_pattern
-from aiinfra_data.sources.values import local_path, stream_value, whereabouts
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.values import local_path, stream_value, whereabouts
+from aiinfra_data.sources.layout.folder_names import is_split_word
+from aiinfra_data.sources.layout.patterns import compile_pattern
 
 _AUTOMATIC = ("metadata.csv", "metadata.jsonl")
 _TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "json", "txt", "lst", "parquet")

@@ -9,12 +9,12 @@ from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.lmdb_keys import list_lmdb
-from aiinfra_data.sources.members import DamagedArchiveError, Members, as_folder
-from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.sources.tar import compression_of, decompress, list_tar
-from aiinfra_data.sources.values import local_path, whereabouts
-from aiinfra_data.sources.zip_directory import list_zip
+from aiinfra_data.sources.files.lmdb import list_lmdb
+from aiinfra_data.sources.files.members import DamagedArchiveError, Members, as_folder
+from aiinfra_data.sources.files.tar import compression_of, decompress, list_tar
+from aiinfra_data.sources.files.values import local_path, whereabouts
+from aiinfra_data.sources.files.zip_directory import list_zip
+from aiinfra_data.sources.scratch import Scratch
 
 ARCHIVE_EXTENSIONS = frozenset(["zip", "tar", "tgz", "tbz2", "txz", "gz", "bz2", "xz", "zst", "mdb", "lmdb"])
 _SUFFIX = re.compile(r"\.(?:(?P<zip>zip)|(?P<tar>tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2|txz)|(?P<lmdb>l?mdb))$", re.I)

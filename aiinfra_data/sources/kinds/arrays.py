@@ -21,14 +21,14 @@ from aiinfra_data.dataset.sample_table import Entries, Place, Samples
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
-from aiinfra_data.sources.extras import other_rows, require_samples_outweigh
-from aiinfra_data.sources.hdf5_plan import Array, ItemTable, RowTable, plan_file, used_paths
-from aiinfra_data.sources.listing import Listing
-from aiinfra_data.sources.row_samples import corpus_of_parts
-from aiinfra_data.sources.rows import concat_samples, parse_cells, tabulate
-from aiinfra_data.sources.spool import Scratch, Spool
-from aiinfra_data.sources.table_files import batch_length, batch_rows
-from aiinfra_data.sources.values import local_path
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.values import local_path
+from aiinfra_data.sources.kinds.rows import corpus_of_parts
+from aiinfra_data.sources.layout.array_plan import Array, ItemTable, RowTable, plan_file, used_paths
+from aiinfra_data.sources.layout.extras import other_rows, require_samples_outweigh
+from aiinfra_data.sources.scratch import Scratch, Spool
+from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, tabulate
+from aiinfra_data.sources.tables.table_files import batch_length, batch_rows
 
 _BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536
 _LABEL_NAME = re.compile(r"(?:^|[^A-Za-z])[yY]$|[a-z]Y$|(?i:labels?|targets?)$")

@@ -15,7 +15,7 @@ from aiinfra_data.errors import SourceError
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.listing import Sieve
+from aiinfra_data.sources.files.listing import Sieve
 from aiinfra_data.stores import LocalStore, Store, join_url, open_store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.local import explained, write_fully

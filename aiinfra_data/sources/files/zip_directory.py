@@ -14,9 +14,9 @@ import numpy as np
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Place
-from aiinfra_data.sources.members import DamagedArchiveError, Members
-from aiinfra_data.sources.values import try_values
-from aiinfra_data.sources.zip_members import METHODS
+from aiinfra_data.sources.files.members import DamagedArchiveError, Members
+from aiinfra_data.sources.files.values import try_values
+from aiinfra_data.sources.files.zip_members import METHODS
 
 _RECORD = np.dtype(
     {

@@ -15,15 +15,15 @@ from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
-from aiinfra_data.sources.delimited import Row, is_number
-from aiinfra_data.sources.extras import keep_extras, other_rows, require_samples_outweigh
-from aiinfra_data.sources.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
-from aiinfra_data.sources.labels import number_classes, promote_label, with_labels
-from aiinfra_data.sources.listing import Listing
-from aiinfra_data.sources.rows import column_values, concat_samples, parse_cells, store_column, tabulate
-from aiinfra_data.sources.spool import Scratch
-from aiinfra_data.sources.table_files import batch_length, batch_rows, has_text_cells, read_table, table_kind
-from aiinfra_data.sources.values import local_path, read_values
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.values import local_path, read_values
+from aiinfra_data.sources.layout.extras import keep_extras, other_rows, require_samples_outweigh
+from aiinfra_data.sources.layout.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
+from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_labels
+from aiinfra_data.sources.scratch import Scratch
+from aiinfra_data.sources.tables.cells import column_values, concat_samples, parse_cells, store_column, tabulate
+from aiinfra_data.sources.tables.delimited import Row, is_number
+from aiinfra_data.sources.tables.table_files import batch_length, batch_rows, has_text_cells, read_table, table_kind
 
 _LONGEST_NUMBER = 32
 _LONGEST_COLUMN_NAME = 100
@@ -47,7 +47,7 @@ def corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
             advance(1)
     corpus = corpus_of_parts(listing, rows, parts, [""] * len(parts), scan, text=any(map(has_text_cells, names)))
     if not corpus.classes and table_kind(names[0]) == "parquet" and scan.layout.label not in ("none", "folder"):
-        from aiinfra_data.sources.parquet_rows import class_names
+        from aiinfra_data.sources.tables.parquet import class_names
 
         path = local_path(listing.files, int(rows[0]), scan.scratch)
         corpus = replace(corpus, classes=class_names(path, scan.layout.label or LABEL))

@@ -12,8 +12,8 @@ from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.listing import Listing
-from aiinfra_data.sources.table_files import table_kind
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.tables.table_files import table_kind
 
 LARGEST_EXTRA = 16 * MB
 _FEW_FILES = 16

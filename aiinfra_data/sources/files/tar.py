@@ -14,8 +14,8 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Place
-from aiinfra_data.sources.members import DamagedArchiveError, Members
-from aiinfra_data.sources.spool import Scratch
+from aiinfra_data.sources.files.members import DamagedArchiveError, Members
+from aiinfra_data.sources.scratch import Scratch
 
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 

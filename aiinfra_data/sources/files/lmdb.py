@@ -11,8 +11,8 @@ from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import stays_inside
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading
-from aiinfra_data.sources.members import DamagedArchiveError, Members
-from aiinfra_data.sources.spool import Scratch
+from aiinfra_data.sources.files.members import DamagedArchiveError, Members
+from aiinfra_data.sources.scratch import Scratch
 
 BOOKKEEPING = re.compile(r"__\w+__|num[-_]samples|nSamples|length")
 _MOST_PATTERNS = 8

@@ -1,0 +1,1 @@
+"""Finds where the bytes of a source lie, and reads them."""

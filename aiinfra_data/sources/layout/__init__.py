@@ -1,0 +1,1 @@
+"""Decides what a sample is: its files, split, label and table rows."""
