@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.manifest import METADATA
 from aiinfra_data.errors import UsageError
@@ -29,7 +30,7 @@ class Part(NamedTuple):
     def unevenness(self, first_ids: Ints) -> tuple[int, int]:
         """How many samples fewer the smallest part has than this one, and how many more the largest."""
         samples, own = int(first_ids[-1]), int(self.pieces(first_ids)[1].sum())
-        return own - samples // self.total, -(-samples // self.total) - own
+        return own - samples // self.total, ceil_div(samples, self.total) - own
 
     def rank_within(self, rank: Rank, url: str) -> Rank:
         """Among the ranks of this node. Refuses where two nodes might be reading one part."""

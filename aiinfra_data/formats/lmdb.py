@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import KEY, Field
@@ -63,7 +64,7 @@ class LmdbFormat:
         level = np.searchsorted(_first_nodes(nodes.node_size), last_nodes, side="right") + 1  # One more for __len__.
         pages = _META_PAGES + level + np.cumsum(nodes.overflow_pages)[last_nodes]
         while level.max() > 1:
-            level = np.where(level > 1, -(-level // self._fanout), 0)
+            level = np.where(level > 1, ceil_div(level, self._fanout), 0)
             pages += level
         return np.asarray(pages * _PAGE)
 
@@ -126,7 +127,7 @@ def _nodes(columns: list[_Column]) -> _Nodes:
     value_size = np.stack([each.sizes for each in columns], axis=1)[row, column]
     head = _NODE_HEADER + np.array([_key_size(each.name) for each in columns])[column]
     large = head + value_size > _LARGEST_NODE
-    overflow_pages = np.where(large, -(-(_PAGE_HEADER + value_size) // _PAGE), 0)
+    overflow_pages = np.where(large, ceil_div(_PAGE_HEADER + value_size, _PAGE), 0)
     return _Nodes(row, column, value_size, _even(head + np.where(large, _PAGE_NUMBER, value_size)), overflow_pages)
 
 
@@ -179,7 +180,7 @@ def _write_branches(
     buffer: memoryview, children: list[tuple[bytes, int]], first_page: int, fanout: int
 ) -> list[tuple[bytes, int]]:
     """One level of the tree. Children are shared out evenly, since a branch needs at least two."""
-    count = -(-len(children) // fanout)
+    count = ceil_div(len(children), fanout)
     parents = []
     for number in range(count):
         mine = children[len(children) * number // count : len(children) * (number + 1) // count]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import LABEL, Field
@@ -130,7 +131,7 @@ def _sizes(members: list[_Member], samples: Samples) -> Ints:
 
 
 def _blocks(sizes: Ints) -> Ints:
-    return 1 + -(-sizes // _BLOCK)
+    return np.asarray(1 + ceil_div(sizes, _BLOCK))
 
 
 def _octal(values: Ints, width: int) -> Any:

@@ -17,7 +17,7 @@ _PATIENCE = 2.0  # Seconds for running tasks to clean up. A thread that is stuck
 _own = threading.local()
 
 
-class CalledOff(BaseException):
+class Cancelled(BaseException):
     """Ends a task whose pool has closed."""
 
 
@@ -78,11 +78,11 @@ def map_in_threads(
 
 
 def pause(seconds: float = 0) -> None:
-    """Sleeps, or raises CalledOff in a thread whose pool has closed."""
+    """Sleeps, or raises Cancelled in a thread whose pool has closed."""
     if not hasattr(_own, "pool"):
         time.sleep(seconds)
     elif _own.pool.closed.wait(seconds):
-        raise CalledOff
+        raise Cancelled
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, Purpose, digest, permutation
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, FORMAT_VERSION, MANIFEST, METADATA, index_name
@@ -138,5 +139,5 @@ def _too_large(samples: Samples, culprit: int, shard_format: Format, cap: int) -
     size, row = max((int(shard_format.running_size(samples.take(np.array([row])))[0]), row) for row in candidates)
     return UsageError(
         f"The sample {samples.keys.text(row)} needs a shard of {size:,} bytes, and the cap is {cap:,}.",
-        f"Pack with --shard {-(-size // MB)}MB or more, or leave it out with --exclude.",
+        f"Pack with --shard {ceil_div(size, MB)}MB or more, or leave it out with --exclude.",
     )

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from aiinfra_data.base.arithmetic import round_up
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, UsageError
-from aiinfra_data.host.threads import CalledOff, pause
+from aiinfra_data.host.threads import Cancelled, pause
 from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, own_client, require_extra, require_size, retried
 from aiinfra_data.stores.temporary import temporary_name
@@ -100,7 +101,7 @@ class HdfsStore(Store):
 
         configured = hadoop_settings().get("dfs.replication", "")
         options = WriteOptions(
-            block_size=max(_USUAL_BLOCK, len(data) + -len(data) % MB),  # So that a shard is one block.
+            block_size=max(_USUAL_BLOCK, round_up(len(data), MB)),  # So that a shard is one block.
             replication=self._replication or (int(configured) if configured.isdecimal() else None),
             create_parent=True,
         )
@@ -165,7 +166,7 @@ class HdfsStore(Store):
             ) from None
         try:
             yield client, join_url(self._root, name)
-        except (AiinfraError, TransientError, CalledOff, KeyboardInterrupt, GeneratorExit):
+        except (AiinfraError, TransientError, Cancelled, KeyboardInterrupt, GeneratorExit):
             raise
         except FileExistsError:
             raise FileConflictError(f"{failure}: it already exists.") from None

@@ -13,6 +13,7 @@ from typing import Any
 from urllib3.exceptions import HTTPError
 from zlib_ng import zlib_ng
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError, UsageError
 from aiinfra_data.host.threads import pause
@@ -112,7 +113,7 @@ class S3Store(Store):
             upload = {**place, "UploadId": client.create_multipart_upload(**place)["UploadId"]}
             try:
                 parts = []
-                for number, piece in enumerate(pieces_of(data, max(PART, -(-len(data) // _MOST_PARTS))), 1):
+                for number, piece in enumerate(pieces_of(data, max(PART, ceil_div(len(data), _MOST_PARTS))), 1):
                     md5 = base64.b64encode(hashlib.md5(piece, usedforsecurity=False).digest()).decode()
                     sent = client.upload_part(**upload, PartNumber=number, Body=_Body(piece), ContentMD5=md5)
                     parts.append({"PartNumber": number, "ETag": sent["ETag"]})

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.buffers import ReusedBuffer
 from aiinfra_data.base.sizes import MB, parse_size
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile
@@ -113,7 +114,7 @@ class Cache:
 
 
 def _chunks(start: int, stop: int) -> range:
-    return range(start // CHUNK, -(-stop // CHUNK)) if start < stop else range(0)
+    return range(start // CHUNK, ceil_div(stop, CHUNK)) if start < stop else range(0)
 
 
 def _entry_name(file: StoredFile, number: int) -> str:

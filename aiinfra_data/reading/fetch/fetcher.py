@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import round_up
 from aiinfra_data.base.buffers import PAGE, ReusedBuffer, copy_out
 from aiinfra_data.base.hashing import Ints, value_checksum
 from aiinfra_data.base.sizes import KB, MB
@@ -120,7 +121,7 @@ class Fetcher:
                     raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))
                 return found
 
-            found = self._read_checked(shard_file(shard), base, -(-int(ends.max()) // PAGE) * PAGE, cut)
+            found = self._read_checked(shard_file(shard), base, round_up(int(ends.max()), PAGE), cut)
             values[run] = np.fromiter(found, object, len(found))
         return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import Sample
 from aiinfra_data.host.threads import ThreadPool
@@ -81,7 +82,7 @@ def _plan_reads(ids: Ints, first_ids: Ints, piece: int) -> _Window:
     pieces: deque[tuple[int, Ints]] = deque()
     for first, run in zip([0, *breaks.tolist()], np.split(ordered, breaks), strict=True):
         shard = int(shards[first])
-        pieces += ((shard, rows) for rows in np.array_split(run - first_ids[shard], -(-len(run) // piece)))
+        pieces += ((shard, rows) for rows in np.array_split(run - first_ids[shard], ceil_div(len(run), piece)))
     order = np.empty_like(by_id)
     order[by_id] = np.arange(len(ids))
     return _Window(ids, order, pieces)

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash, permutation
 from aiinfra_data.reading.order.whole_shards import share_out
 
@@ -97,11 +98,11 @@ class Division:
         world, batch, ranks = layout.world, layout.batch, np.arange(layout.world)
         shares = line.shares if isinstance(line, ShardLine) else None
         if layout.remainder == "keep":
-            counts = _ceil(line.size - ranks, world) if shares is None else shares
+            counts = ceil_div(line.size - ranks, world) if shares is None else shares
         elif layout.remainder == "drop":
             counts = np.full(world, (line.size - unevenness[0]) // world if shares is None else shares.min())
         else:
-            counts = np.full(world, _ceil(line.size + unevenness[1], world) if shares is None else shares.max())
+            counts = np.full(world, ceil_div(line.size + unevenness[1], world) if shares is None else shares.max())
         self.counts: Ints = np.maximum(counts - counts % batch if layout.drop_last else counts, 0)
         # A rank's run starts at `_leads` within a stretch of the line, and wraps round at the end of that stretch.
         if shares is None:
@@ -115,9 +116,9 @@ class Division:
             )
         # A rank's batches go to its workers in turn, so only its very last one can be short.
         workers = np.arange(layout.workers)
-        batches = _ceil(self.counts, batch)[:, None]
+        batches = ceil_div(self.counts, batch)[:, None]
         shortfall = (-self.counts % batch)[:, None] * (workers == (batches - 1) % layout.workers)
-        self.lane_sizes: Ints = _ceil(batches - workers, layout.workers) * batch - shortfall
+        self.lane_sizes: Ints = ceil_div(batches - workers, layout.workers) * batch - shortfall
         self._lane_leads = np.cumsum(self.lane_sizes, axis=1) - self.lane_sizes
 
     @property
@@ -129,12 +130,14 @@ class Division:
         return int(self.counts.sum()) + self.dropped - self.line.size
 
     def steps(self, rank: int) -> int:
-        return int(_ceil(self.counts[rank], self.layout.batch))
+        return int(ceil_div(self.counts[rank], self.layout.batch))
 
     def delivered(self, steps: int) -> Ints:
         """By rank and worker, the samples that this many steps have taken."""
         workers = self.layout.workers
-        return np.asarray(np.minimum(self.lane_sizes, _ceil(steps - np.arange(workers), workers) * self.layout.batch))
+        return np.asarray(
+            np.minimum(self.lane_sizes, ceil_div(steps - np.arange(workers), workers) * self.layout.batch)
+        )
 
     def landmark_ids(self, rank: int) -> Ints:
         """Ids that between them touch every shard that the rank reads."""
@@ -161,10 +164,12 @@ class Lane:
     def __init__(self, epoch: Epoch, layout: RankLayout, worker: int, size: int, ids: Callable[[Ints], Ints]) -> None:
         self._epoch, self._layout, self._worker, self.size, self.ids = epoch, layout, worker, size, ids
         self._strands = np.arange(STRANDS if epoch.shuffle else 1)
-        self._strand_sizes = _ceil(size - self._strands, len(self._strands))
+        self._strand_sizes = ceil_div(size - self._strands, len(self._strands))
         self._strand_starts = np.cumsum(self._strand_sizes) - self._strand_sizes
-        batches = max(1, _ceil(size, layout.batch))
-        self.window_size: int = _ceil(batches, _ceil(batches, layout.window)) * layout.batch  # Windows of like size.
+        batches = max(1, ceil_div(size, layout.batch))
+        self.window_size: int = (
+            ceil_div(batches, ceil_div(batches, layout.window)) * layout.batch
+        )  # Windows of like size.
 
     def windows(self, delivered: int = 0) -> Iterator[Ints]:
         """The ids still to come, in the order of delivery."""
@@ -178,7 +183,7 @@ class Lane:
         """Numbers what is still to come in the order in which it lies: the open window's rest, then each strand's."""
         number, done = divmod(delivered, self.window_size)
         rest = np.sort(self._window(number)[done:]) if done else np.zeros(0, np.int64)
-        taken = _ceil(delivered + len(rest) - self._strands, len(self._strands))
+        taken = ceil_div(delivered + len(rest) - self._strands, len(self._strands))
         left = self._strand_sizes - taken
         ends = len(rest) + np.cumsum(left)
 
@@ -257,7 +262,3 @@ def _like_batches(costs: Any, count: int) -> Ints:
         batches[number, np.argsort(sums, kind="stable")] = dealt
         sums += costs[batches[number]]
     return np.sort(batches.T[np.argsort(sums, kind="stable")], axis=1)
-
-
-def _ceil(dividend: Any, divisor: Any) -> Any:
-    return -(-dividend // divisor)

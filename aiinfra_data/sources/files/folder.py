@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, value_checksum
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_text
@@ -46,7 +47,7 @@ def list_folder(root: str, scan: Scan) -> tuple[Entries, list[Skip]]:
     parts: list[_Contents] = []
     level = [_Folder(b"", _ancestors(root))]
     while level:
-        step = -(-len(level) // _LISTING_TASKS)
+        step = ceil_div(len(level), _LISTING_TASKS)
         tasks = [(root, level[first : first + step]) for first in range(0, len(level), step)]
         listed = list(run_in_order(scan.engine, _list_folders, tasks))
         parts += listed
