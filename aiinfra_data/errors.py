@@ -1,4 +1,7 @@
-"""Expected failures, sorted by what the user should do about them. Any other exception is a bug."""
+"""Expected failures, sorted by what the user should do about them. Any other exception is a bug.
+
+Messages name options by their flags. An error's `str` adds the Python argument for each flag that it names.
+"""
 
 import re
 import shlex
@@ -7,30 +10,89 @@ from typing import NamedTuple
 
 _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
 _QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".,:]")
+_FLAG = re.compile(r"(?<![\w/-])(?:-o|--[a-z][a-z-]*[a-z])(?![\w/-])")
+ARGUMENTS = {
+    "-o": "output",
+    "--output": "output",
+    "--format": "format",
+    "--shard": "shard_size",
+    "--pad": "pad",
+    "--shuffle": "shuffle",
+    "--no-shuffle": "shuffle",
+    "--seed": "seed",
+    "--field": "Layout.fields",
+    "--table": "Layout.tables",
+    "--label": "Layout.label",
+    "--classes": "Layout.classes",
+    "--splits": "Layout.splits",
+    "--exclude": "Layout.exclude",
+    "--zip-encoding": "Layout.zip_encoding",
+    "--check-images": "ImageOptions.check",
+    "--resize": "ImageOptions.resize",
+    "--quality": "ImageOptions.quality",
+    "--on-error": "on_error",
+    "--overwrite": "overwrite",
+    "--dry-run": "dry_run",
+    "--workers": "workers",
+    "--scratch": "scratch",
+    "--replication": "replication",
+    "--engine": "engine",
+    "--ray-address": "ray_address",
+    "--tasks": "tasks",
+    "--task": "task",
+    "--split": "split",
+    "--part": "part",
+    "--prefetch": "prefetch",
+    "--bandwidth": "bandwidth",
+    "--verify": "verify",
+    "--source": "source",
+}
+"""The Python argument that does what each flag does. `Layout.label` stands for the argument `label` of `Layout`."""
 
 
 def without_secrets(text: str) -> str:
-    """URLs may carry a password or a signature."""
+    """Hides the passwords and signatures of any URLs in the text."""
     return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
 
 
+def with_arguments(text: str) -> str:
+    """Adds a line that gives the Python argument for each flag in a message."""
+    pairs = []
+    for flag in dict.fromkeys(_FLAG.findall(text)):
+        if flag in ARGUMENTS:
+            holder, _, argument = ARGUMENTS[flag].rpartition(".")
+            pairs.append(f"{flag} is {holder}({argument}=...)" if holder else f"{flag} is {argument}=...")
+    # A DataLoader raises a worker's error again with the whole earlier message, which has the line already.
+    if not pairs or "\nIn Python, " in text:
+        return text
+    return f"{text}\nIn Python, {'; '.join(pairs)}"
+
+
 class AiinfraError(Exception):
-    """What went wrong and where, then the next step."""
+    """The root of all expected failures. Its message says what went wrong and where, and then the next step."""
 
     exit_status = 1
 
     def __init__(self, problem: str, advice: str = "") -> None:
-        # One argument in `args`, so that the error survives the trip out of a DataLoader worker.
+        # With a single argument in `args`, the error survives the trip out of a DataLoader worker.
         super().__init__(without_secrets(f"{problem}\n{advice}" if advice else problem))
+
+    @property
+    def text(self) -> str:
+        """The message as a command prints it, without the Python arguments."""
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return with_arguments(self.text)
 
 
 def first_line(error: Exception) -> str:
-    """The problem without the advice."""
+    """Returns the problem that an error states, without its advice."""
     return str(error).partition("\n")[0]
 
 
 class UsageError(AiinfraError, ValueError):
-    """Change an argument."""
+    """An argument is wrong, or does not go with another. Change the call."""
 
     exit_status = 2
 
@@ -43,7 +105,7 @@ class Reading(NamedTuple):
 
 
 class AmbiguousSourceError(UsageError):
-    """Choose one of several readings of a source."""
+    """The source can be understood in several ways. Choose one of its `readings`."""
 
     def __init__(self, problem: str, readings: Sequence[Reading] = ()) -> None:
         self.problem = problem
@@ -51,16 +113,17 @@ class AmbiguousSourceError(UsageError):
         super().__init__(self.explain([]))
 
     def explain(self, command: Sequence[str]) -> str:
+        """Returns the problem, and for each reading this command with the reading's flags added."""
         choices = [f"  {meaning}:\n    {shlex.join([*command, *flags])}" for meaning, flags in self.readings]
         return without_secrets("\n".join([self.problem, *choices]))
 
 
 class SourceError(AiinfraError):
-    """Mend the source, or leave the named files out."""
+    """The source cannot be read as it is. Mend it, or leave the named files out."""
 
 
 class StoreError(AiinfraError):
-    """Check the storage: its address, permissions, space or network."""
+    """The storage failed. Check its address, permissions, free space and network."""
 
 
 class MissingFileError(StoreError):
@@ -76,10 +139,10 @@ class DatasetError(AiinfraError):
 
 
 class CorruptDataError(DatasetError):
-    """Stored bytes differ from what was written: stage or pack the dataset again."""
+    """Stored bytes differ from what was written. Stage or pack the dataset again."""
 
 
 def some_of(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    """The first few names, and how many more there are."""
+    """Lists the first few names, and says how many more there are."""
     more = [f"and {len(names) - most:,} more"] if len(names) > most else []
     return separator.join([*names[:most], *more])

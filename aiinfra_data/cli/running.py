@@ -46,7 +46,7 @@ class Command(click.Command):
             if as_json or outcome.text:
                 show(json.dumps(outcome.data, indent=2) if as_json else outcome.text)
         except AiinfraError as error:
-            message = error.explain(ctx.meta["command"]) if isinstance(error, AmbiguousSourceError) else str(error)
+            message = error.explain(ctx.meta["command"]) if isinstance(error, AmbiguousSourceError) else error.text
             show(f"Error: {message}", err=True)
             if as_json:
                 show(json.dumps({"error": message, "status": error.exit_status}))
