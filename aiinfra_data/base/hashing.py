@@ -1,6 +1,5 @@
 """Checksums, and the hash from which every order comes. docs/format.md specifies both."""
 
-import json
 from enum import IntEnum
 from typing import Any
 
@@ -23,19 +22,6 @@ def file_checksum(data: Bytes) -> str:
 def digest(*parts: Bytes) -> str:
     """One checksum for a sequence of byte strings."""
     return file_checksum("".join(map(file_checksum, parts)).encode())
-
-
-def seal(content: Any) -> bytes:
-    """JSON with its own checksum."""
-    return json.dumps({"checksum": file_checksum(json.dumps(content).encode()), "content": content}).encode()
-
-
-def unseal(data: bytes) -> Any:
-    """Raises ValueError for anything that `seal` did not make."""
-    sealed = json.loads(data)
-    if not isinstance(sealed, dict) or seal(sealed.get("content")) != data:
-        raise ValueError("the checksum does not match")
-    return sealed["content"]
 
 
 class Purpose(IntEnum):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from aiinfra_data.base.buffers import Bytes
-from aiinfra_data.base.hashing import Ints, file_checksum, unseal
+from aiinfra_data.base.hashing import Ints, file_checksum
+from aiinfra_data.base.sealing import unseal
 from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard, decode_manifest, fingerprint
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
-from aiinfra_data.stores import LocalStore, Location, Store, join_url, open_store
+from aiinfra_data.stores import Location, Store, join_url, open_store
 
 
 class StoredFile(NamedTuple):
@@ -54,7 +55,7 @@ class StoredDataset:
                 "Loose files need `aiinfra-pack` first, and another tool's tar shards `aiinfra index`.",
             ) from None
         dataset = cls(store, decode_manifest(data, join_url(store.url, MANIFEST)), data)
-        if not isinstance(store, LocalStore) or store.size(PART_FILE) is None:
+        if not store.is_local or store.size(PART_FILE) is None:
             return dataset
         try:
             return replace(dataset, part=Part(*unseal(store.read(PART_FILE))))

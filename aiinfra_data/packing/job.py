@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import parse_size
-from aiinfra_data.errors import UsageError
+from aiinfra_data.errors import UsageError, with_arguments
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.packing.commit import Outline, commit, make_manifests
@@ -28,7 +28,7 @@ from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_rows, scan_sources
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import LocalStore, Location, Store, open_store
+from aiinfra_data.stores import Location, Store, open_store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep
 
@@ -38,7 +38,7 @@ log = logging.getLogger("aiinfra_data")
 
 def log_notes(report: PackReport) -> None:
     for note in report.notes:
-        log.warning(note)
+        log.warning(with_arguments(note))
 
 
 def pack(
@@ -80,8 +80,7 @@ def pack(
     paths, rows = _paths_or_rows(source)
     store = open_store(default_output(paths, format) if output is None else output, replication=replication)
     require_apart(store, [""], paths)
-    # Another process has another memory.
-    local_workers = 1 if store.url.startswith("memory://") else worker_count(workers, options.shard_size)
+    local_workers = worker_count(workers, options.shard_size) if store.is_seen_by_other_processes else 1
     cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None
 
     with (
@@ -116,8 +115,7 @@ def _write_and_commit(store: Store, plan: Plan, journal: Journal, planned: PackR
     total = sum(shard.size for shard in due)
     if due:
         sweep(store, names)  # What a killed run left may be taking the room.
-    if isinstance(store, LocalStore):
-        store.require_space(total)
+    store.require_space(total)
     tasks = (ShardTask.of(plan, shard, store, journal.job, scan.skip_errors) for shard in due)
     try:
         with progress_bar("Packing", total, scan.progress) as advance:

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from aiinfra_data.base.hashing import seal, unseal
+from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Skip, decode_manifest, encode_manifest
 from aiinfra_data.errors import DatasetError, MissingFileError, UsageError
 from aiinfra_data.host.launchers import slurm_array_task

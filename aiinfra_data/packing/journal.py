@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from aiinfra_data.base.hashing import seal, unseal
+from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
 from aiinfra_data.dataset.stored import StoredFile, index_file, shard_file
 from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, some_of

@@ -1,13 +1,12 @@
 """Where a pack goes, and the checks that keep it from harming a source."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from aiinfra_data.errors import DatasetError, UsageError
 from aiinfra_data.sources.files.download import url_parts
-from aiinfra_data.stores import LocalStore, Store, join_url, open_store
+from aiinfra_data.stores import Store, join_url, open_store
 from aiinfra_data.stores.locks import writer_lock
 
 
@@ -22,8 +21,8 @@ def default_output(sources: Sequence[str], format_name: str) -> str:
 
 def require_apart(store: Store, names: Iterable[str], sources: Iterable[str]) -> None:
     """Refuses if one of the files that pack may write or remove is in a source."""
-    resolved = {_resolve(open_store(source)): source for source in sources}
-    root = _resolve(store)
+    resolved = {open_store(source).resolved_url(): source for source in sources}
+    root = store.resolved_url()
     for name in names:
         path = join_url(root, name)
         while "/" in path.rstrip("/"):
@@ -44,7 +43,3 @@ def sole_writer(store: Store) -> Iterator[None]:
                 f"Another pack or stage is writing to {store.url}.", "Wait for it, or choose another output with -o."
             )
         yield
-
-
-def _resolve(store: Store) -> str:
-    return os.path.realpath(store.url) if isinstance(store, LocalStore) else store.url.rstrip("/")

@@ -152,7 +152,7 @@ def _holds(marker: tuple[Store, str]) -> bool:
 
 def _glance(store: Store) -> Any:
     """Enough to tell a shared folder from an empty mount point, without listing it."""
-    if isinstance(store, LocalStore) and os.path.isdir(store.url):
+    if store.is_local and os.path.isdir(store.url):
         return os.stat(store.url).st_mtime_ns
     return store.stat("")
 

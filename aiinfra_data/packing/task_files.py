@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aiinfra_data.base.hashing import file_checksum
+from aiinfra_data.base.sealing import seal_bytes, unseal_bytes
 from aiinfra_data.dataset.fields import NUMBER_TYPES, Field
 from aiinfra_data.dataset.index_file import (
     Columns,
@@ -26,19 +26,16 @@ _WHEREABOUTS: dict[str, Any] = {
     "check": np.uint64,
     "stored_size": np.int64,
 }
-_CHECKSUM = 16
 
 
 def encode_tasks(tasks: Sequence[ShardTask]) -> bytes:
     data = encode_columns({task.shard.at.path: np.frombuffer(_encode(task), np.uint8) for task in tasks})
-    return file_checksum(data).encode() + data
+    return seal_bytes(data)
 
 
 def decode_tasks(data: bytes, store: Store, classes: tuple[str, ...]) -> Iterator[ShardTask]:
     """Raises ValueError for a damaged file."""
-    if file_checksum(memoryview(data)[_CHECKSUM:]).encode() != data[:_CHECKSUM]:
-        raise ValueError("its checksum does not match")
-    columns, _ = decode_columns(data[_CHECKSUM:])
+    columns, _ = decode_columns(unseal_bytes(data))
     return (_decode(*decode_columns(column.tobytes()), store, classes) for column in columns.values())
 
 

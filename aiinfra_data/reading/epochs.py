@@ -23,7 +23,6 @@ from aiinfra_data.reading.fetch.prefetch import Pace, prefetch
 from aiinfra_data.reading.order.state import Position
 from aiinfra_data.reading.order.v1 import STRANDS, Division, Epoch, RankLayout, Remainder, divide
 from aiinfra_data.reading.seeding import Transform, transform_seeded
-from aiinfra_data.stores import LocalStore
 
 log = logging.getLogger("aiinfra_data")
 _MOST_THREADS, _MOST_LOCAL_THREADS = 16, 4
@@ -127,7 +126,7 @@ class Epochs:
 
         budget = self.prefetch // layout.workers
         # Threads hide a network's latency. On a local disk, more of them than CPUs only contend for the GIL.
-        local = isinstance(self.dataset.store, LocalStore)
+        local = self.dataset.store.is_local
         most_threads = max(2, min(_MOST_LOCAL_THREADS, usable_cpus())) if local else _MOST_THREADS
         fetcher.largest_range = min(LARGEST_RANGE, max(256 * KB, budget // 4))
         pace = Pace(

@@ -10,7 +10,7 @@ from aiinfra_data.errors import DatasetError, FileConflictError, StoreError, som
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.staging.plan import StagePlan
 from aiinfra_data.staging.record import RECORD, Record
-from aiinfra_data.stores import LocalStore, Store
+from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.stream import stored_checksum
 from aiinfra_data.stores.temporary import sweep
@@ -64,8 +64,7 @@ class Destination:
 
     def claim(self, due: list[StoredFile]) -> None:
         self.sweep()
-        if isinstance(self._store, LocalStore):
-            self._store.require_space(sum(file.size for file in due))
+        self._store.require_space(sum(file.size for file in due))
         self._record.own = sorted({*self._record.own, *(file.name for file in due)})
         try:
             self._record.write(self._store, exclusive=RECORD not in self._found)

@@ -19,7 +19,7 @@ from aiinfra_data.host.threads import map_in_threads, pause
 from aiinfra_data.staging.destination import Destination
 from aiinfra_data.staging.plan import plan_stage
 from aiinfra_data.staging.record import Record
-from aiinfra_data.stores import LocalStore, Location, Store, open_store
+from aiinfra_data.stores import Location, Store, open_store
 from aiinfra_data.stores.locks import writer_lock
 from aiinfra_data.stores.stream import StoredStream
 
@@ -69,7 +69,7 @@ def stage(
         raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
     threads = workers or max(1, min(_THREADS, available_memory() // (2 * max(read_size, 256 * MB))))
     store = open_store(destination, replication=replication)
-    if share != WHOLE and not isinstance(store, LocalStore):
+    if share != WHOLE and not store.is_local:
         raise UsageError(f"A part is one node's share, and {store.url} is not local.", "Give a folder, or no --part.")
     dataset = StoredDataset.open(source)
     splits = _open_splits(dataset, [split] if isinstance(split, str) else split or dataset.manifest.splits)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from aiinfra_data.base.hashing import file_checksum, seal
+from aiinfra_data.base.hashing import file_checksum
+from aiinfra_data.base.sealing import seal
 from aiinfra_data.dataset.manifest import MANIFEST, Shard, encode_manifest
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile

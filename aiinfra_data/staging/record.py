@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 
-from aiinfra_data.base.hashing import seal, unseal
+from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
 from aiinfra_data.dataset.stored import StoredFile
 from aiinfra_data.errors import MissingFileError

@@ -40,7 +40,11 @@ class Store(ABC):
     """A folder somewhere. Names are relative to it. A store holds no connection, so it can cross a fork."""
 
     url: str
-    """For messages: it shows no password."""
+    """Names the store in messages, so it shows no password."""
+    is_local = False
+    """Whether `url` is a path that this machine can open, so that a request costs no round trip."""
+    is_seen_by_other_processes = True
+    """False for a store that lives in this process's memory."""
 
     @abstractmethod
     def below(self, folder: str) -> "Store":
@@ -77,6 +81,17 @@ class Store(ABC):
     def walk(self) -> Iterator[FileInfo]:
         """All files, for a caller that may stop early."""
         yield from self.list(recursive=True)
+
+    def resolved_url(self) -> str:
+        """Returns a URL that is the same by whichever link the store was reached."""
+        return self.url.rstrip("/")
+
+    def require_space(self, needed: int, advice: str = "") -> None:  # noqa: B027
+        """Raises StoreError if the store knows that it lacks room for this many bytes. Most cannot know."""
+
+    def block_size(self, name: str) -> int | None:
+        """Returns the size of the blocks in which the store spreads this file over servers, if it does so."""
+        return None
 
     def has_ranges(self) -> bool:
         """Whether a read from the middle of the file at the store's own URL costs no more than one from its start."""

@@ -19,6 +19,7 @@ class FsspecStore(Store):
     def __init__(self, url: str) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")
+        self.is_seen_by_other_processes = not url.startswith("memory://")
 
     def below(self, folder: str) -> "FsspecStore":
         return FsspecStore(join_url(self._location, folder))

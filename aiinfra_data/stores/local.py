@@ -21,6 +21,8 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
 class LocalStore(Store):
+    is_local = True
+
     def __init__(self, path: str) -> None:
         self.url = os.path.abspath(path)
 
@@ -83,6 +85,9 @@ class LocalStore(Store):
                 with suppress(OSError):
                     status = os.stat(path := os.path.join(folder, name))
                     yield FileInfo(path[len(self.url) :].lstrip("/"), status.st_size, str(status.st_mtime_ns))
+
+    def resolved_url(self) -> str:
+        return os.path.realpath(self.url)
 
     def require_space(self, needed: int, advice: str = "") -> None:
         folder = self.url

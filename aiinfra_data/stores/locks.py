@@ -37,8 +37,8 @@ def locked(path: str, *, wait: bool = True, shared: bool = False, flags: int = o
 @contextmanager
 def writer_lock(store: Store, *, wait: bool) -> Iterator[bool]:
     """Says whether this process is the only one on this machine that is writing a dataset there."""
-    if isinstance(store, LocalStore):
-        store.create()
+    if store.is_local:
+        LocalStore(store.url).create()
         with explained("write", store.url), locked(store.url, wait=wait) as descriptor:
             yield descriptor is not None
         return

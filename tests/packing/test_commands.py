@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from aiinfra_data import CorruptDataError, DatasetError, PackedDataset, UsageError, machine, pack
+from aiinfra_data import CorruptDataError, DatasetError, PackedDataset, UsageError, pack
 from aiinfra_data.dataset.manifest import Manifest, Shard, encode_manifest
+from aiinfra_data.host import machine
 from tests.support import AIINFRA, SHAPES, class_files, cli, cli_json, flip, read_tree, write_tree
 
 

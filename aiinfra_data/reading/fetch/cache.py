@@ -46,9 +46,9 @@ def cache_settings(folder: Location | None, size: int | str | None) -> CacheSett
     if folder is None and size is None:
         return None
     store = None if folder is None else open_store(folder)
-    if not isinstance(store, LocalStore):
+    if store is None or not store.is_local:
         raise UsageError("A cache needs a local folder.", "For example: cache='/nvme/cache', cache_size='500GB'.")
-    store.create()
+    LocalStore(store.url).create()
     return CacheSettings(store.url, None if size is None else parse_size(size))
 
 

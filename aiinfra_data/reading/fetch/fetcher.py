@@ -17,7 +17,6 @@ from aiinfra_data.dataset.manifest import Manifest, Shard
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile, index_file, shard_file
 from aiinfra_data.errors import CorruptDataError, MissingFileError, UsageError
 from aiinfra_data.reading.fetch.cache import Cache
-from aiinfra_data.stores import LocalStore
 
 LARGEST_RANGE = 8 * MB  # Large enough to hide a request, small enough to be checked while in the CPU's cache.
 _WIDEST_GAP = 128 * KB  # Reading over a gap this wide costs about as much as another request.
@@ -91,7 +90,7 @@ class Fetcher:
     def _read_index(self, number: int) -> ShardIndex:
         shard = self._dataset.manifest.shards[number]
         if not self._cache:
-            if isinstance(self._dataset.store, LocalStore):  # Elsewhere it would cost a request.
+            if self._dataset.store.is_local:  # Elsewhere it would cost a request.
                 self._dataset.check_size(shard)
             return self._dataset.read_index(shard)
         file = index_file(shard)

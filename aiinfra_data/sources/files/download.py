@@ -42,7 +42,7 @@ class _Range(NamedTuple):
 def local_source(source: str, scan: Scan) -> str:
     """The path of the source, or of a copy under the same name."""
     store = open_store(source)
-    if isinstance(store, LocalStore):
+    if store.is_local:
         return store.url
     spool = scan.scratch.new_spool()
     spool.require_shared()

@@ -20,7 +20,6 @@ from aiinfra_data.errors import AiinfraError, SourceError
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.reading.decoding import decode
 from aiinfra_data.reading.fetch.fetcher import Fetcher
-from aiinfra_data.stores import LocalStore
 from aiinfra_data.tools.bench.trial import Figures, Trial
 
 FIT_WAIT = 0.1
@@ -42,7 +41,7 @@ def bench(
     if not (has_torch := bool(find_spec("torch"))):
         note("Workers were not tried: they need torch.")
     loose = _loose_files(dataset, against) if against else None
-    local = isinstance(dataset.store, LocalStore)
+    local = dataset.store.is_local
     shards = [os.path.join(dataset.url, shard.name) for shard in dataset.shards] if local else []
     can_evict, rows = hasattr(os, "posix_fadvise"), []
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.host.machine import available_memory
-from aiinfra_data.stores import LocalStore, Store
+from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
-from aiinfra_data.stores.hdfs import HdfsStore, hadoop_settings
+from aiinfra_data.stores.hdfs import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check, judged
 
 _COUNTING_SECONDS = 4.0
@@ -74,14 +74,13 @@ def check_dataset(splits: Sequence[StoredDataset], ranks: int) -> Iterator[Check
     free = shutil.disk_usage(disk).free
     remedy = "Stage each node's share with --part auto, or give the reader cache= and cache_size=."
     found = f"{format_size(size)} against {format_size(free)} free in {disk}"
-    on_that_disk = isinstance(largest.store, LocalStore) and os.stat(largest.url).st_dev == os.stat(disk).st_dev
+    on_that_disk = largest.store.is_local and os.stat(largest.url).st_dev == os.stat(disk).st_dev
     if on_that_disk:
         yield Check("fits on local disk", "ok", f"it is on the disk of {disk}")
     else:
         yield judged("fits on local disk", size < free, found, remedy, (size, free), otherwise="warn")
-    if isinstance(largest.store, HdfsStore):
-        shard = max(largest.shards, key=lambda shard: shard.bytes)
-        block = largest.store.block_size(shard.name) or 0
+    shard = max(largest.shards, key=lambda shard: shard.bytes)
+    if block := largest.store.block_size(shard.name):
         found = f"the largest shard has {format_size(shard.bytes)}, in blocks of {format_size(block)}"
         remedy = "Copy it with aiinfra-stage, which makes each shard one block."
         yield judged("HDFS blocks", shard.bytes <= block, found, remedy, (shard.bytes, block))

@@ -7,7 +7,7 @@ from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import AiinfraError, StoreError
 from aiinfra_data.host.launchers import detect_rank, local_rank, ranks_on_node
-from aiinfra_data.stores import LocalStore, Store, open_store
+from aiinfra_data.stores import Store, open_store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.hdfs import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check
@@ -35,11 +35,11 @@ def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -
 
 
 def _no_access(error: AiinfraError) -> Check:
-    return Check("access", "fail", *str(error).partition("\n")[::2])
+    return Check("access", "fail", *error.text.partition("\n")[::2])
 
 
 def _storage(store: Store, dataset: StoredDataset | None, ranks: int, look_inside: bool) -> Iterator[Check]:
-    if isinstance(store, LocalStore) and not os.path.exists(store.url):
+    if store.is_local and not os.path.exists(store.url):
         raise StoreError(f"{store.url} does not exist.", "Check the path.")
     if local_rank():
         yield Check("speed", "not run", "this node's first rank measures it")

@@ -24,7 +24,7 @@ _STAGE = "Stage the dataset to a local NVMe disk (aiinfra-stage DATASET /nvme/da
 def check_storage(store: Store, files: Sequence[FileInfo]) -> Iterator[Check]:
     """`files` are some that lie there."""
     files = sorted((file for file in files if file.size), key=lambda file: -file.size)
-    return _local(store, files) if isinstance(store, LocalStore) else _remote(store, files[:_MOST_FILES])
+    return _local(LocalStore(store.url), files) if store.is_local else _remote(store, files[:_MOST_FILES])
 
 
 def file_system_type(path: str, mounts: Path = Path("/proc/self/mounts")) -> str | None:
