@@ -9,8 +9,15 @@ from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.strings import Strings
-from aiinfra_data.dataset.fields import NUMBER_TYPES, Field
-from aiinfra_data.dataset.index_file import decode_columns, encode_columns, strings_from_columns, strings_to_columns
+from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.index_file import (
+    decode_columns,
+    encode_columns,
+    numbers_from_columns,
+    numbers_to_columns,
+    strings_from_columns,
+    strings_to_columns,
+)
 from aiinfra_data.dataset.sample_table import MISSING, Numbers
 
 
@@ -36,9 +43,7 @@ class ShardIndex:
             if names != self.keys:
                 columns |= strings_to_columns("name", name, names)
         for name, numbers in self.numbers.items():
-            columns[f"value:{name}"] = numbers.filled(0)
-            if np.ma.getmaskarray(numbers).any():
-                columns[f"missing:{name}"] = np.ma.getmaskarray(numbers)
+            columns |= numbers_to_columns(name, numbers)
         return encode_columns(columns)
 
     @classmethod
@@ -49,8 +54,7 @@ class ShardIndex:
         for field in fields:
             name = field.name
             if field.is_number:
-                numbers = columns[f"value:{name}"].astype(NUMBER_TYPES[field.kind])
-                index.numbers[name] = np.ma.MaskedArray(numbers, columns.get(f"missing:{name}", np.ma.nomask))
+                index.numbers[name] = numbers_from_columns(name, field.kind, columns)
             elif f"size:{name}" in columns:
                 names = strings_from_columns("name", name, columns) if f"name_bytes:{name}" in columns else index.keys
                 index.values[name] = Spans(

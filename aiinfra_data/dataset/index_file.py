@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiinfra_data.base.strings import Strings
+from aiinfra_data.dataset.fields import NUMBER_TYPES
 
 _MAGIC = b"AIDX"
 _ALIGNMENT = 8
@@ -45,6 +46,19 @@ def strings_to_columns(role: str, field: str, strings: Strings) -> Columns:
 
 def strings_from_columns(role: str, field: str, columns: Columns) -> Strings:
     return Strings.from_lengths(columns[f"{role}_bytes:{field}"].tobytes(), columns[f"{role}_length:{field}"])
+
+
+def numbers_to_columns(field: str, numbers: "np.ma.MaskedArray[Any, Any]") -> Columns:
+    """The column that marks missing numbers is left out if there are none."""
+    columns = {f"value:{field}": numbers.filled(0)}
+    if np.ma.getmaskarray(numbers).any():
+        columns[f"missing:{field}"] = np.ma.getmaskarray(numbers)
+    return columns
+
+
+def numbers_from_columns(field: str, kind: str, columns: Columns) -> "np.ma.MaskedArray[Any, Any]":
+    numbers = columns[f"value:{field}"].astype(NUMBER_TYPES[kind])
+    return np.ma.MaskedArray(numbers, columns.get(f"missing:{field}", np.ma.nomask))
 
 
 def _narrowest(array: NDArray[Any]) -> NDArray[Any]:
