@@ -1,4 +1,4 @@
-"""`pack()`: scan, plan, write, commit."""
+"""`pack()`, which scans a source, plans its shards, writes them and commits them."""
 
 import logging
 import os
@@ -64,9 +64,29 @@ def pack(
     progress: bool = True,
     on_plan: Callable[[PackReport], None] = log_notes,
 ) -> PackReport:
-    """Packs a path, several paths, or an iterable of dicts into shards. Called again, it finishes or confirms the job.
+    """Packs a source into shards. Called again, it finishes an interrupted job or confirms a finished one.
 
-    `on_plan` gets the plan before anything is written. With `tasks`, only the plan is written: see `pack_task`.
+    Args:
+        source: A path or URL, a list of them, or an iterable that gives one dict for each sample.
+        output: The folder or URL of the dataset. By default it is `./<name of the source>-<format>`.
+        format: The format of the shards: `"wds"`, `"parquet"` or `"lmdb"`.
+        shard_size: No shard is larger than this. Give bytes, or text such as `"128MB"`.
+        pad: Makes every shard but the last of a split exactly `shard_size` bytes long.
+        shuffle: Shuffles the samples of each split. Without it they keep the source's order.
+        seed: Chooses the order of that shuffle.
+        layout: Says what a sample is, where the guesses would not do.
+        images: Checks or shrinks the pictures.
+        on_error: With `"fail"` a bad file stops the pack. With `"skip"` it is left out, and listed in the report.
+        overwrite: Replaces a different pack that is in the output.
+        dry_run: Makes the plan and returns it, without writing to the output.
+        workers: The number of processes, or of Ray tasks at once. By default it follows the CPUs and the memory.
+        scratch: The folder for what must be copied before it can be packed. By default it is the temporary one.
+        replication: How many copies of each file HDFS keeps. By default the cluster decides.
+        engine: With `"ray"`, a Ray cluster does the work instead of this machine.
+        ray_address: That cluster's `HOST:PORT`. By default it is `RAY_ADDRESS`, or this machine's cluster.
+        tasks: Writes only a plan, for a job array of this many tasks. `pack_task` and `pack_commit` finish it.
+        progress: Shows progress bars if stderr is a terminal.
+        on_plan: Is called with the planned report before anything is written. By default it logs the notes.
     """
     started = time.monotonic()
     options = ShardOptions(format, parse_size(shard_size), pad, shuffle, seed)
@@ -142,6 +162,7 @@ def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:
 
 
 def _paths_or_rows(source: Sources) -> tuple[list[str], Iterable[Any]]:
+    """Tells a source of paths from one of samples by its first item."""
     if isinstance(source, str | os.PathLike):
         return [os.fspath(source)], ()
     items: Any = iter(source)

@@ -84,7 +84,13 @@ def discard_array(store: Store, *, keep_summary: bool = False) -> None:
 
 
 def pack_task(output: Location, task: int | None = None, *, workers: int | None = None) -> int:
-    """Writes one task's share of a pack that was planned with `tasks=`. Returns how many shards were still due."""
+    """Writes one task's shards of a pack that was planned with `tasks=`, and returns how many it wrote.
+
+    Args:
+        output: The folder or URL that holds the plan.
+        task: The task's number, counted from 0. By default it is `SLURM_ARRAY_TASK_ID`.
+        workers: The number of processes. By default it follows the CPUs and the memory.
+    """
     array = _Array.read(open_store(output))
     store = open_store(output, replication=array.replication)
     task = slurm_array_task() if task is None else task
@@ -104,7 +110,11 @@ def pack_task(output: Location, task: int | None = None, *, workers: int | None 
 
 
 def pack_commit(output: Location) -> PackReport:
-    """Makes a dataset of what the tasks wrote, or names the tasks to run again."""
+    """Makes a dataset of what the tasks wrote, or raises an error that names the tasks to run again.
+
+    Args:
+        output: The folder or URL that holds the plan.
+    """
     started = time.monotonic()
     array = _Array.read(open_store(output))
     store = open_store(output, replication=array.replication)

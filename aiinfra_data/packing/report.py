@@ -12,6 +12,29 @@ from aiinfra_data.packing.plan import Plan
 
 @dataclass(frozen=True)
 class PackReport:
+    """What `pack` will do, or what it did. The attributes are the keys of `aiinfra pack --json`.
+
+    Attributes:
+        output: The folder or URL of the dataset.
+        format: The format of the shards.
+        shard_size: The most bytes that a shard may have.
+        samples: The number of samples in all splits.
+        shards: The number of shards in all splits.
+        bytes: The size of those shards. In a plan it is an upper bound.
+        splits: The number of samples in each split, by the split's name.
+        fields: A description of each field, such as `"image (bytes, jpg)"`.
+        classes: The class names, in the order of their ids.
+        example: The key and the fields of one sample.
+        files: How many source files were `found`, and how many of those are `packed`, `extras` and `skipped`.
+        left_out: How many files were skipped for each reason.
+        skipped: The `name` and `reason` of each bad file that `on_error="skip"` left out.
+        notes: Things about the source that deserve a look.
+        scratch_bytes: How much scratch space the scan took.
+        status: It is `"planned"`, `"awaiting tasks"`, `"packed"` or `"up to date"`.
+        shards_written: How many shards this run wrote.
+        seconds: How long the run took.
+    """
+
     output: str
     format: str
     shard_size: int
@@ -19,20 +42,15 @@ class PackReport:
     shards: int
     bytes: int
     splits: dict[str, int]
-    """Samples in each split."""
     fields: list[str]
     classes: list[str]
     example: dict[str, Any]
     files: dict[str, int]
-    """Source files: `found` = `packed` + `extras` + `skipped`."""
     left_out: dict[str, int]
-    """How many files were skipped for each reason."""
     skipped: list[Skip]
-    """The files that `on_error="skip"` left out."""
     notes: list[str]
     scratch_bytes: int
     status: str = "planned"
-    """`planned`, `awaiting tasks`, `packed` or `up to date`."""
     shards_written: int = 0
     seconds: float = 0.0
 
@@ -70,6 +88,7 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
 
 
 def report_outcome(planned: PackReport, manifests: dict[str, Manifest]) -> PackReport:
+    """Corrects the planned figures for the bad files that turned up only while the shards were written."""
     late = manifests[""].skipped[len(planned.skipped) :]
     files = planned.files
     moved = min(len(late), files["packed"])

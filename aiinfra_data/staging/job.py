@@ -1,4 +1,4 @@
-"""`stage()`: a verified, resumable copy of a packed dataset."""
+"""`stage()`, which makes a checked copy of a packed dataset and can go on after an interruption."""
 
 import posixpath
 import threading
@@ -29,18 +29,30 @@ _RECORD_EVERY = 60.0  # Seconds. After a kill, what was copied since is read and
 
 @dataclass(frozen=True)
 class StageReport:
+    """What `stage` did. The attributes are the keys of `aiinfra stage --json`.
+
+    Attributes:
+        destination: The folder or URL of the copy.
+        status: It is `"staged"`, or `"up to date"` if nothing had to be copied.
+        splits: The names of the splits that are there now.
+        part: The part that is there, as `"I/N"`, or None for the whole dataset.
+        samples: How many samples are there.
+        shards: How many shards are there.
+        bytes: The size of those shards.
+        bytes_copied: What this run wrote, with indexes and manifests.
+        bytes_kept: What was there already, with indexes and manifests.
+        seconds: How long the run took.
+    """
+
     destination: str
     status: str
-    """`staged` or `up to date`."""
     splits: list[str]
     part: str | None
     samples: int
     shards: int
     bytes: int
-    """Of the shards, as in a pack's report."""
     bytes_copied: int
     bytes_kept: int
-    """These two count indexes and manifests too."""
     seconds: float
 
 
@@ -60,7 +72,19 @@ def stage(
 ) -> StageReport:
     """Copies a dataset between any two stores. Of the callers on one machine, one copies and the others wait.
 
-    `part` is `"I/N"` or `"auto"`, and `bandwidth` is bytes a second. `verify` reads again what is already there.
+    Args:
+        source: The folder or URL of a packed dataset.
+        destination: The folder or URL of the copy.
+        split: The name of the split to copy, or a list of names. By default all are copied.
+        part: Copies only one node's share of each split. Give `"I/N"` or `(I, N)` with I counted from 0, or
+            `"auto"` to ask torchrun or SLURM.
+        prefetch: The size of each read, as bytes or as text such as `"64MB"`.
+        bandwidth: The most that is read in a second, as such a size.
+        workers: How many files are copied at once. By default it is 8, or fewer where memory is short.
+        replication: How many copies of each file HDFS keeps. By default the cluster decides.
+        overwrite: Replaces another dataset or part that was staged to the destination.
+        verify: Reads the files that are there already, to find and mend damage that left no trace.
+        progress: Shows a progress bar if stderr is a terminal.
     """
     started = time.monotonic()
     share, limit = parse_part(part), None if bandwidth is None else parse_size(str(bandwidth).removesuffix("/s"))
