@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from aiinfra_data.reading.reader import ShardReader
     from aiinfra_data.sources.options import ImageOptions, Layout
     from aiinfra_data.staging.job import StageReport, stage
+    from aiinfra_data.tools.adopt import index
+    from aiinfra_data.tools.info import InfoReport, info
+    from aiinfra_data.tools.unpack import UnpackReport, unpack
+    from aiinfra_data.tools.verify import VerifyReport, verify
 
 __all__ = [
     "AiinfraError",
@@ -29,6 +33,7 @@ __all__ = [
     "CorruptDataError",
     "DatasetError",
     "ImageOptions",
+    "InfoReport",
     "Layout",
     "PackReport",
     "PackedDataset",
@@ -36,27 +41,40 @@ __all__ = [
     "SourceError",
     "StageReport",
     "StoreError",
+    "UnpackReport",
     "UsageError",
+    "VerifyReport",
     "decode",
+    "index",
+    "info",
     "pack",
     "pack_commit",
     "pack_task",
     "stage",
+    "unpack",
+    "verify",
 ]
 
-# Imported on first use, so that the import and `aiinfra --help` are instant.
+# These names are imported on first use, so that the import and `aiinfra --help` are instant.
 _HOMES = {
     "ImageOptions": "sources.options",
+    "InfoReport": "tools.info",
     "Layout": "sources.options",
     "PackReport": "packing.report",
     "PackedDataset": "reading.random_access",
     "ShardReader": "reading.reader",
     "StageReport": "staging.job",
+    "UnpackReport": "tools.unpack",
+    "VerifyReport": "tools.verify",
     "decode": "reading.decoding",
+    "index": "tools.adopt",
+    "info": "tools.info",
     "pack": "packing.job",
     "pack_commit": "packing.job_array",
     "pack_task": "packing.job_array",
     "stage": "staging.job",
+    "unpack": "tools.unpack",
+    "verify": "tools.verify",
 }
 
 

@@ -1,11 +1,11 @@
-"""Expected failures, sorted by what the user should do about them. Any other exception is a bug.
+"""Sorts the expected failures by what the user should do about them. Any other exception is a bug.
 
 Messages name options by their flags. An error's `str` adds the Python argument for each flag that it names.
 """
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
@@ -47,7 +47,7 @@ ARGUMENTS = {
     "--verify": "verify",
     "--source": "source",
 }
-"""The Python argument that does what each flag does. `Layout.label` stands for the argument `label` of `Layout`."""
+"""Gives the Python argument for each flag. `Layout.label` stands for the argument `label` of `Layout`."""
 
 
 def without_secrets(text: str) -> str:
@@ -55,12 +55,12 @@ def without_secrets(text: str) -> str:
     return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
 
 
-def with_arguments(text: str) -> str:
+def with_arguments(text: str, arguments: Mapping[str, str] = ARGUMENTS) -> str:
     """Adds a line that gives the Python argument for each flag in a message."""
     pairs = []
     for flag in dict.fromkeys(_FLAG.findall(text)):
-        if flag in ARGUMENTS:
-            holder, _, argument = ARGUMENTS[flag].rpartition(".")
+        if flag in arguments:
+            holder, _, argument = arguments[flag].rpartition(".")
             pairs.append(f"{flag} is {holder}({argument}=...)" if holder else f"{flag} is {argument}=...")
     # A DataLoader raises a worker's error again with the whole earlier message, which has the line already.
     if not pairs or "\nIn Python, " in text:
@@ -69,9 +69,14 @@ def with_arguments(text: str) -> str:
 
 
 class AiinfraError(Exception):
-    """The root of all expected failures. Its message says what went wrong and where, and then the next step."""
+    """Every expected failure is an instance of this class.
+
+    The message states the `problem`, which is what went wrong and where, and then the `advice`, which is the next step.
+    """
 
     exit_status = 1
+    arguments: Mapping[str, str] = ARGUMENTS
+    """A function in which a flag stands for another argument sets its own table on the error."""
 
     def __init__(self, problem: str, advice: str = "") -> None:
         # With a single argument in `args`, the error survives the trip out of a DataLoader worker.
@@ -79,11 +84,11 @@ class AiinfraError(Exception):
 
     @property
     def text(self) -> str:
-        """The message as a command prints it, without the Python arguments."""
+        """Returns the message as a command prints it, without the Python arguments."""
         return str(self.args[0])
 
     def __str__(self) -> str:
-        return with_arguments(self.text)
+        return with_arguments(self.text, self.arguments)
 
 
 def first_line(error: Exception) -> str:
@@ -98,14 +103,17 @@ class UsageError(AiinfraError, ValueError):
 
 
 class Reading(NamedTuple):
-    """One way to understand a source, and the flags that choose it."""
+    """Describes one way to understand a source, and gives the flags that choose it."""
 
     meaning: str
     flags: tuple[str, ...]
 
 
 class AmbiguousSourceError(UsageError):
-    """The source can be understood in several ways. Choose one of its `readings`."""
+    """The source can be understood in several ways. The `problem` says what is unclear.
+
+    Choose one of its `readings`. Each has a `meaning`, and the `flags` that choose it.
+    """
 
     def __init__(self, problem: str, readings: Sequence[Reading] = ()) -> None:
         self.problem = problem
@@ -144,5 +152,7 @@ class CorruptDataError(DatasetError):
 
 def some_of(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     """Lists the first few names, and says how many more there are."""
-    more = [f"and {len(names) - most:,} more"] if len(names) > most else []
-    return separator.join([*names[:most], *more])
+    shown = list(names[:most])
+    if len(names) > most:
+        shown.append(f"and {len(names) - most:,} more")
+    return separator.join(shown)

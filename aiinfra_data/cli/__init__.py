@@ -1,4 +1,4 @@
-"""The `aiinfra` program. Commands import what they need only when they run, so that `--help` is instant."""
+"""Defines the `aiinfra` program. Commands import what they need only when they run, so that `--help` is instant."""
 
 import click
 
@@ -21,4 +21,7 @@ class _InOrderOfUse(click.Group):
 )
 @click.version_option(package_name="aiinfra-data")
 def main() -> None:
-    """Pack small files into shards, stage them, and check them."""
+    """Pack many small files into a few large ones, called shards, copy them to where training runs, and check them.
+
+    Run `aiinfra COMMAND --help` to see what a command takes.
+    """

@@ -1,138 +1,123 @@
-"""`aiinfra info`, `verify`, `unpack` and `index`."""
+"""Defines `aiinfra info`, `verify`, `unpack` and `index`."""
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+import aiinfra_data
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.cli.running import PATH, Outcome, command, contents, counted, note, table
-from aiinfra_data.errors import UsageError, some_of
+from aiinfra_data.cli.running import (
+    FAILED,
+    PATH,
+    Outcome,
+    argument,
+    class_list,
+    command,
+    contents,
+    counted,
+    note,
+    report_data,
+    table,
+)
+from aiinfra_data.errors import some_of
 
 if TYPE_CHECKING:
-    from aiinfra_data.dataset.manifest import Manifest
-    from aiinfra_data.dataset.stored import StoredDataset
+    from aiinfra_data import InfoReport
 
 _MOST_PROBLEMS = 100
 
 
 @command
-@click.argument("dataset", type=PATH)
+@argument("dataset", "Describe the packed dataset at this path or URL.")
 def info(dataset: str) -> Outcome:
     """Show a dataset's splits, samples, fields, classes and shards."""
-    return _describe(_open(dataset))
+    return _describe(aiinfra_data.info(dataset))
 
 
 @command
-@click.argument("dataset", type=PATH)
-@click.option("--source", "sources", multiple=True, type=PATH, help="Also compare with the originals. Give each SRC.")
-def verify(dataset: str, sources: tuple[str, ...]) -> Outcome:
-    """Check every byte against its checksum.
+@argument("dataset", "Check the packed dataset at this path or URL.")
+@click.option(
+    "--source",
+    multiple=True,
+    type=PATH,
+    help="Also compare the dataset with this original. Give the option once for each source that was packed.",
+)
+def verify(dataset: str, source: tuple[str, ...]) -> Outcome:
+    """Check every byte of a dataset against its checksum.
 
-    With --source, also fail for any original file that could not be restored from the dataset.
+    With --source, the command also fails for any original file that could not be restored from the dataset.
     """
-    from aiinfra_data.tools.compare import compare_with_sources
-    from aiinfra_data.tools.verify import verify
-
-    stored = _open(dataset)
-    verdict = verify(stored)
-    if sources and not verdict.problems:
-        compare_with_sources(stored, sources, verdict)
-    for text in verdict.notes:
+    report = aiinfra_data.verify(dataset, source=source or None)
+    for text in report.notes:
         note(text)
-    if verdict.problems:
-        advice = "Keep the source." if sources else "Stage again with --verify, or pack again with --overwrite."
-        listed = some_of(verdict.problems, _MOST_PROBLEMS, "\n")
-        text = f"{listed}\nFailed: {counted(len(verdict.problems), 'problem')}. {advice}"
-    else:
-        text = f"OK: {contents(verdict.samples, verdict.shards, verdict.bytes)}."
-        text += " All that the source holds is in it." if sources else ""
-    return Outcome({"ok": not verdict.problems, **asdict(verdict)}, text, int(bool(verdict.problems)))
+    if not report.ok:
+        advice = "Keep the source." if source else "Stage again with --verify, or pack again with --overwrite."
+        listed = some_of(report.problems, _MOST_PROBLEMS, "\n")
+        text = f"{listed}\nFailed: {counted(len(report.problems), 'problem')}. {advice}"
+        return Outcome(report_data(report), text, FAILED)
+    text = f"OK: {contents(report.samples, report.shards, report.bytes)}."
+    if source:
+        text += " All that the source holds is in it."
+    return Outcome(report_data(report), text)
 
 
 @command
-@click.argument("dataset", type=PATH)
-@click.argument("folder", metavar="DIR", type=PATH)
+@argument("dataset", "Unpack the dataset at this path or URL.")
+@argument("folder", "Write the files into this local folder.", metavar="DIR")
 def unpack(dataset: str, folder: str) -> Outcome:
-    """Write the original files, with their names, into a folder."""
-    from aiinfra_data.tools.unpack import unpack
+    """Write a dataset's original files, with their names, into a folder.
 
-    if "://" in folder:
-        raise UsageError(f"{folder} is a URL, and unpack writes to a local folder.", "Give a path.")
-    files, size = unpack(_open(dataset), folder)
-    return Outcome(
-        {"files": files, "bytes": size}, f"Unpacked {counted(files, 'file')}, {format_size(size)}, into {folder}."
-    )
+    No file is ever replaced. If the command is interrupted, run it again to finish.
+    """
+    report = aiinfra_data.unpack(dataset, folder)
+    text = f"Unpacked {counted(report.files, 'file')}, {format_size(report.bytes)}, into {folder}."
+    return Outcome(report_data(report), text)
 
 
 @command
-@click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--splits", type=click.Choice(["none"]), help="Take all tars as one dataset, whatever their names.")
-def index(folder: str, splits: str | None) -> Outcome:
-    """Make a dataset of another tool's tar shards, leaving them untouched."""
-    from aiinfra_data.tools.adopt import adopt
-
-    return _describe(adopt(folder, one_split=splits == "none"))
-
-
-def _open(url: str) -> "StoredDataset":
-    from aiinfra_data.dataset.stored import StoredDataset
-
-    return StoredDataset.open(url)
+@argument("folder", "Index the uncompressed WebDataset tars at this path or URL.", metavar="DIR")
+@click.option(
+    "--splits",
+    type=click.Choice(["none"]),
+    help="Take all tars as one dataset. Otherwise folders with names such as train and val are splits.",
+)
+def index(folder: str, splits: Literal["none"] | None) -> Outcome:
+    """Make a dataset of another tool's tar shards, and leave them untouched."""
+    return _describe(aiinfra_data.index(folder, splits=splits))
 
 
-def _describe(dataset: "StoredDataset") -> Outcome:
-    from aiinfra_data.dataset.fields import unlabelled_note
+def _describe(report: "InfoReport") -> Outcome:
+    from aiinfra_data.dataset.fields import Field
 
-    opened = dataset.splits()
-    manifest, parts, staged = dataset.manifest, [split.manifest for split in opened], opened[0].part
-    splits = {part.split: _figures(part) for part in parts}
-    data = {
-        "url": dataset.url,
-        "format": manifest.format,
-        "fingerprint": dataset.fingerprint,
-        "shard_size": manifest.shard_size,
-        "shuffled": manifest.shuffled,
-        **{name: sum(figures[name] for figures in splits.values()) for name in ("samples", "shards", "bytes")},
-        "fields": [field.to_json() for field in manifest.fields],
-        "classes": manifest.classes,
-        "splits": splits,
-        "part": str(staged) if staged.total > 1 else None,
-        "extras": sum(shard.samples for shard in manifest.extras),
-        "skipped": [skip._asdict() for skip in manifest.skipped],
+    rows: dict[str, Any] = {
+        "Dataset": report.url,
+        "Format": f"{report.format}, {_how_packed(report)}",
+        "Fields": ", ".join(Field.from_json(field).describe() for field in report.fields),
+        "Classes": class_list(report.classes),
     }
-    packing = (
-        f"{'shuffled' if manifest.shuffled else 'not shuffled'}, shards of at most {format_size(manifest.shard_size)}"
-    )
-    rows = {
-        "Dataset": dataset.url,
-        "Format": f"{manifest.format}, {packing if manifest.shard_size else 'indexed in place'}",
-        "Fields": ", ".join(field.describe() for field in manifest.fields),
-        "Classes": manifest.classes and f"{len(manifest.classes):,}: {some_of(manifest.classes)}",
-        **{f"{name or 'Samples'} ": _sentence(figures) for name, figures in splits.items()},
-        "Part": data["part"] and f"only {staged} of each split is here",
-        "Extras": data["extras"],
-        "Skipped": some_of([skip.name for skip in manifest.skipped]),
-    }
-    for part in parts:
-        if part.unlabelled:
-            note(unlabelled_note(part.unlabelled, part.split))
-    return Outcome(data, table(rows))
+    for name, figures in report.splits.items():
+        # The space keeps a long name apart from its figures, and a split named "Part" apart from that row.
+        rows[f"{name or 'Samples'} "] = _describe_split(figures)
+    if report.part:
+        rows["Part"] = f"only {report.part} of each split is here"
+    rows["Extras"] = report.extras
+    rows["Skipped"] = some_of([skip.name for skip in report.skipped])
+    for text in report.notes:
+        note(text)
+    return Outcome(report_data(report), table(rows))
 
 
-def _figures(manifest: "Manifest") -> dict[str, Any]:
-    sizes = [shard.bytes for shard in manifest.shards]
-    return {
-        "samples": manifest.samples,
-        "shards": len(sizes),
-        "bytes": sum(sizes),
-        "shard_bytes": sizes,
-        "least_fill": min(sizes[:-1]) / manifest.shard_size if sizes[1:] and manifest.shard_size else None,
-    }
+def _how_packed(report: "InfoReport") -> str:
+    if not report.shard_size:
+        return "indexed in place"
+    order = "shuffled" if report.shuffled else "not shuffled"
+    return f"{order}, shards of at most {format_size(report.shard_size)}"
 
 
-def _sentence(figures: dict[str, Any]) -> str:
+def _describe_split(figures: dict[str, Any]) -> str:
     text = contents(figures["samples"], figures["shards"], figures["bytes"])
     if figures["shards"] > 1:
         text += f"; shards {format_size(min(figures['shard_bytes']))} to {format_size(max(figures['shard_bytes']))}"
-    return text + (f", all but the last at least {figures['least_fill']:.1%} full" if figures["least_fill"] else "")
+    if figures["least_fill"]:
+        text += f", all but the last at least {figures['least_fill']:.1%} full"
+    return text

@@ -1,36 +1,72 @@
-"""`aiinfra pack`, and the two later steps of a pack by a job array."""
+"""Defines `aiinfra pack`, and the two later steps of a pack by a job array."""
 
 import shlex
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import aiinfra_data
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.cli.running import PATH, Outcome, command, contents, counted, note, show, table, wants_json
+from aiinfra_data.cli.running import (
+    PATH,
+    Outcome,
+    argument,
+    class_list,
+    command,
+    contents,
+    counted,
+    note,
+    report_data,
+    show_early,
+    table,
+)
 from aiinfra_data.errors import UsageError, some_of
 
 if TYPE_CHECKING:
-    from aiinfra_data.packing.report import PackReport
+    from aiinfra_data import PackReport
 
 SOME_SKIPPED = 3
-_MOST_NOTES = 20
+_MOST_NOTES, _MOST_FIELDS = 20, 12
 
 
 @command
-@click.argument("sources", metavar="SRC...", nargs=-1, required=True, type=PATH)
-@click.option("-o", "--output", type=PATH, help="A folder or URL.  [default: ./<name of SRC>-<format>]")
-@click.option("--format", type=click.Choice(["wds", "parquet", "lmdb"]), default="wds", show_default=True)
-@click.option("--shard", "shard_size", metavar="SIZE", default="128MB", show_default=True, help="No shard is larger.")
-@click.option("--pad", is_flag=True, help="Make all shards but a split's last exactly that size.")
-@click.option("--shuffle/--no-shuffle", default=True, help="Shuffle each split's samples.  [default: on]")
-@click.option("--seed", default=0, show_default=True, help="Of the shuffle.")
+@argument(
+    "sources",
+    "Pack these folders, archives, HDF5 files, tables or datasets. Each is a path or a URL.",
+    metavar="SRC...",
+    nargs=-1,
+    required=True,
+)
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    help="Write the dataset to this folder or URL. The default is ./<name of SRC>-<format>.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["wds", "parquet", "lmdb"]),
+    default="wds",
+    show_default=True,
+    help="Write the shards as WebDataset tars, Parquet files or LMDB databases.",
+)
+@click.option(
+    "--shard", "shard_size", metavar="SIZE", default="128MB", show_default=True, help="Make no shard larger than this."
+)
+@click.option("--pad", is_flag=True, help="Pad every shard but the last of each split to exactly the size of --shard.")
+@click.option(
+    "--shuffle/--no-shuffle",
+    default=True,
+    help="Shuffle the samples of each split, which is the default, or keep their order.",
+)
+@click.option("--seed", default=0, show_default=True, help="Seed the shuffle with this number.")
 @click.option(
     "--field",
     "fields",
     metavar="NAME=PATTERN",
     multiple=True,
-    help="Such as 'mask=seg/{id}.png'. Replaces the guesses.",
+    help="Fill the field NAME from the files that match PATTERN, as in 'mask=seg/{id}.png'. Give the option once "
+    "for each field. The fields are then not guessed.",
 )
 @click.option(
     "--table",
@@ -38,84 +74,155 @@ _MOST_NOTES = 20
     metavar="PATTERN",
     multiple=True,
     type=PATH,
-    help="Join a table; {split} in it gives the split.",
+    help="Add the columns of this table to the files that its rows name. If the pattern holds {split}, the table's "
+    "name gives the split. The option may be repeated.",
 )
-@click.option("--label", metavar="folder|none|COLUMN", help="Where the label comes from.")
-@click.option("--classes", metavar="FILE", type=PATH, help="Class names, one a line, that fix the ids.")
-@click.option("--splits", metavar="LEVEL|none", help="The folder level, from 1, that names the splits.")
-@click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out these files or folders.")
-@click.option("--zip-encoding", metavar="NAME", help="Of names in a zip that are not UTF-8, such as gbk.")
-@click.option("--check-images", is_flag=True, help="Decode each picture, and report the broken ones.")
-@click.option("--resize", metavar="PIXELS", type=int, help="Shrink the short side of each picture to this.")
-@click.option("--quality", default=90, show_default=True, help="Of resized JPEGs.")
 @click.option(
-    "--on-error", type=click.Choice(["fail", "skip"]), default="fail", help="skip: leave bad files out and exit 3."
+    "--label",
+    metavar="folder|none|COLUMN",
+    help="Take each sample's label from its folder or from this column, or give it none. By default this is guessed.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace a different pack in the output.")
+@click.option(
+    "--classes",
+    metavar="FILE",
+    type=PATH,
+    help="Number the classes as this file lists them, one name on each line, from 0.",
+)
+@click.option(
+    "--splits",
+    metavar="LEVEL|none",
+    help="Take the folders at this level, counted from 1, as the splits, or make no splits. By default folders with"
+    " names such as train and val are splits.",
+)
+@click.option(
+    "--exclude",
+    metavar="GLOB",
+    multiple=True,
+    help="Leave out the files and folders that match. The option may be repeated.",
+)
+@click.option(
+    "--zip-encoding", metavar="NAME", help="Read the names in a zip that are not UTF-8 in this encoding, such as gbk."
+)
+@click.option("--check-images", is_flag=True, help="Decode each picture, and report the broken ones.")
+@click.option(
+    "--resize", metavar="PIXELS", type=int, help="Shrink each picture until its short side has this many pixels."
+)
+@click.option("--quality", default=90, show_default=True, help="Save resized JPEGs at this quality, from 1 to 100.")
+@click.option(
+    "--on-error",
+    type=click.Choice(["fail", "skip"]),
+    default="fail",
+    show_default=True,
+    help="Stop at a bad file, or leave it out, go on, and exit with status 3.",
+)
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace a dataset in the output that was packed from another source or with other options.",
+)
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
-@click.option("--workers", type=int, help="Processes.  [default: by CPUs and memory]")
-@click.option("--scratch", type=PATH, help="For sources that must be unpacked first.  [default: the temporary folder]")
-@click.option("--replication", type=int, help="On HDFS.  [default: the cluster's]")
-@click.option("--engine", type=click.Choice(["local", "ray"]), default="local", show_default=True)
-@click.option("--ray-address", metavar="HOST:PORT", help="[default: RAY_ADDRESS, or the cluster of this machine]")
-@click.option("--tasks", metavar="N", type=int, help="Only plan, for a job array of N tasks. See pack-task.")
-def pack(sources: tuple[str, ...], fields: tuple[str, ...], check_images: bool, **options: Any) -> Outcome:
+@click.option(
+    "--workers",
+    type=int,
+    help="Pack in this many processes. By default there are two for each CPU, as far as memory allows.",
+)
+@click.option(
+    "--scratch",
+    type=PATH,
+    help="Use this folder for sources that must be copied or unpacked first. The default is the system's temporary "
+    "folder.",
+)
+@click.option(
+    "--replication", type=int, help="Keep this many copies of each file on HDFS. By default the cluster decides."
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["local", "ray"]),
+    default="local",
+    show_default=True,
+    help="Pack on this machine, or on a Ray cluster.",
+)
+@click.option(
+    "--ray-address",
+    metavar="HOST:PORT",
+    help="Use the Ray cluster at this address. The default is RAY_ADDRESS, or else the cluster that runs on this "
+    "machine.",
+)
+@click.option(
+    "--tasks",
+    metavar="N",
+    type=int,
+    help="Only plan the pack, for a job array of N tasks. Run pack-task in each task, and then pack-commit.",
+)
+def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
     """Pack folders, archives, HDF5 files or other datasets into shards.
 
-    Run again, it finishes an interrupted pack or says that all is up to date.
+    Run the same command again to finish an interrupted pack, or to learn that the dataset is up to date.
     """
-    from aiinfra_data import ImageOptions, Layout, pack
-
-    layout = {name: options.pop(name) for name in ("tables", "label", "classes", "splits", "exclude", "zip_encoding")}
-    images = ImageOptions(check=check_images, resize=options.pop("resize"), quality=options.pop("quality"))
-    report = pack(
-        sources, layout=Layout(fields=_patterns(fields), **layout), images=images, on_plan=_show_plan, **options
+    layout = aiinfra_data.Layout(
+        fields=_patterns(options.pop("fields")),
+        tables=options.pop("tables"),
+        label=options.pop("label"),
+        classes=options.pop("classes"),
+        splits=options.pop("splits"),
+        exclude=options.pop("exclude"),
+        zip_encoding=options.pop("zip_encoding"),
     )
-    return _outcome(
-        report, _next_steps(report, options["tasks"]) if report.status == "awaiting tasks" else _summary(report)
+    images = aiinfra_data.ImageOptions(
+        check=options.pop("check_images"), resize=options.pop("resize"), quality=options.pop("quality")
     )
+    report = aiinfra_data.pack(sources, layout=layout, images=images, on_plan=_show_plan, **options)
+    if report.status == "awaiting tasks":
+        return _outcome(report, _next_steps(report, options["tasks"]))
+    return _outcome(report, _summary(report))
 
 
 @command
-@click.argument("output", metavar="OUT", type=PATH)
-@click.option("--task", type=int, help="From 0.  [default: SLURM_ARRAY_TASK_ID]")
-@click.option("--workers", type=int, help="Processes.  [default: by CPUs and memory]")
+@argument("output", "Work on the pack that was planned into this folder or URL.", metavar="OUT")
+@click.option(
+    "--task", type=int, help="Do the task with this number, counted from 0. The default is SLURM_ARRAY_TASK_ID."
+)
+@click.option(
+    "--workers",
+    type=int,
+    help="Pack in this many processes. By default there are two for each CPU, as far as memory allows.",
+)
 def pack_task(output: str, task: int | None, workers: int | None) -> Outcome:
     """Write one task's shards of a pack that was planned with --tasks."""
-    from aiinfra_data import pack_task
-
-    written = pack_task(output, task, workers=workers)
+    written = aiinfra_data.pack_task(output, task, workers=workers)
     return Outcome({"shards_written": written}, f"Wrote {counted(written, 'shard')}; this task is finished.")
 
 
 @command
-@click.argument("output", metavar="OUT", type=PATH)
+@argument("output", "Finish the pack that was planned into this folder or URL.", metavar="OUT")
 def pack_commit(output: str) -> Outcome:
     """Make a dataset of the tasks' shards, or name the tasks that are missing."""
-    from aiinfra_data import pack_commit
-
-    report = pack_commit(output)
+    report = aiinfra_data.pack_commit(output)
     return _outcome(report, f"Committed {contents(report.samples, report.shards, report.bytes)}.")
 
 
 def _outcome(report: "PackReport", text: str) -> Outcome:
     for name, reason in report.skipped:
-        show(f"Skipped {name}: {reason}", err=True)
-    data = asdict(report) | {"skipped": [skip._asdict() for skip in report.skipped]}
-    return Outcome(data, text, SOME_SKIPPED if report.skipped and report.status != "awaiting tasks" else 0)
+        click.echo(f"Skipped {name}: {reason}", err=True)
+    status = SOME_SKIPPED if report.skipped and report.status != "awaiting tasks" else 0
+    return Outcome(report_data(report), text, status)
 
 
 def _next_steps(report: "PackReport", tasks: int) -> str:
-    task, commit = (shlex.join(["aiinfra", step, report.output]) for step in ("pack-task", "pack-commit"))
+    task = shlex.join(["aiinfra", "pack-task", report.output])
+    commit = shlex.join(["aiinfra", "pack-commit", report.output])
     return f"Planned. Next:\n  sbatch --wait --array 0-{tasks - 1} --wrap {shlex.quote(task)}\n  {commit}"
 
 
 def _patterns(fields: tuple[str, ...]) -> dict[str, str]:
-    patterns = dict(field.partition("=")[::2] for field in fields)
-    if len(patterns) < len(fields) or not all(patterns.values()):
-        raise UsageError(
-            "Each --field needs a name of its own and a pattern.", "For example: --field 'image=img/{id}.jpg'"
-        )
+    patterns = {}
+    for field in fields:
+        name, _, pattern = field.partition("=")
+        if name in patterns or not pattern:
+            raise UsageError(
+                "Each --field needs a name of its own and a pattern.", "For example: --field 'image=img/{id}.jpg'"
+            )
+        patterns[name] = pattern
     return patterns
 
 
@@ -123,25 +230,25 @@ def _show_plan(report: "PackReport") -> None:
     splits = ", ".join(f"{name} {count:,}" for name, count in report.splits.items())
     shards = counted(report.shards, f"{report.format} shard")
     rows = {
-        "Samples": f"{report.samples:,}" + (splits and f" ({splits})"),
-        "Fields": some_of(report.fields, 12),
-        "Classes": report.classes and f"{len(report.classes):,}: {some_of(report.classes)}",
-        "Example": some_of([f"{name}={value}" for name, value in report.example.items()], 12),
-        "Files": report.files["found"] and _books(report),
-        "Scratch": report.scratch_bytes and format_size(report.scratch_bytes),
+        "Samples": f"{report.samples:,} ({splits})" if splits else f"{report.samples:,}",
+        "Fields": some_of(report.fields, _MOST_FIELDS),
+        "Classes": class_list(report.classes),
+        "Example": some_of([f"{name}={value}" for name, value in report.example.items()], _MOST_FIELDS),
+        "Files": _file_counts(report) if report.files["found"] else "",
+        "Scratch": format_size(report.scratch_bytes) if report.scratch_bytes else "",
         "Output": f"{report.output}: {shards} of at most {format_size(report.shard_size)}",
     }
-    show(table(rows), err=wants_json())
+    show_early(table(rows))
     for text in report.notes[:_MOST_NOTES]:
         note(text)
-    if report.notes[_MOST_NOTES:]:
+    if len(report.notes) > _MOST_NOTES:
         note(f"{len(report.notes) - _MOST_NOTES:,} more notes; --json gives them all.")
 
 
-def _books(report: "PackReport") -> str:
+def _file_counts(report: "PackReport") -> str:
     reasons = some_of([f"{count:,} {reason}" for reason, count in report.left_out.items()], separator="; ")
-    books = "{found:,} found = {packed:,} packed + {extras:,} extras + {skipped:,} skipped".format(**report.files)
-    return books + (reasons and f" ({reasons})")
+    counts = "{found:,} found = {packed:,} packed + {extras:,} extras + {skipped:,} skipped".format(**report.files)
+    return f"{counts} ({reasons})" if reasons else counts
 
 
 def _summary(report: "PackReport") -> str:

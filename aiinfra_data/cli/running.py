@@ -1,36 +1,55 @@
-"""What all commands share: `--json`, where output goes, and how a failure ends."""
+"""Holds what all commands share: `--json`, the help of their arguments, where output goes, and how a failure ends."""
 
+import io
 import json
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from typing import Any, NamedTuple, cast
 
 import click
 
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.errors import AiinfraError, AmbiguousSourceError
+from aiinfra_data.errors import AiinfraError, AmbiguousSourceError, some_of
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
-INTERRUPTED = 130
-PATH = click.Path(readable=False)  # Or a URL. Unchecked, but completed by the shell.
+FAILED, INTERRUPTED = 1, 130
+PATH = click.Path(readable=False)  # It may be a URL, so click does not check it. The shell still completes it.
 
 
 class Outcome(NamedTuple):
+    """A command prints `data` with `--json` and `text` without it, and then exits with `status`."""
+
     data: dict[str, Any]
     text: str
     status: int = 0
 
 
+class Argument(click.Argument):
+    """A positional argument has a `meaning`, which `--help` shows."""
+
+    def __init__(self, *declarations: Any, meaning: str, **settings: Any) -> None:
+        super().__init__(*declarations, **settings)
+        self.meaning = meaning
+
+
 class Command(click.Command):
-    """Its function returns an Outcome."""
+    """Runs a function that returns an Outcome, and prints that outcome or the error."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **{**options, "context_settings": SETTINGS})
-        self.short_help = (self.help or "").partition("\n")[0]  # Wrapped, where click would cut it short.
+        # The list of commands shows the whole first line, which click would otherwise cut short.
+        self.short_help = (self.help or "").partition("\n")[0]
         self.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON."))
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        arguments = [each for each in self.params if isinstance(each, Argument)]
+        with formatter.section("Arguments"):
+            formatter.write_dl([(each.human_readable_name, each.meaning) for each in arguments])
+        super().format_options(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["command"] = [*ctx.command_path.split(), *args]
@@ -38,51 +57,73 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         ctx.meta["json"] = as_json = ctx.params.pop("as_json")
-        logging.basicConfig(format="Note: %(message)s")
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or importing numpy starts a thread for each CPU.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up as Ctrl-C does.
+        _prepare_process()
         try:
             outcome = super().invoke(ctx)
-            if as_json or outcome.text:
-                show(json.dumps(outcome.data, indent=2) if as_json else outcome.text)
+            if as_json:
+                click.echo(json.dumps(outcome.data, indent=2))
+            elif outcome.text:
+                click.echo(outcome.text)
         except AiinfraError as error:
             message = error.explain(ctx.meta["command"]) if isinstance(error, AmbiguousSourceError) else error.text
-            show(f"Error: {message}", err=True)
+            click.echo(f"Error: {message}", err=True)
             if as_json:
-                show(json.dumps({"error": message, "status": error.exit_status}))
+                click.echo(json.dumps({"error": message, "status": error.exit_status}))
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
-            show("Interrupted. Run the same command again to go on from here.", err=True)
+            click.echo("Interrupted. Run the same command again to go on from here.", err=True)
             ctx.exit(INTERRUPTED)
         ctx.exit(outcome.status)
+
+
+def _prepare_process() -> None:
+    # A file's name need not be printable. Python's stderr escapes such names already.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="Note: %(message)s")
+    # Without this, importing numpy starts a thread for each CPU.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A job that its scheduler stops cleans up as it does after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def command(function: Callable[..., Outcome]) -> Command:
     return click.command(cls=Command)(function)
 
 
-def wants_json() -> bool:
-    return bool(click.get_current_context().meta["json"])
+def argument(name: str, meaning: str, **settings: Any) -> Callable[[Callable[..., Outcome]], Callable[..., Outcome]]:
+    """Declares a positional argument that takes a path or a URL."""
+    return click.argument(name, cls=Argument, meaning=meaning, type=PATH, **settings)
 
 
-def show(text: str, *, err: bool = False) -> None:
-    """File names need not be printable."""
-    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+def report_data(report: Any) -> dict[str, Any]:
+    """Returns what `--json` prints for a report. A skipped file becomes an object, where JSON would make it a list."""
+    data = asdict(report)
+    if "skipped" in data:
+        data["skipped"] = [skip._asdict() for skip in report.skipped]
+    return data
+
+
+def show_early(text: str) -> None:
+    """Prints a result while the command still runs. With `--json` it goes to stderr, so that stdout stays JSON."""
+    click.echo(text, err=click.get_current_context().meta["json"])
 
 
 def note(text: str) -> None:
-    show(f"Note: {text}", err=True)
+    click.echo(f"Note: {text}", err=True)
 
 
 def table(rows: dict[str, Any]) -> str:
-    """Rows with an empty value are left out."""
+    """Lines up names and values, and leaves out the rows whose value is empty."""
     return "\n".join(f"{name:<10}{value}" for name, value in rows.items() if value)
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def contents(samples: int, shards: int, size: int) -> str:
     return f"{counted(samples, 'sample')} in {counted(shards, 'shard')}, {format_size(size)}"
+
+
+def class_list(classes: list[str]) -> str:
+    return f"{len(classes):,}: {some_of(classes)}" if classes else ""

@@ -1,37 +1,53 @@
-"""`aiinfra stage`."""
+"""Defines `aiinfra stage`."""
 
-from dataclasses import asdict
 from typing import Any
 
 import click
 
+import aiinfra_data
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.cli.running import PATH, Outcome, command, contents
+from aiinfra_data.cli.running import Outcome, argument, command, contents, report_data
 
 
 @command
-@click.argument("source", metavar="SRC", type=PATH)
-@click.argument("destination", metavar="DST", type=PATH)
-@click.option("--split", metavar="NAME", multiple=True, help="Only this split.  [default: all]")
-@click.option("--part", metavar="I/N|auto", help="Only this node's share, counted from 0. auto asks torchrun or SLURM.")
-@click.option("--prefetch", metavar="SIZE", default="64MB", show_default=True, help="Of each read.")
-@click.option("--bandwidth", metavar="SIZE", help="At most this much a second.")
-@click.option("--workers", type=int, help="Files copied at once.  [default: 8]")
-@click.option("--replication", type=int, help="On HDFS.  [default: the cluster's]")
+@argument("source", "Copy the packed dataset at this path or URL.", metavar="SRC")
+@argument("destination", "Put the copy in this folder or at this URL.", metavar="DST")
+@click.option(
+    "--split",
+    metavar="NAME",
+    multiple=True,
+    help="Copy only this split. The option may be repeated. By default all splits are copied.",
+)
+@click.option(
+    "--part",
+    metavar="I/N|auto",
+    help="Copy only share I of N equal shares, counted from 0, for data that is too large for one node. With auto, "
+    "torchrun or SLURM says which share is this node's.",
+)
+@click.option(
+    "--prefetch", metavar="SIZE", default="64MB", show_default=True, help="Read this much of a file at a time."
+)
+@click.option("--bandwidth", metavar="SIZE", help="Copy at most this much in a second. By default there is no limit.")
+@click.option(
+    "--workers", type=int, help="Copy this many files at once. The default is 8, or fewer if memory is short."
+)
+@click.option(
+    "--replication", type=int, help="Keep this many copies of each file on HDFS. By default the cluster decides."
+)
 @click.option("--overwrite", is_flag=True, help="Replace another dataset or part that was staged there.")
-@click.option("--verify", is_flag=True, help="Read what is already there, and mend any damage.")
+@click.option("--verify", is_flag=True, help="Read the files that are already there, and mend any damage.")
 def stage(source: str, destination: str, **options: Any) -> Outcome:
-    """Copy a packed dataset between any two stores, checking every byte.
+    """Copy a packed dataset from one place to another, and check every byte.
 
-    Run again, it finishes an interrupted copy or says that all is up to date.
+    Run the same command again to finish an interrupted copy, or to learn that the copy is up to date.
     """
-    from aiinfra_data import stage
-
-    report = stage(source, destination, **options)
-    what = contents(report.samples, report.shards, report.bytes) + (f" (part {report.part})" if report.part else "")
+    report = aiinfra_data.stage(source, destination, **options)
+    what = contents(report.samples, report.shards, report.bytes)
+    if report.part:
+        what += f" (part {report.part})"
     if report.status == "up to date":
-        return Outcome(asdict(report), f"Already up to date: {what}.")
+        return Outcome(report_data(report), f"Already up to date: {what}.")
     pace = f"{format_size(report.bytes_copied / report.seconds)}/s"
     if report.bytes_kept:
         pace = f"{format_size(report.bytes_kept)} was there already"
-    return Outcome(asdict(report), f"Staged {what}, to {report.destination} in {report.seconds:.1f} s ({pace}).")
+    return Outcome(report_data(report), f"Staged {what}, to {report.destination} in {report.seconds:.1f} s ({pace}).")

@@ -1,13 +1,12 @@
-"""`aiinfra doctor`, `bench` and `preview`."""
+"""Defines `aiinfra doctor`, `bench` and `preview`."""
 
-import os
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from aiinfra_data.cli.running import PATH, Outcome, command, counted, note, show, wants_json
-from aiinfra_data.errors import UsageError, without_secrets
+from aiinfra_data.cli.running import FAILED, PATH, Outcome, argument, command, counted, note, report_data, show_early
+from aiinfra_data.errors import without_secrets
 
 if TYPE_CHECKING:
     from aiinfra_data.tools.doctor.checks import Check
@@ -16,54 +15,102 @@ _POSITIVE, _SECONDS = click.IntRange(1), click.FloatRange(0, min_open=True)
 
 
 @command
-@click.argument("path", required=False, type=PATH)
-@click.option("--workers", type=_POSITIVE, default=4, show_default=True, help="DataLoader workers of each rank.")
-@click.option("--ranks", type=_POSITIVE, help="That will read the dataset.  [default: this job's]")
-@click.option("--timeout", metavar="SECONDS", type=_SECONDS, default=15, show_default=True, help="Of the all-reduce.")
-@click.option("--explain", "log", metavar="LOG", type=click.File(errors="replace"), help="Only explain a log's errors.")
-def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, log: Any) -> Outcome:
-    """Check that memory, the storage at PATH and the network are fit to train.
+@argument(
+    "path",
+    "Check the storage and the data at this path or URL. The default is the current folder's disk.",
+    required=False,
+)
+@click.option(
+    "--workers",
+    type=_POSITIVE,
+    default=4,
+    show_default=True,
+    help="Assume that each rank will start this many DataLoader workers.",
+)
+@click.option(
+    "--ranks",
+    type=_POSITIVE,
+    help="Assume that this many training processes will read the dataset. By default they are as many as in this job.",
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=_SECONDS,
+    default=15,
+    show_default=True,
+    help="Wait this long for all ranks to finish the network test.",
+)
+@click.option(
+    "--explain",
+    "log",
+    metavar="LOG",
+    type=click.File(errors="replace"),
+    help="Run no checks, and explain the well-known errors in this training log. Give - to read it from stdin.",
+)
+def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, log: TextIO | None) -> Outcome:
+    """Check that the memory, the storage and the network are fit for training.
 
-    Under torchrun or srun it also runs an all-reduce and compares the ranks. A failed check gives status 1.
+    Under torchrun or srun, the command also times an all-reduce and compares the ranks. It exits with status 1 if a
+    check fails.
     """
     from aiinfra_data.host.launchers import detect_rank
     from aiinfra_data.tools.doctor.examination import examine
     from aiinfra_data.tools.doctor.logs import explain_log
 
-    sections = {"log": explain_log(log)} if log else examine(path, workers, ranks, timeout)
-    checks = [{"section": name, **check._asdict()} for name, own in sections.items() for check in own]
-    failed = sum(check["status"] == "fail" for check in checks)
-    rank = 0 if log else detect_rank().number
     if log:
-        lines = list(map(_describe, sections["log"])) or ["None of the well-known errors is in this log."]
-    elif rank:  # The first rank speaks for all, except of their own failures.
+        rank, sections = 0, {"log": explain_log(log)}
+    else:
+        rank, sections = detect_rank().number, examine(path, workers, ranks, timeout)
+    checks = [{"section": name, **check._asdict()} for name, section in sections.items() for check in section]
+    failed = sum(check["status"] == "fail" for check in checks)
+    lines = []
+    if log:
+        lines = [_describe(check) for check in sections["log"]] or ["None of the well-known errors is in this log."]
+    elif rank > 0:
+        # The first rank prints the whole report, so the others print only what failed on their own machines.
         own = [*sections["memory"], *sections["storage"]]
         lines = [f"Rank {rank}:\n{_describe(check)}" for check in own if check.status == "fail"]
     else:
-        lines = [line for name, own in sections.items() for line in (name.title(), *map(_describe, own))]
+        for name, section in sections.items():
+            lines += [name.title(), *map(_describe, section)]
         lines.append(f"{counted(failed, 'check')} failed." if failed else "No check failed.")
-    return Outcome({"ok": not failed, "rank": rank, "checks": checks}, "\n".join(lines), int(bool(failed)))
+    return Outcome({"ok": not failed, "rank": rank, "checks": checks}, "\n".join(lines), FAILED if failed else 0)
 
 
 @command
-@click.argument("dataset", type=PATH)
-@click.option("--split", metavar="NAME", help="[default: the largest]")
-@click.option("--batch", type=_POSITIVE, default=64, show_default=True)
-@click.option("--decode/--no-decode", default=None, help="Decode pictures as training would.  [default: if they do]")
-@click.option("--against", metavar="SRC", type=PATH, help="The loose files, to show the gain over them.")
-@click.option("--step-ms", metavar="MS", type=_SECONDS, help="Your training step, to show the share spent waiting.")
-@click.option("--seconds", type=_SECONDS, default=3, show_default=True, help="At most, for each measurement.")
+@argument("dataset", "Read the packed dataset at this path or URL.")
+@click.option("--split", metavar="NAME", help="Read this split. The default is the largest one.")
+@click.option("--batch", type=_POSITIVE, default=64, show_default=True, help="Put this many samples in a batch.")
+@click.option(
+    "--decode/--no-decode",
+    default=None,
+    help="Decode and crop pictures as training would, or only read their bytes. By default they are decoded if the "
+    "first sample has one.",
+)
+@click.option(
+    "--against",
+    metavar="SRC",
+    type=PATH,
+    help="Also read the loose files in this folder, from which the dataset was packed, and compare the speeds.",
+)
+@click.option(
+    "--step-ms",
+    metavar="MS",
+    type=_SECONDS,
+    help="Imitate a training step of this many milliseconds, and show how much of the time it waits for data.",
+)
+@click.option(
+    "--seconds", type=_SECONDS, default=3, show_default=True, help="Spend at most this long on each measurement."
+)
 def bench(dataset: str, against: str | None, step_ms: float | None, **options: Any) -> Outcome:
     """Measure how fast a dataset is read here, and find the best loader settings."""
     from aiinfra_data.tools.bench.sweep import FIT_WAIT, bench
     from aiinfra_data.tools.bench.trial import Trial
 
-    result = bench(Trial(dataset, **options), against, step_ms, _show_row, note)
+    result = bench(Trial(dataset, **options), against=against, step_ms=step_ms, on_row=_show_row, note=note)
     settings = result["settings"]
-    arguments = [
-        repr(without_secrets(dataset)),
-        *(f"{name}={settings[name]!r}" for name in ("split", "prefetch") if settings[name]),
-    ]
+    arguments = [repr(without_secrets(dataset))]
+    arguments += [f"{name}={settings[name]!r}" for name in ("split", "prefetch") if settings[name]]
     lines = ["\nSettings to paste:", f"  reader = ShardReader({', '.join(arguments)})"]
     if settings["num_workers"] is not None:
         lines.append(f"  loader = ShardLoader(reader, {settings['batch_size']}, num_workers={settings['num_workers']})")
@@ -75,25 +122,25 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
 
 
 @command
-@click.argument("dataset", type=PATH)
-@click.option("-o", "--output", metavar="FILE.png", type=PATH, default="preview.png", show_default=True)
-@click.option("--split", metavar="NAME", help="[default: the largest]")
-@click.option("--samples", type=click.IntRange(1, 512), default=32, show_default=True)
-@click.option("--seed", default=0, show_default=True, help="Of the choice of samples.")
+@argument("dataset", "Draw samples of the packed dataset at this path or URL.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE.png",
+    type=PATH,
+    default="preview.png",
+    show_default=True,
+    help="Write the picture to this file.",
+)
+@click.option("--split", metavar="NAME", help="Draw from this split. The default is the largest one.")
+@click.option("--samples", type=click.IntRange(1, 512), default=32, show_default=True, help="Draw this many samples.")
+@click.option("--seed", default=0, show_default=True, help="Seed the choice of samples with this number.")
 def preview(dataset: str, output: str, split: str | None, samples: int, seed: int) -> Outcome:
-    """Draw a contact sheet of samples, above charts of class balance and sample sizes."""
-    from aiinfra_data.dataset.stored import StoredDataset
-    from aiinfra_data.stores import open_store
-    from aiinfra_data.tools.preview.sheet import draw_sheet
-    from aiinfra_data.tools.preview.survey import survey
+    """Draw a sheet of samples, with charts of the classes and the sample sizes."""
+    from aiinfra_data.tools.preview.job import preview
 
-    if not output.lower().endswith(".png"):
-        raise UsageError(f"A preview is a PNG file, and {output} is not named like one.", "End the name with .png.")
-    found = survey(StoredDataset.open(dataset).split_or_largest(split), samples, seed)
-    folder, name = os.path.split(output)
-    open_store(folder).write(name, draw_sheet(found))
-    data = {"output": output, "keys": [sample["__key__"] for _, sample in found.samples], "classes": found.class_counts}
-    return Outcome(data, f"Drew {counted(len(found.samples), 'sample')} in {output}.")
+    report = preview(dataset, output, split=split, samples=samples, seed=seed)
+    return Outcome(report_data(report), f"Drew {counted(len(report.keys), 'sample')} in {output}.")
 
 
 def _describe(check: "Check") -> str:
@@ -105,16 +152,15 @@ def _describe(check: "Check") -> str:
 def _show_row(row: dict[str, Any]) -> None:
     from aiinfra_data.tools.bench.sweep import FIT_WAIT
 
-    title = {
-        "workers": f"workers {row['workers']}",
-        "prefetch": f"prefetch {row['prefetch']}",
-        "ranks": f"ranks {row['ranks']}",
-    }
-    remarks = {
-        "gain": "the shards are {:.1f} times as fast",
-        "efficiency": "efficiency {:.0%}",
-        "wait_share": "waited {:.0%} " + f"(fit under {FIT_WAIT:.0%})",
-    }
-    remark = "".join(text.format(row[name]) for name, text in remarks.items() if name in row)
+    title = row["test"]
+    if title in ("workers", "prefetch", "ranks"):
+        title = f"{title} {row[title]}"
+    remark = ""
+    if "gain" in row:
+        remark = f"the shards are {row['gain']:.1f} times as fast"
+    elif "efficiency" in row:
+        remark = f"efficiency {row['efficiency']:.0%}"
+    elif "wait_share" in row:
+        remark = f"waited {row['wait_share']:.0%} (fit under {FIT_WAIT:.0%})"
     rates = f"{row['samples_per_second']:>10,.0f} samples/s{row['mb_per_second']:>8,.0f} MB/s"
-    show(f"{title.get(row['test'], row['test']):<16}{rates}   {remark}".rstrip(), err=wants_json())
+    show_early(f"{title:<16}{rates}   {remark}".rstrip())

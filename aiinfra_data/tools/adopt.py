@@ -1,10 +1,10 @@
-"""`aiinfra index`: makes a dataset of tar shards that another tool wrote, leaving them untouched."""
+"""Makes a dataset of tar shards that another tool wrote, and leaves them untouched."""
 
 import posixpath
 import re
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,16 @@ from aiinfra_data.dataset.index import ShardIndex, Spans
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard, encode_manifest, fingerprint
 from aiinfra_data.dataset.sample_table import MISSING
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import AmbiguousSourceError, DatasetError, Reading, SourceError, some_of
+from aiinfra_data.errors import (
+    ARGUMENTS,
+    AiinfraError,
+    AmbiguousSourceError,
+    DatasetError,
+    Reading,
+    SourceError,
+    UsageError,
+    some_of,
+)
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine, run_in_order
 from aiinfra_data.packing.commit import commit
@@ -28,13 +37,42 @@ from aiinfra_data.sources.files.tar import compression_of, walk_tar
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.stores import Location, Store, join_url, open_store
 from aiinfra_data.stores.stream import open_file, stored_checksum
+from aiinfra_data.tools.info import InfoReport, info
 
 _METADATA_MEMBER = re.compile(r"__[^/]*__(?:/|\Z)")
-_Member = tuple[int, int, int, bytes]
-_NO_MEMBER: _Member = (0, MISSING, 0, b"")
 
 
-def adopt(folder: Location, *, one_split: bool = False) -> StoredDataset:
+class _Member(NamedTuple):
+    offset: int
+    size: int
+    checksum: int
+    name: bytes
+
+
+_NO_MEMBER = _Member(offset=0, size=MISSING, checksum=0, name=b"")
+
+
+def index(folder: Location, *, splits: Literal["none"] | None = None, progress: bool = True) -> InfoReport:
+    """Makes a dataset of another tool's tar shards, and describes it as `info` does.
+
+    The tars stay untouched. The indexes and manifests go into `.aiinfra` folders beside them.
+
+    Args:
+        folder: This is the path or URL of a folder of uncompressed WebDataset tars.
+        splits: With `"none"`, all tars are one dataset. Otherwise folders with names such as train and val are splits.
+        progress: Show a progress bar if stderr is a terminal.
+    """
+    try:
+        if splits not in (None, "none"):
+            raise UsageError(f"--splits is {splits!r}.", "Give `none`, or leave it out.")
+        _adopt(folder, one_split=splits == "none", progress=progress)
+    except AiinfraError as error:
+        error.arguments = ARGUMENTS | {"--splits": "splits"}  # Only `pack` takes it through a Layout.
+        raise
+    return info(folder)
+
+
+def _adopt(folder: Location, *, one_split: bool, progress: bool) -> None:
     store = open_store(folder)
     if read_journal(store) or (store.size(MANIFEST) and StoredDataset.open(folder).manifest.shard_size):
         raise DatasetError(f"{store.url} was written by aiinfra-pack, and needs no index.", "Open it as it is.")
@@ -49,44 +87,49 @@ def adopt(folder: Location, *, one_split: bool = False) -> StoredDataset:
     splits = dict.fromkeys(sorted(sizes), "") if one_split else _splits(sorted(sizes))
     tasks = [(store.below(split), name.removeprefix(split + "/"), sizes[name]) for name, split in splits.items()]
     shards: dict[str, list[Shard]] = {split: [] for split in splits.values()}
-    names: dict[str, None] = {}
+    field_names: dict[str, None] = {}
     store.delete(MANIFEST)
     with (
         closing(LocalEngine(min(len(tasks), usable_cpus()))) as engine,
-        progress_bar("Indexing", sum(sizes.values())) as advance,
+        progress_bar("Indexing", sum(sizes.values()), progress) as advance,
     ):
         for split, (shard, fields) in zip(splits.values(), run_in_order(engine, _index_tar, tasks), strict=True):
-            shards[split] += [shard] if shard.samples else []
-            names |= dict.fromkeys(fields)
+            if shard.samples:
+                shards[split].append(shard)
+            field_names |= dict.fromkeys(fields)
             advance(shard.bytes)
-    if not names:
+    if not field_names:
         raise SourceError(
             f"The tars in {store.url} hold no WebDataset samples.", "Pack them with aiinfra-pack instead."
         )
-    base = Manifest("wds", tuple(Field(name, "bytes", name.rpartition(".")[2]) for name in names))
+    base = Manifest("wds", tuple(Field(name, "bytes", name.rpartition(".")[2]) for name in field_names))
     manifests = {split: replace(base, split=split, shards=tuple(own)) for split, own in shards.items()}
     if "" not in manifests:
         manifests[""] = replace(
             base, splits={name: fingerprint(encode_manifest(each)) for name, each in manifests.items()}
         )
     commit(store, manifests)
-    return StoredDataset.open(folder)
 
 
 def key_and_field(name: str) -> tuple[str, str] | None:
-    """How webdataset reads a member's name; None where it skips the member."""
+    """Splits a member's name as webdataset does. Returns None for a member that webdataset skips."""
     folder, slash, base = name.rpartition("/")
     stem, dot, suffix = base.partition(".")
-    if not dot or _METADATA_MEMBER.match(name) or (not stem and (not slash or "." in posixpath.basename(folder))):
+    if not dot or _METADATA_MEMBER.match(name):
+        return None
+    # A name such as `sample/.jpg` takes its key from its folder, whose own name must have no dot.
+    if not stem and (not slash or "." in posixpath.basename(folder)):
         return None
     return folder + slash + stem, suffix.lower()
 
 
 def _splits(names: list[str]) -> dict[str, str]:
+    """Returns the split of each tar, which is "" in a dataset without splits."""
     folders = {name: name.partition("/")[0] for name in names}
     if all(map(is_split_word, folders.values())):
         return folders
-    if len(hinted := {split_in_name(name) or "" for name in names}) > 1:
+    hinted = {split_in_name(name) or "" for name in names}
+    if len(hinted) > 1:
         raise AmbiguousSourceError(
             f"The tars seem to belong to several splits ({some_of(sorted(hinted - {''}))}). Move each split into a "
             "folder of its own, such as train/ and val/, or choose:",
@@ -96,6 +139,7 @@ def _splits(names: list[str]) -> dict[str, str]:
 
 
 def _index_tar(task: tuple[Store, str, int]) -> tuple[Shard, list[str]]:
+    """Writes the index of one tar, and returns its shard and the names of its fields."""
     store, name, size = task
     url = join_url(store.url, name)
     keys: list[str] = []
@@ -110,29 +154,28 @@ def _index_tar(task: tuple[Store, str, int]) -> tuple[Shard, list[str]]:
                 if not member.isreg() or not (found := key_and_field(member.name)):
                     continue
                 key, field = found
-                if keys[-1:] != [key]:
+                if not keys or keys[-1] != key:
                     keys.append(key)
                     samples.append({})
                 if field in samples[-1] or member.issparse():
                     raise DamagedArchiveError(f"{member.name} is sparse, or repeats a field of its sample")
                 file.seek(member.offset_data)
-                samples[-1][field] = (
-                    member.offset_data,
-                    member.size,
-                    value_checksum(file.read(member.size)),
-                    to_bytes(member.name),
+                samples[-1][field] = _Member(
+                    offset=member.offset_data,
+                    size=member.size,
+                    checksum=value_checksum(file.read(member.size)),
+                    name=to_bytes(member.name),
                 )
     except DamagedArchiveError as error:
         raise SourceError(f"{url}: {error}.", "Fetch it again, or move it out of the folder.") from None
     fields = list(dict.fromkeys(field for sample in samples for field in sample))
-    spans = {
-        field: _spans(*zip(*(sample.get(field, _NO_MEMBER) for sample in samples), strict=True)) for field in fields
-    }
-    index = ShardIndex(Strings.of(map(to_bytes, keys)), spans, {}).encode()
-    shard = Shard(name, size, len(keys), stored_checksum(store, name, size), len(index), file_checksum(index))
-    store.write(shard.index_name, index)
+    spans = {field: _spans([sample.get(field, _NO_MEMBER) for sample in samples]) for field in fields}
+    encoded = ShardIndex(Strings.of(map(to_bytes, keys)), spans, {}).encode()
+    shard = Shard(name, size, len(keys), stored_checksum(store, name, size), len(encoded), file_checksum(encoded))
+    store.write(shard.index_name, encoded)
     return shard, fields
 
 
-def _spans(offsets: Any, sizes: Any, checksums: Any, names: Any) -> Spans:
+def _spans(members: list[_Member]) -> Spans:
+    offsets, sizes, checksums, names = zip(*members, strict=True)
     return Spans(np.array(offsets), np.array(sizes), np.array(checksums, np.uint64), Strings.of(names))
