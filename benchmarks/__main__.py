@@ -1,9 +1,10 @@
-"""python -m benchmarks [SUITE...] [--work DIR] [--repeats N]"""
+"""python -m benchmarks [SUITE...] [--work DIR] [--repeats N] [--baseline REV] [--no-peers]"""
 
 import argparse
 from pathlib import Path
 
 from benchmarks import packing, probes, reading, scale, staging
+from benchmarks.baseline import unpack_baseline
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -17,12 +18,17 @@ SUITES = {
 }
 
 parser = argparse.ArgumentParser(description="Time aiinfra-data and its peers in turn, and print medians and ratios.")
-parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
-parser.add_argument("--work", type=Path, default=Path("build/bench"), help="for the corpora, on the disk to measure")
-parser.add_argument("--repeats", type=int, default=5)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"Runs any of {', '.join(SUITES)} (default: all).")
+parser.add_argument("--work", type=Path, default=Path("build/bench"), help="Holds the corpora, on the disk to time.")
+parser.add_argument("--repeats", type=int, default=5, help="Runs each contender this many times (default: 5).")
+parser.add_argument("--baseline", metavar="REV", help="Adds the code of this commit to every race.")
+parser.add_argument("--no-peers", action="store_true", help="Leaves the other tools out of every race.")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
-arguments.work.mkdir(parents=True, exist_ok=True)
+work = arguments.work.absolute()
+work.mkdir(parents=True, exist_ok=True)
+baseline = unpack_baseline(arguments.baseline, work) if arguments.baseline else None
+bench = Bench(work, arguments.repeats, baseline=baseline, peers=not arguments.no_peers)
 for name in arguments.suites or SUITES:
-    SUITES[name](Bench(arguments.work.absolute(), arguments.repeats))
+    SUITES[name](bench)

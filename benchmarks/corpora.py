@@ -1,4 +1,4 @@
-"""Seeded class trees with the file sizes of well-known datasets. The files start like JPEGs but do not decode."""
+"""Makes seeded class trees with the file sizes of known datasets. The files start like JPEGs but do not decode."""
 
 import math
 import random
@@ -47,4 +47,9 @@ def corpus(work: Path, name: str, scale: int = 1, flat: bool = False) -> Path:
                 noise = generator.randbytes(int(generator.lognormvariate(centre, shape.sigma)))
                 (folder / f"{label}_{number}.JPEG").write_bytes(b"\xff\xd8\xff\xe0" + noise + b"\xff\xd9")
 
-    return made(work / (name + f"-x{scale}" * (scale > 1) + "-flat" * flat), write)
+    folder_name = name
+    if scale > 1:
+        folder_name += f"-x{scale}"
+    if flat:
+        folder_name += "-flat"
+    return made(work / folder_name, write)

@@ -1,42 +1,47 @@
 """Runs contenders in turn, several times, and prints medians and ratios."""
 
 import os
-import shlex
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.baseline import Baseline
 from benchmarks.corpora import made, remove
-
-AIINFRA = f"{shlex.quote(sys.executable)} -m aiinfra_data"
-PYTHON = shlex.quote(sys.executable)
-PEERS_PYTHON = ".tools/peers/bin/python"  # LitData and MosaicML Streaming pin libraries that we do not.
+from benchmarks.shell import AIINFRA, PYTHON, drop_page_cache, shell
 
 
 class Contender(NamedTuple):
     command: str
     inputs: Sequence[Path] = ()
-    """Read beforehand in a warm run."""
-    target: float | None = None
-    """The least ratio of this contender's time to ours that is aimed at."""
+    """These are read beforehand in a warm run."""
+    ours: bool = False
+    """It runs aiinfra-data, and so can be run with a baseline too. Every other contender is a peer."""
     times_itself: bool = False
     """It prints its own seconds last, so that imports are left out."""
     before: Callable[[], object] = lambda: None
+
+
+class _Entry(NamedTuple):
+    """An entry is one line of a race: a contender, and the code that it runs with."""
+
+    contender: Contender
+    baseline: Baseline | None
+    compared_with: str
 
 
 @dataclass(frozen=True)
 class Bench:
     work: Path
     repeats: int
+    baseline: Baseline | None = None
+    peers: bool = True
 
     @property
     def output(self) -> Path:
-        """Removed before each run."""
+        """Returns the path that contenders write to, which is removed before each run."""
         return self.work / "output"
 
     def packed(self, source: Path, format_name: str = "wds", *flags: str) -> Path:
@@ -47,59 +52,53 @@ class Bench:
         )
 
     def race(self, title: str, contenders: Mapping[str, Contender], cold: bool) -> dict[str, float]:
-        """The first contender is ours."""
-        times: dict[str, list[float]] = {name: [] for name in contenders}
+        """Times the contenders against the first one, and returns the median seconds by name."""
+        entries = self._entries(contenders)
+        times: dict[str, list[float]] = {name: [] for name in entries}
+        order = list(entries)
         for _ in range(self.repeats):
-            for name, contender in contenders.items():
-                times[name].append(self._time(contender, cold))
+            for name in order:
+                times[name].append(self._time(entries[name], cold))
+            order.reverse()  # A run can slow the one after it, so no contender should always follow the same one.
         remove(self.output)
+
         medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-        ours = next(iter(medians.values()))
+        width = max(map(len, entries))
         print(f"\n{title}, {'cold' if cold else 'warm'}")
-        for position, (name, contender) in enumerate(contenders.items()):
-            line = f"  {name:<22}{medians[name]:7.2f} s  ({min(times[name]):.2f} to {max(times[name]):.2f})"
-            if position:
-                line += f"  {medians[name] / ours:.2f}x our time"
-            if contender.target:
-                verdict = "met" if medians[name] / ours >= contender.target else "MISSED"
-                line += f"  target {contender.target:.2f}: {verdict}"
+        for name, entry in entries.items():
+            line = f"  {name:<{width}} {medians[name]:7.2f} s  ({min(times[name]):.2f} to {max(times[name]):.2f})"
+            if name != entry.compared_with:
+                line += f"  {medians[name] / medians[entry.compared_with]:.2f}x the time of {entry.compared_with}"
             print(line, flush=True)
         return medians
 
-    def _time(self, contender: Contender, cold: bool) -> float:
+    def _entries(self, contenders: Mapping[str, Contender]) -> dict[str, _Entry]:
+        first = next(iter(contenders))
+        entries = {}
+        for name, contender in contenders.items():
+            if contender.ours or self.peers:
+                entries[name] = _Entry(contender, baseline=None, compared_with=first)
+            if contender.ours and self.baseline:
+                entries[f"{name} at {self.baseline.revision}"] = _Entry(contender, self.baseline, compared_with=name)
+        return entries
+
+    def _time(self, entry: _Entry, cold: bool) -> float:
+        def run(command: str) -> str:
+            return shell(entry.baseline.wrap(command) if entry.baseline else command)
+
+        contender = entry.contender
         remove(self.output)
         contender.before()
         os.sync()
         if cold:
             drop_page_cache()
+        else:
+            for path in contender.inputs:
+                shell(f"find {path} -type f -exec cat {{}} + > /dev/null")
         if cold and not contender.times_itself:  # The data should be cold, not the programs.
-            shell(f"{AIINFRA} --help; {PYTHON} -c 'import aiinfra_data.packing.job, pyarrow.parquet, lmdb'")
-            shell(f"{PYTHON} -c 'import webdataset'" if "webdataset" in contender.command else "true")
-        for path in () if cold else contender.inputs:
-            shell(f"find {path} -type f -exec cat {{}} + > /dev/null")
+            run(f"{AIINFRA} --help; {PYTHON} -c 'import aiinfra_data.packing.job, pyarrow.parquet, lmdb'")
+            if "webdataset" in contender.command:
+                run(f"{PYTHON} -c 'import webdataset'")
         started = time.perf_counter()
-        printed = shell(contender.command)
+        printed = run(contender.command)
         return float(printed.split()[-1]) if contender.times_itself else time.perf_counter() - started
-
-
-def shell(command: str) -> str:
-    done = subprocess.run(command, shell=True, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{command}\n{(done.stdout + done.stderr)[-3000:]}")
-    return done.stdout
-
-
-def drop_page_cache() -> None:
-    try:
-        Path("/proc/sys/vm/drop_caches").write_text("3")
-    except OSError as error:
-        sys.exit(f"Cold runs drop the page cache, which needs root on Linux: {error}")
-
-
-def peak_memory(command: str) -> int:
-    """The resident bytes of the command's largest process."""
-    probe = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1], shell=True, check=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    return int(shell(f"{PYTHON} -c {shlex.quote(probe)} {shlex.quote(command)}").split()[-1]) * 1024

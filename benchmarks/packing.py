@@ -1,35 +1,31 @@
-"""Packing folders, zips and HDF5, against the tools and loops that people use for it."""
+"""Times the packing of folders, zips and HDF5, against the tools and loops that people use for it."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.corpora import CORPORA, corpus, made, remove
-from benchmarks.harness import AIINFRA, PYTHON, Bench, Contender, peak_memory, shell
+from benchmarks.harness import Bench, Contender
+from benchmarks.shell import AIINFRA, PYTHON, peak_memory, shell
 
 WRITE = f"{PYTHON} -m benchmarks.writers"
-_WDS_TARGETS = {
-    ("photos", False): (1.5, 7),
-    ("photos", True): (2.5, 6),
-    ("thumbs", False): (1 / 1.5, 8),
-    ("thumbs", True): (2.5, 8),
-}
 
 
-def ours(bench: Bench, source: Path, flags: str = "", target: float | None = None) -> Contender:
-    return Contender(f"{AIINFRA} pack {source} -o {bench.output} {flags} && sync", [source], target)
+def ours(bench: Bench, source: Path, flags: str = "") -> Contender:
+    return Contender(f"{AIINFRA} pack {source} -o {bench.output} {flags} && sync", [source], ours=True)
 
 
 def pack(bench: Bench) -> None:
-    for (name, cold), (against_tar, against_loop) in _WDS_TARGETS.items():
+    for name, cold in product(CORPORA, (False, True)):
         source = corpus(bench.work, name)
         contenders = {
             "aiinfra-pack": ours(bench, source),
-            "tar": Contender(f"tar -b 2048 -cf {bench.output} -C {source} . && sync", [source], against_tar),
-            "ShardWriter": Contender(f"{WRITE} webdataset {source} {bench.output}", [source], against_loop),
+            "tar": Contender(f"tar -b 2048 -cf {bench.output} -C {source} . && sync", [source]),
+            "ShardWriter": Contender(f"{WRITE} webdataset {source} {bench.output}", [source]),
         }
-        if not cold:
+        if bench.peers and not cold:
             size = sum(file.stat().st_size for file in bench.packed(source).glob("*.tar"))
             contenders["the write alone"] = Contender(f"{WRITE} raw {size} {bench.output}")
         bench.race(f"Pack {name} to wds", contenders, cold)
@@ -40,8 +36,7 @@ def formats(bench: Bench) -> None:
         for name in CORPORA:
             source = corpus(bench.work, name)
             for cold in (False, True):
-                target = 2.5 if cold else 2 if (format_name, name) == ("parquet", "photos") else 1
-                loop = Contender(f"{WRITE} {format_name} {source} {bench.output}", [source], target)
+                loop = Contender(f"{WRITE} {format_name} {source} {bench.output}", [source])
                 bench.race(
                     f"Pack {name} to {format_name}",
                     {"aiinfra-pack": ours(bench, source, f"--format {format_name}"), "loop": loop},
@@ -61,7 +56,7 @@ def footprint(bench: Bench) -> None:
             fill = info["splits"][""]["least_fill"]
             print(f"  {name} {format_name:<8} {fill:.2%}  {info['bytes'] / own - 1:+.1%}  {memory >> 20} MB")
     commands = {"aiinfra --help": f"{AIINFRA} --help", "import aiinfra_data": f"{PYTHON} -c 'import aiinfra_data'"}
-    bench.race("Start", {name: Contender(command) for name, command in commands.items()}, cold=False)
+    bench.race("Start", {name: Contender(command, ours=True) for name, command in commands.items()}, cold=False)
 
 
 def zips(bench: Bench) -> None:
@@ -73,12 +68,12 @@ def zips(bench: Bench) -> None:
         )
         bench.race(
             f"Pack a zip of {name}",
-            {"aiinfra-pack": ours(bench, deflated), "unzip, ShardWriter": Contender(unzip, [deflated], 2)},
+            {"aiinfra-pack": ours(bench, deflated), "unzip, ShardWriter": Contender(unzip, [deflated])},
             cold=False,
         )
         bench.race(
             f"Pack a stored zip of {name}",
-            {"the zip": ours(bench, stored), "the folder": ours(bench, source, target=1 / 1.5)},
+            {"the zip": ours(bench, stored), "the folder": ours(bench, source)},
             cold=False,
         )
 
@@ -90,7 +85,7 @@ def hdf5(bench: Bench) -> None:
     )
     contenders = {
         "aiinfra-pack": ours(bench, source),
-        "h5py, in order": Contender(f'{PYTHON} -c "{read}"', [source], 1 / 2),
+        "h5py, in order": Contender(f'{PYTHON} -c "{read}"', [source]),
     }
     bench.race(f"Pack gzip-chunked HDF5 of {source.stat().st_size / 2**30:.1f} GB", contenders, cold=False)
     print(f"  largest process: {peak_memory(ours(bench, source).command) >> 20} MB")

@@ -1,11 +1,12 @@
-"""The doctor's disk figures against fio's, on the same file."""
+"""Compares the doctor's disk figures with fio's, on the same file."""
 
 import json
 import os
 import statistics
 
 from benchmarks.corpora import made
-from benchmarks.harness import AIINFRA, Bench, shell
+from benchmarks.harness import Bench
+from benchmarks.shell import AIINFRA, shell
 
 
 def doctor(bench: Bench) -> None:
@@ -20,7 +21,7 @@ def doctor(bench: Bench) -> None:
             json.loads(shell(f"{fio} {flags}"))["jobs"][0]["read"] for flags in ("--rw read --bs 8M", "--rw randread")
         )
         theirs.append([large["bw_bytes"] / 2**20, small["iops"]])
-    print("\nThe doctor and fio (target: within 25%)")
+    print("\nThe doctor and fio")
     for column, name in enumerate(("MB/s in reads of 8 MB", "reads of 4 KB a second")):
         own, other = (statistics.median(row[column] for row in rows) for rows in (ours, theirs))
         print(f"  {name:<24}{own:,.0f} and {other:,.0f}: {own / other - 1:+.0%}")

@@ -1,4 +1,4 @@
-"""One shuffled epoch in one process, not decoded. Prints its seconds, from opening the dataset on.
+"""Reads one shuffled epoch without decoding, and prints its seconds from opening the dataset on.
 
 python -m benchmarks.readers NAME PATH SAMPLES
 """

@@ -1,4 +1,4 @@
-"""Reading an epoch, against loose files and the other loaders; and how well the reader mixes."""
+"""Times an epoch against loose files and the other loaders, and measures how well the reader mixes."""
 
 import io
 import random
@@ -12,15 +12,17 @@ import numpy as np
 
 from aiinfra_data import ShardReader, pack
 from benchmarks.corpora import CORPORA, corpus, made
-from benchmarks.harness import PEERS_PYTHON, PYTHON, Bench, Contender, drop_page_cache, shell
+from benchmarks.harness import Bench, Contender
+from benchmarks.shell import PEERS_PYTHON, PYTHON, drop_page_cache, shell
 
 _PICTURES = 4000
 
 
-def reader(name: str, path: Path | str, samples: int, target: float | None = None) -> Contender:
+def reader(name: str, path: Path | str, samples: int) -> Contender:
     python = PEERS_PYTHON if name in ("litdata", "mosaic") else PYTHON
     inputs = [path] if isinstance(path, Path) else []
-    return Contender(f"{python} -m benchmarks.readers {name} {path} {samples}", inputs, target, times_itself=True)
+    ours = name in ("ours", "ours_decoded", "random_access")
+    return Contender(f"{python} -m benchmarks.readers {name} {path} {samples}", inputs, ours=ours, times_itself=True)
 
 
 def written_by(peer: str, source: Path) -> Path:
@@ -37,14 +39,15 @@ def read(bench: Bench) -> None:
         for cold in (False, True):
             contenders = {
                 "ShardReader": reader("ours", packed, shape.files),
-                "loose files": reader("loose", source, shape.files, 5 if cold else None),
-                "webdataset": reader("webdataset", packed, shape.files, 8),
-                "LitData": reader(
-                    "litdata", written_by("litdata", source), shape.files, 2 if cold or name == "photos" else 1
-                ),
-                "MosaicML Streaming": reader("mosaic", written_by("mosaic", source), shape.files),
                 "PackedDataset, random": reader("random_access", packed, shape.files),
             }
+            if bench.peers:  # Two of them need a copy of the corpus in their own format.
+                contenders |= {
+                    "loose files": reader("loose", source, shape.files),
+                    "webdataset": reader("webdataset", packed, shape.files),
+                    "LitData": reader("litdata", written_by("litdata", source), shape.files),
+                    "MosaicML Streaming": reader("mosaic", written_by("mosaic", source), shape.files),
+                }
             bench.race(f"Read {name}", contenders, cold)
 
 
@@ -55,7 +58,7 @@ def read_formats(bench: Bench) -> None:
             packs = {
                 each: reader("ours", bench.packed(source, each), shape.files) for each in ("wds", "parquet", "lmdb")
             }
-            bench.race(f"Read {name} by format (target: at most 1.3x)", packs, cold)
+            bench.race(f"Read {name} by format", packs, cold)
 
 
 def decode(bench: Bench) -> None:
@@ -127,7 +130,7 @@ def balance(bench: Bench) -> None:
 
 
 def _bytes_read() -> int:
-    """By this process and its finished children, as the kernel counts them."""
+    """Returns the kernel's count for this process and its finished children."""
     return int(Path("/proc/self/io").read_text().split()[1])
 
 

@@ -1,4 +1,4 @@
-"""Staging against the usual copying tools, and an epoch streamed from S3. The servers run on this machine."""
+"""Times staging against the usual copying tools, and an epoch from S3. The servers run on this machine."""
 
 import os
 import shlex
@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.corpora import CORPORA, corpus, remove
-from benchmarks.harness import AIINFRA, Bench, Contender, shell
+from benchmarks.harness import Bench, Contender
 from benchmarks.reading import reader, written_by
+from benchmarks.shell import AIINFRA, shell
 from tests.servers.hdfs import Hdfs
 from tests.servers.minio import BUCKET, Minio
 from tests.servers.programs import program
@@ -22,7 +23,7 @@ def stage_local(bench: Bench) -> None:
     for cold in (False, True):
         contenders = {
             "aiinfra-stage": _ours(packed, bench.output),
-            "cp -r": Contender(f"cp -r {packed} {bench.output} && sync", [packed], 1),
+            "cp -r": Contender(f"cp -r {packed} {bench.output} && sync", [packed]),
         }
         bench.race("Stage photos, local to local", contenders, cold)
 
@@ -37,12 +38,12 @@ def stage_s3(bench: Bench) -> None:
 
         upload = {
             "aiinfra-stage": _ours(packed, url)._replace(before=empty),
-            "s5cmd cp": Contender(f"{s5cmd} cp {packed}/ {url}/ && sync", [packed], 1 / 1.25, before=empty),
+            "s5cmd cp": Contender(f"{s5cmd} cp {packed}/ {url}/ && sync", [packed], before=empty),
         }
         bench.race("Stage photos to MinIO", upload, cold=False)
         download = {
             "aiinfra-stage": _ours(url, bench.output),
-            "s5cmd cp": Contender(f"{s5cmd} cp '{url}/*' {bench.output}/ && sync", [], 1 / 1.25),
+            "s5cmd cp": Contender(f"{s5cmd} cp '{url}/*' {bench.output}/ && sync"),
         }
         bench.race("Stage photos from MinIO", download, cold=False)
 
@@ -57,12 +58,12 @@ def stage_hdfs(bench: Bench) -> None:
 
         upload = {
             "aiinfra-stage": _ours(packed, url)._replace(before=empty),
-            "hadoop fs -put": Contender(f"{hadoop} -put {packed} {url} && sync", [packed], 1, before=empty),
+            "hadoop fs -put": Contender(f"{hadoop} -put {packed} {url} && sync", [packed], before=empty),
         }
         bench.race("Stage photos to HDFS", upload, cold=False)
         download = {
             "aiinfra-stage": _ours(url, bench.output),
-            "hadoop fs -get": Contender(f"{hadoop} -get {url} {bench.output} && sync", [], 1),
+            "hadoop fs -get": Contender(f"{hadoop} -get {url} {bench.output} && sync"),
         }
         bench.race("Stage photos from HDFS", download, cold=False)
 
@@ -71,26 +72,28 @@ def stream(bench: Bench) -> None:
     source, samples, s5cmd = corpus(bench.work, "photos"), CORPORA["photos"].files, _s5cmd()
     with _minio(bench) as minio, closing(Proxy(minio.port)) as near, closing(Proxy(minio.port, _DELAY)) as far:
         shell(f"{AIINFRA} stage {bench.packed(source)} s3://{BUCKET}/ours")
-        shell(f"{s5cmd} cp {written_by('litdata', source)}/ s3://{BUCKET}/litdata/")
-        for folder in sorted(source.iterdir())[:5]:
-            shell(f"{s5cmd} cp {folder}/ s3://{BUCKET}/loose/")
+        if bench.peers:
+            shell(f"{s5cmd} cp {written_by('litdata', source)}/ s3://{BUCKET}/litdata/")
+            for folder in sorted(source.iterdir())[:5]:
+                shell(f"{s5cmd} cp {folder}/ s3://{BUCKET}/loose/")
 
-        def through(proxy: Proxy, name: str, folder: str, target: float | None = None) -> Contender:
-            plain = reader(name, f"s3://{BUCKET}/{folder}", samples, target)
+        def through(proxy: Proxy, name: str, folder: str) -> Contender:
+            plain = reader(name, f"s3://{BUCKET}/{folder}", samples)
             settings = f"AWS_ENDPOINT_URL={proxy.endpoint} BENCH_CACHE={bench.output}"
             return plain._replace(command=f"{settings} {plain.command}")
 
         contenders = {
             "ShardReader": through(far, "ours", "ours"),
-            "with no delay": through(near, "ours", "ours", 0.8),
-            "loose, 8 threads": through(far, "loose_objects", "loose", 5),
+            "with no delay": through(near, "ours", "ours"),
+            "loose, 8 threads": through(far, "loose_objects", "loose"),
             "LitData": through(far, "litdata", "litdata"),
         }
         bench.race(f"Stream photos from MinIO, {_DELAY * 1000:.0f} ms added to each request", contenders, cold=False)
 
 
 def _ours(source: Path | str, destination: Path | str) -> Contender:
-    return Contender(f"{AIINFRA} stage {source} {destination} && sync", [source] if isinstance(source, Path) else [])
+    inputs = [source] if isinstance(source, Path) else []
+    return Contender(f"{AIINFRA} stage {source} {destination} && sync", inputs, ours=True)
 
 
 def _s5cmd() -> str:

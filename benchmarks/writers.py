@@ -1,4 +1,4 @@
-"""The loops that a user would write to pack a class tree: shuffled, in 128 MB shards, and synced.
+"""Packs a class tree with the loops that a user would write: shuffled, in 128 MB shards, and synced.
 
 python -m benchmarks.writers NAME SOURCE OUTPUT
 """
@@ -93,7 +93,7 @@ def mosaic(source: str, output: str) -> None:
 
 
 def raw(size: str, output: str) -> None:
-    """The disk's own limit: as many bytes from memory, past the page cache, four files at a time."""
+    """Finds the disk's limit by writing `size` bytes from memory, past the page cache, four files at a time."""
     buffer = mmap.mmap(-1, SHARD, flags=mmap.MAP_PRIVATE)
     buffer.madvise(mmap.MADV_HUGEPAGE)
     buffer.write(os.urandom(2**20) * (SHARD >> 20))
