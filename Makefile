@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .tools/uv/bin/uv
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 export UV_SYSTEM_CERTS := 1
 # Tests and benchmarks start many short processes, which should not each compile their imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint faults bench lock
+.PHONY: demo test test-cluster lint faults bench lock
 
 demo: .venv/base
 	$(BIN)/aiinfra-pack samples/shapes -o build/shapes --shard 64KB --overwrite
@@ -13,7 +14,10 @@ demo: .venv/base
 	$(BIN)/python samples/read.py build/shapes
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST) -m "not cluster"
+
+test-cluster: .venv/dev
+	$(PYTEST) -m cluster
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -24,8 +28,10 @@ lint: .venv/dev
 faults: .venv/dev
 	$(BIN)/python -m tests.campaign --trials 600
 
-bench: .venv/dev .tools/peers/ready
-	$(BIN)/python -m benchmarks $(SUITES)
+# For example: make bench SUITES="pack read" BASELINE=main NO_PEERS=1 REPEATS=3
+bench: .venv/dev $(if $(NO_PEERS),,.tools/peers/ready)
+	$(BIN)/python -m benchmarks $(SUITES) $(if $(BASELINE),--baseline $(BASELINE)) \
+		$(if $(NO_PEERS),--no-peers) $(if $(REPEATS),--repeats $(REPEATS))
 
 lock: $(UV)
 	$(UV) pip compile -q --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import uuid
 from contextlib import closing
@@ -25,6 +26,36 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# `make test-cluster` runs the tests that have the `cluster` mark, and `make test` runs all others.
+# A test gets the mark by using Hadoop's servers, or by the start of its id.
+_HADOOP_STORES = ("hdfs", "webhdfs")
+_CLUSTER_TESTS = (
+    "tests/packing/test_ray.py::",
+    "tests/tools/test_doctor.py::test_an_all_reduce_under_torchrun",
+    "tests/tools/test_doctor.py::test_ranks_that_differ_and_a_rank_that_never_comes",
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        store = item.callspec.params.get("new_url") if hasattr(item, "callspec") else None
+        if "hdfs" in item.fixturenames or store in _HADOOP_STORES or item.nodeid.startswith(_CLUSTER_TESTS):
+            item.add_marker(pytest.mark.cluster)
+
+
+def pytest_runtest_setup(item):
+    # This fixture finds the workers of a running pack with pgrep, and its tests watch them with ps.
+    if "under_way" in item.fixturenames and not (shutil.which("pgrep") and shutil.which("ps")):
+        _skip_unless_in_ci("pgrep and ps are not installed")
+
+
+def _skip_unless_in_ci(reason):
+    """Skips a test that needs something this machine lacks. In CI, that is a failure."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
@@ -47,7 +78,7 @@ def _server(kind, folder):
     try:
         return closing(kind(folder))
     except UnavailableError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        _skip_unless_in_ci(str(error))
 
 
 @pytest.fixture(scope="session")
@@ -71,7 +102,7 @@ def minio(minio_server, monkeypatch):
 
 @pytest.fixture
 def proxy(minio, monkeypatch):
-    """Before MinIO, with short pauses and timeouts in this process."""
+    """Puts a proxy in front of MinIO, and shortens the pauses between retries in this process."""
     monkeypatch.setattr(remote, "PAUSES", (0.01,) * len(remote.PAUSES))
     with closing(Proxy(minio.port)) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
@@ -82,6 +113,7 @@ def proxy(minio, monkeypatch):
 def new_url(request, tmp_path):
     """Makes empty places in each kind of store."""
     if request.param in ("local", "memory"):
-        return lambda: f"{'memory://' * (request.param == 'memory')}{tmp_path}/{uuid.uuid4().hex}"
+        scheme = "memory://" if request.param == "memory" else ""
+        return lambda: f"{scheme}{tmp_path}/{uuid.uuid4().hex}"
     server = request.getfixturevalue("minio" if request.param == "s3" else "hdfs")
     return server.new_web_url if request.param == "webhdfs" else server.new_url

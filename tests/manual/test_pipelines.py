@@ -3,7 +3,7 @@ import re
 import sys
 from pathlib import Path
 
-import kubernetes_validate
+import pytest
 import yaml
 
 from aiinfra_data import pack
@@ -28,6 +28,7 @@ def scores(printed):
     return [tuple(map(int, found)) for found in re.findall(r"epoch (\d+): (\d+) of (\d+) right", printed)]
 
 
+@pytest.mark.cluster
 def test_imagenet_through_s3_learns_and_resumes_on_other_ranks(minio):
     def train(ranks, epochs):
         command = [PIPELINES / "imagenet.sh", SHAPES, url, "nvme", "--epochs", epochs]
@@ -54,6 +55,7 @@ def test_hdf5_to_hdfs(hdfs):
     cli("verify", url, "--source", "build/shapes.h5")
 
 
+@pytest.mark.cluster
 def test_the_sbatch_script_on_two_pretended_nodes():
     """The stand-in for srun starts the command once for each node, with SLURM's variables and a disk of its own."""
     srun = """#!/usr/bin/env bash
@@ -75,6 +77,8 @@ def test_the_sbatch_script_on_two_pretended_nodes():
 
 
 def test_the_kubernetes_job_fits_the_schema_and_its_init_container_stages(minio):
+    import kubernetes_validate  # At the top, every test process would wait for it.
+
     job = yaml.safe_load((PIPELINES / "kubernetes.yaml").read_text())
     kubernetes_validate.validate(job, kubernetes_validate.utils.latest_version(), strict=True)
     program, _, destination = job["spec"]["template"]["spec"]["initContainers"][0]["command"]

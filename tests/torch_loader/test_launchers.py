@@ -1,4 +1,4 @@
-"""Real torchrun, Lightning and Accelerate."""
+"""Runs the loader under the real torchrun, Lightning and Accelerate."""
 
 import re
 import sys
@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from accelerate.data_loader import prepare_data_loader
 from torch.utils.data import DataLoader
 
 from aiinfra_data import ShardReader, UsageError, pack
 from tests.support import ROOT, SHAPES, numbered_dataset, run, torchrun
+
+pytestmark = pytest.mark.cluster
 
 
 def reports(done):
@@ -43,6 +44,8 @@ def test_accelerate_leaves_a_shard_loader_alone():
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_accelerate_may_not_shard_a_plain_loader_again(workers):
+    from accelerate.data_loader import prepare_data_loader  # At the top, it would slow the start of `make test`.
+
     plain = DataLoader(ShardReader(numbered_dataset(40), rank=0, world_size=2), 4, num_workers=workers)
     with pytest.raises(UsageError, match="a second time"):
         list(prepare_data_loader(plain, num_processes=2, process_index=0, dispatch_batches=False))
