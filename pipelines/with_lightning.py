@@ -3,7 +3,7 @@
 Lightning tells the loader each epoch, and keeps its state in the checkpoint. Nothing else is needed.
 """
 
-import sys
+import argparse
 
 import lightning
 import torch
@@ -33,7 +33,11 @@ class Classifier(lightning.LightningModule):
 
 
 if __name__ == "__main__":
-    dataset, epochs, checkpoint = [*sys.argv[1:], *[None, "2", None][len(sys.argv) - 1 :]]
-    reader = ShardReader(dataset, split="train", transform=decode)
-    trainer = lightning.Trainer(devices=2, strategy="ddp", max_epochs=int(epochs), enable_progress_bar=False)
-    trainer.fit(Classifier(len(reader.classes)), ShardLoader(reader, 8, num_workers=1), ckpt_path=checkpoint)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("dataset")
+    parser.add_argument("epochs", nargs="?", type=int, default=2)
+    parser.add_argument("checkpoint", nargs="?")
+    options = parser.parse_args()
+    reader = ShardReader(options.dataset, split="train", transform=decode)
+    trainer = lightning.Trainer(devices=2, strategy="ddp", max_epochs=options.epochs, enable_progress_bar=False)
+    trainer.fit(Classifier(len(reader.classes)), ShardLoader(reader, 8, num_workers=1), ckpt_path=options.checkpoint)

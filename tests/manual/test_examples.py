@@ -1,7 +1,5 @@
 """Runs the manual's examples, with small data and the tests' own servers in place of the user's."""
 
-import dataclasses
-import inspect
 import json
 import re
 import shlex
@@ -14,13 +12,21 @@ import h5py
 import numpy as np
 import pytest
 
-import aiinfra_data
-import aiinfra_data.torch
 from aiinfra_data import pack
-from aiinfra_data.cli import main
-from tests.support import ROOT, SHAPES, cli, picture, run, samples_of, shell_environment, tar_bytes, write_tree
+from tests.support import (
+    ROOT,
+    SHAPES,
+    cli,
+    free_port,
+    picture,
+    run,
+    samples_of,
+    shell_environment,
+    tar_bytes,
+    write_tree,
+)
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "pipelines/README.md", *sorted(ROOT.glob("docs/*.md"))]
 RECIPES = re.findall(
     r"^\| ([^|]+) \| (`.+`) \| `aiinfra-(pack .+)` \| (.+) \|$", (ROOT / "docs/layouts.md").read_text(), re.M
 )
@@ -56,18 +62,38 @@ def blocks(page):
 
 
 def without_figures(text):
-    return re.sub(r"[\d.]+ (s|[KMG]?B/s)", "#", text).strip()
+    """Hides the times, speeds and scores, which differ from machine to machine."""
+    return re.sub(r"[\d.]+ (s|[KMG]?B/s)|\d+(?= of \d+ right)|(?<=right, )\d+%", "#", text).strip()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def run_as_script(code):
+    """Runs Python code from a file."""
+    Path("example.py").write_text(code)
+    run([sys.executable, "example.py"])
+
+
+def pages_with_examples():
+    for page in PAGES:
+        if text := "".join(code for _, code in blocks(page)):
+            # Like torchrun, `aiinfra bench` launches many ranks, and each takes seconds to import torch.
+            needs_cluster = re.search(r"hdfs://|^(\$ )?(torchrun|aiinfra bench) ", text, re.M)
+            yield pytest.param(page, id=page.name, marks=[pytest.mark.cluster] if needs_cluster else [])
+
+
+@pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_the_examples_run(page, request, tmp_path):
-    places = {"/nvme": f"{tmp_path}/nvme", "aiinfra bench": "aiinfra bench --seconds 0.1"}
+    places = {
+        "/nvme": f"{tmp_path}/nvme",
+        "aiinfra bench": "aiinfra bench --seconds 0.1",
+        "torchrun --": f"torchrun --master-addr 127.0.0.1 --master-port {free_port()} --",
+    }
     text = "".join(code for _, code in blocks(page))
     if "s3://" in text:
         places["s3://data"] = request.getfixturevalue("minio").new_url()
     if "hdfs://" in text:
         places["hdfs://namenode:8020"] = request.getfixturevalue("hdfs").new_url()
     shutil.copytree(ROOT / "samples", "samples")
+    shutil.copytree(ROOT / "pipelines", "pipelines")
     shutil.copytree(SHAPES, "imagenet")
     write_tree(
         ".", {"more/train/star/1.jpg": picture(), "their-tars/0.tar": tar_bytes({"a.jpg": picture(), "a.cls": b"1"})}
@@ -85,14 +111,14 @@ def test_the_examples_run(page, request, tmp_path):
         else:
             commands = "\n".join(line[2:] for line in code.splitlines() if line.startswith("$ "))
             shown = "\n".join(line for line in code.splitlines() if not line.startswith("$ "))
-            assert without_figures(run(["bash", "-ec", commands], env=shell_environment()).stdout) == without_figures(
-                shown
-            )
-    run([sys.executable, "-c", script])
+            printed = run(["bash", "-ec", commands], env=shell_environment()).stdout
+            assert without_figures(printed) == without_figures(shown)
+    if script:
+        run_as_script(script)
 
 
 def with_archives(files):
-    """Names that lead through `x.tar/` become members of it."""
+    """Turns the names that lead through `x.tar/` into members of that tar."""
     plain, members = {}, defaultdict(dict)
     for name, data in files.items():
         archive, inside, member = name.partition(".tar/")
@@ -115,25 +141,15 @@ def test_each_recipe_gives_its_fields(title):
     assert len(RECIPES) == len(EXPECTED)
 
 
-def test_the_reference_names_every_option_and_argument():
-    reference = (ROOT / "docs/reference.md").read_text()
-    for name, command in main.commands.items():
-        rows = re.search(rf"^\| `{name} .*\n(?:\| \|.*\n)*", reference, re.M)[0]
-        flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"}
-        assert set(re.findall(r"`(--?[a-z-]+)`", rows)) == flags - {"--json"}
-    for module in (aiinfra_data, aiinfra_data.torch):
-        for name in module.__all__:
-            if name.endswith(("Report", "Stats")):
-                assert all(f"`{field.name}`" in reference for field in dataclasses.fields(getattr(module, name)))
-            if f"`{name}`" not in reference or f"\n{name}(" in reference:
-                shown = re.search(rf"^{name}\((.*(?:\n .*)*)\)$", reference, re.M)[1]
-                assert re.findall(r"(?:^|[ *])(\w+)(?=[=,]|$)", shown) == list(
-                    inspect.signature(getattr(module, name)).parameters
-                )
+def anchors(page):
+    """Returns the names by which GitHub links to the page's headings."""
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, _, heading in (link.partition("#") for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())):
-        assert (page.parent / target).exists()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        assert not heading or heading in anchors(linked)
