@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import os
 import shutil
 import signal
@@ -21,6 +23,8 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1", no_pro
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 # A shell ignores Ctrl-C for its background jobs, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Importing torch takes seconds. This way the fork server does it once, and not each of its workers.
+multiprocessing.set_forkserver_preload(["torch"])
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -42,6 +46,11 @@ def pytest_collection_modifyitems(items):
         store = item.callspec.params.get("new_url") if hasattr(item, "callspec") else None
         if "hdfs" in item.fixturenames or store in _HADOOP_STORES or item.nodeid.startswith(_CLUSTER_TESTS):
             item.add_marker(pytest.mark.cluster)
+
+
+def pytest_collection_finish():
+    # The libraries imported so far hold very many objects, which every full collection would walk through again.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
