@@ -1,1 +1,1 @@
-"""What inspects, checks and measures a dataset or a machine."""
+"""These tools inspect, check and measure a dataset or a machine."""

@@ -3,6 +3,8 @@ import pytest
 from PIL import Image
 
 from aiinfra_data import pack
+from aiinfra_data.dataset.fields import Field
+from aiinfra_data.tools.preview.tiles import picture_of
 from tests.support import cli, cli_json, picture, write_tree
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -40,3 +42,14 @@ def test_real_photos(real_data):
     pack(real_data / "photos/grocery", "data", shard_size="1MB")
     assert set(cli_json("preview", "data", "-o", "sheets/a.png")["classes"].values()) == {6}
     assert Image.open("sheets/a.png").width > 1000
+
+
+def test_names_that_are_not_text_are_drawn():
+    pack(write_tree("src", {"caf\udce9/\udcff.png": picture((20, 20), "PNG", RED), "b/1.png": picture()}), "data")
+    assert cli_json("preview", "data")["classes"] == {"b": 1, "caf\udce9": 1}
+    assert pixels(RED) > 10_000
+
+
+def test_text_files_are_shown_and_other_files_only_measured():
+    fields = [Field("txt", "bytes", "txt"), Field("audio", "bytes", "wav")]
+    assert picture_of({"txt": b"a caf\xe9", "audio": b"RIFF"}, fields, 100) == "txt: a caf\ufffd\naudio: 4 B"

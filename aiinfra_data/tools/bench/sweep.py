@@ -1,4 +1,4 @@
-"""`aiinfra bench`: the rates that a dataset gives on this machine, and the loader settings that give the best."""
+"""Measures the rates that a dataset gives on this machine, and finds the loader settings that give the best."""
 
 import json
 import os
@@ -7,9 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from functools import partial
 from importlib.util import find_spec
-from operator import mul
 from typing import Any
 
 from PIL.Image import Image
@@ -23,8 +21,10 @@ from aiinfra_data.reading.fetch.fetcher import Fetcher
 from aiinfra_data.tools.bench.trial import Figures, Trial
 
 FIT_WAIT = 0.1
-_NEAR_BEST = 0.9  # Of settings this close to the fastest, the cheapest is chosen.
-_SHORT_EPOCH = 2.0  # Seconds.
+_NEAR_BEST = 0.9  # The cheapest setting that reaches this share of the best rate is chosen.
+_SHORT_EPOCH = 2.0  # An epoch of fewer seconds than this is too short to measure.
+_CAN_EVICT = hasattr(os, "posix_fadvise")
+_WORKER_COUNTS = (0, 1, 2, 4, 8, 16, 32)
 _PREFETCHES = ("32MB", "128MB", "512MB")
 _MOST_LOOSE_SAMPLES = 200_000
 
@@ -32,55 +32,88 @@ Row = dict[str, Any]
 
 
 def bench(
-    base: Trial, against: str | None, step_ms: float | None, on_row: Callable[[Row], None], note: Callable[[str], None]
+    base: Trial,
+    *,
+    against: str | None,
+    step_ms: float | None,
+    on_row: Callable[[Row], None],
+    note: Callable[[str], None],
 ) -> dict[str, Any]:
+    """Returns the `rows` that were measured and the best `settings`. `on_row` gets each row as soon as it is there."""
     dataset = StoredDataset.open(base.url).split_or_largest(base.split).whole()
     split = dataset.manifest.split or None
     base = base._replace(split=split, decode=_holds_pictures(dataset) if base.decode is None else base.decode)
     note(f"Pictures are {'decoded and cropped' if base.decode else 'not decoded'}; your own transform will cost more.")
-    if not (has_torch := bool(find_spec("torch"))):
+    has_torch = bool(find_spec("torch"))
+    if not has_torch:
         note("Workers were not tried: they need torch.")
     loose = _loose_files(dataset, against) if against else None
-    local = dataset.store.is_local
-    shards = [os.path.join(dataset.url, shard.name) for shard in dataset.shards] if local else []
-    can_evict, rows = hasattr(os, "posix_fadvise"), []
+    meter = _Meter(dataset, on_row)
 
-    def measure(test: str, trial: Trial, cold: bool = True, **extra: Callable[[float], float]) -> Row:
-        if cold and can_evict:
-            _evict([path for paths in trial.loose for path in paths] if trial.loose else shards)
-        ranks = _run([trial._replace(rank=rank) for rank in range(trial.ranks)])
-        rate = sum(each.samples for each in ranks) / max(each.seconds for each in ranks)
-        row = {"test": test, "workers": trial.workers, "prefetch": trial.prefetch, "ranks": trial.ranks}
-        row |= {
-            "samples_per_second": rate,
-            "mb_per_second": rate * dataset.manifest.bytes / dataset.manifest.samples / MB,
-        }
-        row |= {name: figure(rate) for name, figure in extra.items()}
-        row |= {"wait_share": ranks[0].waited / ranks[0].seconds} if trial.step else {}
-        rows.append(row)
-        on_row(row)
-        return row
-
-    cold = measure("cold" if can_evict else "first", base)["samples_per_second"]
-    if (epoch := dataset.manifest.samples / cold) < _SHORT_EPOCH:
-        note(f"An epoch takes only {epoch:.2f} s, so these figures mostly show how long it takes to start.")
-    if local:
-        _run([base._replace(epoch=1, seconds=2 * base.seconds)])  # From its second epoch the reader fills the cache.
-        measure("warm", base._replace(epoch=1), cold=False)
+    cold_rate = meter.measure("cold" if _CAN_EVICT else "first", base)["samples_per_second"]
+    epoch_seconds = dataset.manifest.samples / cold_rate
+    if epoch_seconds < _SHORT_EPOCH:
+        note(f"An epoch takes only {epoch_seconds:.2f} s, so these figures mostly show how long it takes to start.")
+    if dataset.store.is_local:
+        # The reader fills the page cache only from its second epoch on.
+        _run([base._replace(epoch=1, seconds=2 * base.seconds)])
+        meter.measure("warm", base._replace(epoch=1), cold=False)
     if loose:
-        measure("loose", base._replace(loose=loose), gain=lambda rate: cold / rate)
-    counts = [count for count in (0, 1, 2, 4, 8, 16, 32) if count <= 2 * usable_cpus()] if has_torch else [0]
-    best = base._replace(workers=_cheapest(measure("workers", base._replace(workers=n)) for n in counts)["workers"])
-    chosen = _cheapest(measure("prefetch", best._replace(prefetch=size)) for size in _PREFETCHES)
-    best = best._replace(prefetch=chosen["prefetch"])
-    alone = measure("ranks", best, efficiency=lambda _: 1.0)["samples_per_second"]
-    for count in (2, 4):
-        measure("ranks", best._replace(ranks=count), efficiency=partial(mul, 1 / (alone * count)))
+        meter.measure("loose", base._replace(loose=loose), gain=lambda rate: cold_rate / rate)
+
+    counts = [count for count in _WORKER_COUNTS if count <= 2 * usable_cpus()] if has_torch else [0]
+    rows = [meter.measure("workers", base._replace(workers=count)) for count in counts]
+    best = base._replace(workers=_cheapest(rows)["workers"])
+    rows = [meter.measure("prefetch", best._replace(prefetch=size)) for size in _PREFETCHES]
+    best = best._replace(prefetch=_cheapest(rows)["prefetch"])
+
+    alone = meter.measure("ranks", best, efficiency=lambda _: 1.0)["samples_per_second"]
+    meter.measure("ranks", best._replace(ranks=2), efficiency=lambda rate: rate / (2 * alone))
+    meter.measure("ranks", best._replace(ranks=4), efficiency=lambda rate: rate / (4 * alone))
     if step_ms:
-        measure("step", best._replace(step=step_ms / 1000))
+        meter.measure("step", best._replace(step=step_ms / 1000))
     workers = best.workers if has_torch else None
     settings = {"split": split, "prefetch": best.prefetch, "batch_size": base.batch, "num_workers": workers}
-    return {"rows": rows, "settings": settings}
+    return {"rows": meter.rows, "settings": settings}
+
+
+class _Meter:
+    """Runs trials on one dataset, and keeps a row of figures for each."""
+
+    def __init__(self, dataset: StoredDataset, on_row: Callable[[Row], None]) -> None:
+        self.rows: list[Row] = []
+        self._dataset = dataset
+        self._on_row = on_row
+
+    def measure(self, test: str, trial: Trial, cold: bool = True, **derived: Callable[[float], float]) -> Row:
+        """Each function in `derived` computes one more figure of the row from the samples a second."""
+        if cold and _CAN_EVICT:
+            _evict(self._local_files(trial))
+        ranks = _run([trial._replace(rank=rank) for rank in range(trial.ranks)])
+        rate = sum(each.samples for each in ranks) / max(each.seconds for each in ranks)
+        manifest = self._dataset.manifest
+        row = {
+            "test": test,
+            "workers": trial.workers,
+            "prefetch": trial.prefetch,
+            "ranks": trial.ranks,
+            "samples_per_second": rate,
+            "mb_per_second": rate * manifest.bytes / manifest.samples / MB,
+        }
+        for name, compute in derived.items():
+            row[name] = compute(rate)
+        if trial.step:
+            row["wait_share"] = ranks[0].waited / ranks[0].seconds
+        self.rows.append(row)
+        self._on_row(row)
+        return row
+
+    def _local_files(self, trial: Trial) -> list[str]:
+        if trial.loose:
+            return [path for paths in trial.loose for path in paths]
+        if self._dataset.store.is_local:
+            return [os.path.join(self._dataset.url, shard.name) for shard in self._dataset.shards]
+        return []
 
 
 def _holds_pictures(dataset: StoredDataset) -> bool:
@@ -90,17 +123,19 @@ def _holds_pictures(dataset: StoredDataset) -> bool:
     return False
 
 
-def _cheapest(rows: Iterable[Row]) -> Row:
-    rates = [(row["samples_per_second"], row) for row in rows]
-    return next(row for rate, row in rates if rate >= _NEAR_BEST * max(rate for rate, _ in rates))
+def _cheapest(rows: list[Row]) -> Row:
+    """Returns the first row that is nearly as fast as the best. The rows come in the order of their cost."""
+    best = max(row["samples_per_second"] for row in rows)
+    return next(row for row in rows if row["samples_per_second"] >= _NEAR_BEST * best)
 
 
 def _loose_files(dataset: StoredDataset, source: str) -> list[list[str]]:
-    """The files of the first samples, under the names that the index has kept."""
+    """Returns the files of each of the first samples, under the names that the index has kept."""
     samples: list[list[str]] = []
     for shard in dataset.shards:
         columns = [spans.names.texts() for spans in dataset.read_index(shard).values.values()]
-        samples += ([os.path.join(source, name) for name in names if name] for names in zip(*columns, strict=True))
+        for names in zip(*columns, strict=True):
+            samples.append([os.path.join(source, name) for name in names if name])
         if len(samples) >= _MOST_LOOSE_SAMPLES:
             break
     if not samples or not all(paths and all(map(os.path.isfile, paths)) for paths in samples):
@@ -109,13 +144,14 @@ def _loose_files(dataset: StoredDataset, source: str) -> list[list[str]]:
 
 
 def _evict(paths: Iterable[str]) -> None:
-    """Only these files leave the page cache, which needs no root and disturbs nobody else."""
+    """Drops only these files from the page cache, which needs no root and disturbs nobody else."""
     for path in paths:
         with suppress(OSError), open(path, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _run(trials: list[Trial]) -> list[Figures]:
+    """Runs each trial in a process of its own. They all start to read at the same moment."""
     with ExitStack() as stack:
         errors = stack.enter_context(tempfile.TemporaryFile("w+"))
         processes: list[Any] = []
@@ -127,10 +163,12 @@ def _run(trials: list[Trial]) -> list[Figures]:
             processes.append(stack.enter_context(process))
             stack.callback(process.terminate)
             print(json.dumps(trial), file=process.stdin, flush=True)
+        # Each process prints a line when it is ready, and starts when its stdin is closed.
         if all(process.stdout.readline() for process in processes):
             for process in processes:
                 process.stdin.close()
-            if all(lines := [process.stdout.readline() for process in processes]):
+            lines = [process.stdout.readline() for process in processes]
+            if all(lines):
                 for process in processes:
                     process.wait()
                 return [Figures(*json.loads(line)) for line in lines]

@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
 from PIL.Image import Image
@@ -29,9 +29,9 @@ class Trial(NamedTuple):
     ranks: int = 1
     epoch: int = 0
     step: float = 0.0
-    """Seconds for which each batch is "trained on"."""
+    """The trial sleeps this many seconds after each batch, as if it trained on it."""
     loose: list[list[str]] | None = None
-    """Read these samples' files instead of the dataset."""
+    """If the files of some samples are given, they are read instead of the dataset."""
 
 
 class Figures(NamedTuple):
@@ -41,10 +41,10 @@ class Figures(NamedTuple):
 
 
 def run_trial(trial: Trial) -> Figures:
-    """An epoch, or as much of it as there is time for. With steps, the wait for the first batch does not count."""
+    """Reads an epoch, or as much as there is time for. With steps, the wait for the first batch does not count."""
     batches = _loose_batches(trial) if trial.loose else _batches(trial)
     print("ready", flush=True)
-    sys.stdin.readline()  # So that all ranks start together.
+    sys.stdin.readline()  # The parent lets all ranks start together.
     samples, waited = 0, 0.0
     started = asked = time.perf_counter()
     for count in batches:
@@ -54,7 +54,8 @@ def run_trial(trial: Trial) -> Figures:
         waited += time.perf_counter() - asked
         if trial.step:
             time.sleep(trial.step)
-        if (asked := time.perf_counter()) - started > trial.seconds:
+        asked = time.perf_counter()
+        if asked - started > trial.seconds:
             break
     return Figures(samples, asked - started, waited)
 
@@ -76,7 +77,13 @@ def _batches(trial: Trial) -> Iterable[int]:
 
     with warnings.catch_warnings(action="ignore"):
         loader = ShardLoader(reader, trial.batch, num_workers=trial.workers)
-    return (len(batch[KEY]) for batch in chain(loader))  # Through `chain`, no worker starts before the clock does.
+    return _batch_sizes(loader)
+
+
+def _batch_sizes(loader: Iterable[Any]) -> Iterator[int]:
+    """Starts the loader only when the first size is asked for, so that no worker starts before the clock does."""
+    for batch in loader:
+        yield len(batch[KEY])
 
 
 def _loose_batches(trial: Trial) -> Iterable[int]:
@@ -109,4 +116,4 @@ if __name__ == "__main__":
     try:
         print(json.dumps(run_trial(Trial(*json.loads(sys.stdin.readline())))), flush=True)
     except AiinfraError as error:
-        sys.exit(str(error))
+        sys.exit(error.text)

@@ -1,1 +1,1 @@
-"""Is this machine and storage fit to train, and which loader settings are best."""
+"""Checks whether a machine, its storage and its network are fit for training."""

@@ -1,4 +1,4 @@
-"""The result of one check."""
+"""Holds the result of one check."""
 
 from typing import Literal, NamedTuple
 
@@ -7,7 +7,7 @@ class Check(NamedTuple):
     name: str
     status: Literal["ok", "fail", "warn", "info", "not run"]
     found: str
-    """The figure against its threshold, or why there is none."""
+    """This text gives the figure and its threshold, or says why there is no figure."""
     remedy: str = ""
     value: float | None = None
     threshold: float | None = None
@@ -18,8 +18,11 @@ def judged(
     fit: bool,
     found: str,
     remedy: str,
-    figures: tuple[float, float] | tuple[()] = (),
+    figures: tuple[float, float] | None = None,
     otherwise: Literal["fail", "warn"] = "fail",
 ) -> Check:
-    """`figures` are the value and its threshold."""
-    return Check(name, "ok" if fit else otherwise, found, "" if fit else remedy, *figures)
+    """Returns a check that is ok if it is `fit`, and otherwise has the remedy. `figures` are value and threshold."""
+    value, threshold = figures or (None, None)
+    if fit:
+        return Check(name, "ok", found, value=value, threshold=threshold)
+    return Check(name, otherwise, found, remedy, value=value, threshold=threshold)

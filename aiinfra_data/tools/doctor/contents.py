@@ -1,4 +1,4 @@
-"""Whether what lies at a path is fit to train on: loose files, or a dataset's shards."""
+"""Checks whether the loose files or the shards at a path are fit to train on."""
 
 import os
 import shlex
@@ -22,30 +22,31 @@ _COUNTING_SECONDS = 4.0
 _MANY_FILES, _SMALL_FILE = 1000, MB
 
 
-class Survey(NamedTuple):
+class Listing(NamedTuple):
     files: list[FileInfo]
     complete: bool
 
 
-def survey(store: Store) -> Survey:
-    """As many of the files as can be listed in a few seconds."""
+def list_briefly(store: Store) -> Listing:
+    """Returns as many of the files as can be listed in a few seconds."""
     if found := store.stat(""):
-        return Survey([found], True)
+        return Listing([found], True)
     files, deadline = [], time.monotonic() + _COUNTING_SECONDS
     for file in store.walk():
         files.append(file)
         if time.monotonic() > deadline:
-            return Survey(files, False)
-    return Survey(files, True)
+            return Listing(files, False)
+    return Listing(files, True)
 
 
-def check_loose_files(store: Store, found: Survey) -> Iterator[Check]:
+def check_loose_files(store: Store, found: Listing) -> Iterator[Check]:
     if found.files:
         count, median = len(found.files), statistics.median(file.size for file in found.files)
+        how_many = f"{count:,}" if found.complete else f"at least {count:,}"
         yield judged(
             "loose files",
             count < _MANY_FILES or median >= _SMALL_FILE,
-            f"{'at least ' * (not found.complete)}{count:,}, with a median of {format_size(median)} "
+            f"{how_many}, with a median of {format_size(median)} "
             f"(fit under {_MANY_FILES:,} files, or from {format_size(_SMALL_FILE)})",
             f"Pack them: {shlex.join(['aiinfra-pack', store.url])} --format wds --shard 128MB",
             (count, _MANY_FILES),
@@ -55,21 +56,19 @@ def check_loose_files(store: Store, found: Survey) -> Iterator[Check]:
 def check_dataset(splits: Sequence[StoredDataset], ranks: int) -> Iterator[Check]:
     largest = max(splits, key=lambda split: split.manifest.samples)
     shards, size = len(largest.manifest.shards), sum(shard.bytes for split in splits for shard in split.shards)
+    readers = "1 rank" if ranks == 1 else f"{ranks:,} ranks"
     yield judged(
         "shards",
         shards >= ranks,
-        f"{shards:,} in {largest.manifest.split or 'the dataset'}, for {ranks:,} rank{'s' * (ranks > 1)}",
+        f"{shards:,} in {largest.manifest.split or 'the dataset'}, for {readers}",
         "ShardReader cuts shards to fit, but whole_shards=True and webdataset need one a rank: "
         f"aiinfra-pack {shlex.quote(largest.url)} --shard {max(1, largest.manifest.bytes // ranks // MB)}MB",
         (shards, ranks),
         otherwise="warn",
     )
     memory = available_memory()
-    found = f"{format_size(size)} against {format_size(memory)} available: "
-    cached = size < memory // 2
-    yield Check(
-        "fits in memory", "info", found + ("later epochs come from it" if cached else "each epoch reads it all")
-    )
+    effect = "later epochs come from it" if size < memory // 2 else "each epoch reads it all"
+    yield Check("fits in memory", "info", f"{format_size(size)} against {format_size(memory)} available: {effect}")
     disk = tempfile.gettempdir()
     free = shutil.disk_usage(disk).free
     remedy = "Stage each node's share with --part auto, or give the reader cache= and cache_size=."
@@ -94,7 +93,8 @@ def check_short_circuit() -> Check:
     if settings.get("dfs.client.read.shortcircuit", "").lower() != "true":
         return Check(name, "info", "dfs.client.read.shortcircuit is off; hdfs:// URLs do not use it")
     folder, _, base = socket.rpartition("/")
-    there = any(entry.startswith(base.partition("_PORT")[0]) for entry in _names(folder)) if base else False
+    prefix = base.partition("_PORT")[0]  # The DataNode puts its port in the place of this mark.
+    there = bool(base) and any(entry.startswith(prefix) for entry in _names(folder))
     return judged(
         name,
         there,

@@ -1,4 +1,4 @@
-"""All of the doctor's checks, in order: memory, storage, network."""
+"""Runs all of the doctor's checks: those of the memory, the storage and the network."""
 
 import os
 from collections.abc import Iterator
@@ -9,9 +9,8 @@ from aiinfra_data.errors import AiinfraError, StoreError
 from aiinfra_data.host.launchers import detect_rank, local_rank, ranks_on_node
 from aiinfra_data.stores import Store, open_store
 from aiinfra_data.stores.base import FileInfo
-from aiinfra_data.stores.hdfs import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check
-from aiinfra_data.tools.doctor.contents import check_dataset, check_loose_files, check_short_circuit, survey
+from aiinfra_data.tools.doctor.contents import check_dataset, check_loose_files, check_short_circuit, list_briefly
 from aiinfra_data.tools.doctor.memory import check_memory
 from aiinfra_data.tools.doctor.network import check_network
 from aiinfra_data.tools.doctor.storage import check_storage
@@ -25,7 +24,7 @@ def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -
     except AiinfraError as error:
         storage = [_no_access(error)]
     memory = list(check_memory(workers * ranks_on_node()))
-    # Before the storage, whose probes would keep some ranks from the meeting.
+    # The network comes before the storage, whose probes would make some ranks late for the all-reduce.
     network = list(check_network(rank, dataset.fingerprint if dataset else None, seconds))
     try:
         storage = storage or list(_storage(store, dataset, ranks or rank.world, look_inside=path is not None))
@@ -35,7 +34,8 @@ def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -
 
 
 def _no_access(error: AiinfraError) -> Check:
-    return Check("access", "fail", *error.text.partition("\n")[::2])
+    problem, _, advice = error.text.partition("\n")
+    return Check("access", "fail", problem, advice)
 
 
 def _storage(store: Store, dataset: StoredDataset | None, ranks: int, look_inside: bool) -> Iterator[Check]:
@@ -49,10 +49,9 @@ def _storage(store: Store, dataset: StoredDataset | None, ranks: int, look_insid
         yield from check_storage(largest.store, [FileInfo(shard.name, shard.bytes, "") for shard in largest.shards])
         yield from check_dataset(splits, ranks)
     elif look_inside:
-        found = survey(store)
+        found = list_briefly(store)
         yield from check_storage(store, found.files)
         yield from check_loose_files(store, found)
     else:
         yield from check_storage(store, [])
-    if "hdfs://" in store.url or hadoop_settings():
-        yield check_short_circuit()
+    yield check_short_circuit()

@@ -1,4 +1,4 @@
-"""The well-known errors of a training log, with their causes."""
+"""Finds the well-known errors in a training log, and gives their causes."""
 
 import re
 from collections.abc import Iterable
@@ -42,16 +42,18 @@ _KNOWN = {
         "NFS set HDF5_USE_FILE_LOCKING=FALSE; or pack it once: aiinfra-pack FILE.h5",
     ),
 }
-_SHOWN = 160
+_SHOWN, _SHOWN_AFTER_MATCH = 160, 20  # These count characters.
 
 
 def explain_log(lines: Iterable[str]) -> list[Check]:
-    """In the order of first appearance, since later errors tend to follow from the first."""
+    """Returns the errors in the order of their first appearance, since later ones tend to follow from the first."""
     patterns = {name: re.compile(pattern, re.I) for name, (pattern, _) in _KNOWN.items()}
     found: dict[str, Check] = {}
     for number, line in enumerate(lines, 1):
         for name, pattern in patterns.items():
             if name not in found and (match := pattern.search(line[:4000])):
-                excerpt = line[max(0, match.end() - _SHOWN + 20) :][:_SHOWN].strip()
-                found[name] = Check(name, "fail", f"line {number:,}: {excerpt}", _KNOWN[name][1])
+                start = max(0, match.end() + _SHOWN_AFTER_MATCH - _SHOWN)
+                excerpt = line[start : start + _SHOWN].strip()
+                _, remedy = _KNOWN[name]
+                found[name] = Check(name, "fail", f"line {number:,}: {excerpt}", remedy)
     return list(found.values())

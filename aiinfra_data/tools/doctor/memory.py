@@ -1,4 +1,4 @@
-"""Memory, the limits that DataLoader workers run into, and NUMA."""
+"""Checks the memory, the limits that DataLoader workers run into, and NUMA."""
 
 import resource
 import shutil
@@ -11,9 +11,9 @@ from aiinfra_data.host.numa import device_node, node_cpus, parse_cpu_list
 from aiinfra_data.tools.doctor.checks import Check, judged
 
 _LEAST_AVAILABLE = 0.2
-_MOST_SWAPPED = 0.01  # Of the memory. A little idle swap does no harm.
-_WORKER_MEMORY = 512 * MB  # Python, torch, and a share of the default window and prefetch.
-_WORKER_SHM = 2 * 256 * 3 * 224 * 224 * 4  # Two batches ahead, each of 256 float pictures.
+_MOST_SWAPPED = 0.01  # This is a share of the memory. A little idle swap does no harm.
+_WORKER_MEMORY = 512 * MB  # It holds Python, torch, and a share of the default window and prefetch.
+_WORKER_SHM = 2 * 256 * 3 * 224 * 224 * 4  # A worker runs two batches ahead, each of 256 float pictures.
 _WORKER_FILES = 256  # Each tensor on its way holds a descriptor.
 _GPU_CLASSES, _GPU_VENDORS = ("0x0300", "0x0302", "0x0380", "0x1200"), ("0x10de", "0x1002")
 
@@ -26,15 +26,14 @@ def check_memory(workers: int, root: Path = Path("/")) -> Iterator[Check]:
         limit, needed = cgroup_memory_limit(), (workers + 1) * _WORKER_MEMORY
         found = f"{format_size(limit) if limit else 'none'}; {workers} workers need about {format_size(needed)}"
         remedy = "Raise it (docker --memory, sbatch --mem, limits.memory), or lower num_workers and window."
-        yield judged("cgroup limit", not limit or limit >= needed, found, remedy, (limit, needed) if limit else ())
+        yield judged("cgroup limit", not limit or limit >= needed, found, remedy, (limit, needed) if limit else None)
     else:
         yield from (Check(name, "not run", "no /proc/meminfo") for name in ("available memory", "swap", "cgroup limit"))
     yield _shared_memory(workers, root / "dev/shm")
     files, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], workers * _WORKER_FILES
     found = f"the limit is {files:,}; {workers} workers may need {needed:,}"
-    yield judged(
-        "open files", not 0 <= files < needed, found, "Run `ulimit -n 65536` before training.", (files, needed)
-    )
+    enough = files == resource.RLIM_INFINITY or files >= needed
+    yield judged("open files", enough, found, "Run `ulimit -n 65536` before training.", (files, needed))
     yield from _numa(root)
 
 
@@ -73,13 +72,13 @@ def _shared_memory(workers: int, folder: Path) -> Check:
 def _numa(root: Path) -> Iterator[Check]:
     sysfs = root / "sys"
     nodes = node_cpus(sysfs)
-    status = dict(line.partition(":")[::2] for line in read_text(root / "proc/self/status").splitlines())
+    status = dict(line.split(":", 1) for line in read_text(root / "proc/self/status").splitlines() if ":" in line)
     if not nodes or "Cpus_allowed_list" not in status:
         yield Check("NUMA", "not run", "the system does not show its nodes")
         return
     cpus, memory = status["Cpus_allowed_list"].strip(), status.get("Mems_allowed_list", "0").strip()
-    found = f"{len(nodes)} node{'s' * (len(nodes) > 1)}; this process may use CPUs {cpus} and the memory of {memory}"
-    yield Check("NUMA", "info", found)
+    how_many = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+    yield Check("NUMA", "info", f"{how_many}; this process may use CPUs {cpus} and the memory of {memory}")
     gpus = [
         device.name
         for device in sorted(sysfs.glob("bus/pci/devices/*"))
@@ -94,11 +93,13 @@ def _numa(root: Path) -> Iterator[Check]:
             continue
         usable = len(nodes.get(node, frozenset()) & parse_cpu_list(cpus))
         own_memory = node in parse_cpu_list(memory)
+        found = f"{gpu} is on node {node}; this process may use {usable} of its CPUs"
+        if not own_memory:
+            found += ", not its memory"
         yield judged(
             "GPU's node",
             bool(usable) and own_memory,
-            f"{gpu} is on node {node}; this process may use {usable} of its CPUs"
-            + ", not its memory" * (not own_memory),
+            found,
             "If the job uses this GPU, give it that node (srun --gres-flags=enforce-binding, docker --cpuset-cpus).",
             otherwise="warn",  # It may be another job's GPU.
         )

@@ -1,4 +1,4 @@
-"""A real all-reduce among the ranks of a job, and what differs between them."""
+"""Times a real all-reduce among the ranks of a job, and finds what differs between them."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from aiinfra_data.host.launchers import Rank, local_rank, slurm_first_host
 from aiinfra_data.host.machine import read_text
 from aiinfra_data.tools.doctor.checks import Check, judged
 
-_FIT_RATE = 100  # MB/s, which gigabit Ethernet gives.
+_FIT_RATE = 100  # Gigabit Ethernet gives this many MB/s.
 _MOST_CLOCK_GAP = 1.0
 _TENSOR_BYTES, _ROUNDS = 16 * MB, 3
 _UNREACHED = (
@@ -36,9 +36,12 @@ _REMEDIES = {
 
 
 def check_network(rank: Rank, fingerprint: str | None, seconds: float) -> Iterator[Check]:
-    """In a process of its own, since a collective that hangs cannot be interrupted."""
-    if rank.world == 1 or not find_spec("torch"):
-        yield Check("all-reduce", "not run", "it needs torch" if rank.world > 1 else "run it under torchrun or srun")
+    """Runs the all-reduce in a process of its own, since a collective that hangs cannot be interrupted."""
+    if rank.world == 1:
+        yield Check("all-reduce", "not run", "run it under torchrun or srun")
+        return
+    if not find_spec("torch"):
+        yield Check("all-reduce", "not run", "it needs torch")
         return
     meeting = {"MASTER_ADDR": slurm_first_host() or "127.0.0.1", "MASTER_PORT": "29500"}
     command = [sys.executable, "-m", __name__, json.dumps([rank, fingerprint])]
@@ -92,34 +95,35 @@ def _all_reduce(rank: Rank, fingerprint: str | None) -> None:
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if gpus else "gloo", rank=rank.number, world_size=rank.world)
     times = []
-    for _ in range(_ROUNDS + 1):  # The first makes the connections.
+    for _ in range(_ROUNDS + 1):  # The first round makes the connections.
         tensor = torch.ones(_TENSOR_BYTES // 4, device=device)
         started = time.perf_counter()
         distributed.all_reduce(tensor)
         if tensor[-1].item() != rank.world:
             sys.exit("the sum is wrong")
         times.append(time.perf_counter() - started)
+    nccl_variables = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith("NCCL_"))
     facts = {
         "clock": time.time(),
         "MTU": _mtu(),
-        "NCCL variables": " ".join(sorted(f"{k}={v}" for k, v in os.environ.items() if k.startswith("NCCL_")))
-        or "none",
+        "NCCL variables": " ".join(nccl_variables) or "none",
         "versions": ", ".join(
             [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in ("torch", "aiinfra-data"))]
         ),
         "dataset": fingerprint,
     }
+    # The facts travel as JSON of a fixed length, because torch would pickle an object.
     own = torch.tensor(list(json.dumps(facts).encode().ljust(2**14)), dtype=torch.uint8, device=device)
     gathered = [torch.empty_like(own) for _ in range(rank.world)]
     distributed.all_gather(gathered, own)
     ranks = [json.loads(bytes(each.tolist())) for each in gathered]
-    rate = _TENSOR_BYTES * 2 * (rank.world - 1) / rank.world / min(times[1:])  # What each link carries.
+    rate = _TENSOR_BYTES * 2 * (rank.world - 1) / rank.world / min(times[1:])  # Each link carries this much.
     print(json.dumps({"backend": distributed.get_backend(), "rate": rate, "ranks": ranks}), flush=True)
     distributed.destroy_process_group()
 
 
 def _mtu() -> str | None:
-    """Of the interfaces that are hardware; containers add and remove the others."""
+    """Returns the MTUs of the hardware interfaces, if there are any. Containers add and remove the others."""
     interfaces = [Path("/sys/class/net", name) for _, name in socket.if_nameindex() if name != "lo"]
     active = [each for each in interfaces if read_text(each / "operstate") == "up"]
     chosen = [each for each in active if (each / "device").exists()] or active

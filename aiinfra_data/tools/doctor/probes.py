@@ -32,7 +32,7 @@ def open_uncached(path: str, flags: int = os.O_RDONLY) -> int:
 
 @contextmanager
 def scratch_file(folder: str, size: int) -> Iterator[int]:
-    """A file with no name, so that nothing is left behind. On a slow disk it ends up smaller."""
+    """Makes a file with no name, so that nothing is left behind. On a slow disk it ends up smaller than `size`."""
     path = os.path.join(folder, f".aiinfra-doctor-{os.urandom(6).hex()}")
     descriptor = open_uncached(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
     try:
@@ -59,14 +59,14 @@ def existing_files(paths: Sequence[str]) -> Iterator[list[int]]:
 
 
 def sequential_rate(descriptors: Sequence[int]) -> float:
-    """Bytes a second, one read at a time."""
+    """Returns the bytes a second that large reads give, one at a time."""
     places = cycle([(each, at) for each in descriptors for at in range(0, os.fstat(each).st_size, LARGE_READ)])
     buffer = _plain_memory(LARGE_READ)
     return _rate(lambda: _read(*next(places), buffer))
 
 
 def random_rate(descriptors: Sequence[int]) -> float:
-    """Reads of 4 KB a second, one at a time."""
+    """Returns how many reads of 4 KB at random places are done in a second, one at a time."""
     pages, generator = [(each, os.fstat(each).st_size // PAGE) for each in descriptors], random.Random()
     buffer = _plain_memory(PAGE)
 
@@ -78,7 +78,7 @@ def random_rate(descriptors: Sequence[int]) -> float:
 
 
 def median_seconds(call: Callable[[int], object], most: int = 200) -> float:
-    """Calls it with 0, 1, 2 and so on."""
+    """Returns the median time of a call. Each call gets its own number, counted from 0."""
     times, deadline = [], time.monotonic() + SECONDS
     for number in range(most):
         started = time.perf_counter()
@@ -90,7 +90,7 @@ def median_seconds(call: Callable[[int], object], most: int = 200) -> float:
 
 
 def remote_rate(store: Store, files: Sequence[FileInfo]) -> float:
-    """Bytes a second over several connections, as the reader uses them."""
+    """Returns the bytes a second that several connections give together, as the reader uses them."""
     places = cycle([(file.name, at) for file in files for at in range(0, file.size, LARGE_READ)])
     started = time.perf_counter()
 
@@ -104,7 +104,7 @@ def remote_rate(store: Store, files: Sequence[FileInfo]) -> float:
 
 
 def _plain_memory(size: int) -> memoryview:
-    """Not huge pages, which some disks fill several times as fast: a figure is to hold for any program."""
+    """Avoids huge pages. Some disks fill them several times as fast, and a figure must hold for any program."""
     return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
 
 
@@ -113,7 +113,7 @@ def _read(descriptor: int, offset: int, buffer: memoryview) -> int:
 
 
 def _rate(step: Callable[[], int]) -> float:
-    step()  # Pays for the buffer's pages.
+    step()  # The first step is not timed, because it also allocates the buffer's pages.
     done, started = 0, time.perf_counter()
     while (seconds := time.perf_counter() - started) < SECONDS:
         done += step()

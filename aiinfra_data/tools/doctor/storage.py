@@ -1,4 +1,4 @@
-"""How fast the storage at a path or URL is."""
+"""Checks how fast the storage at a path or URL is."""
 
 import os
 import re
@@ -14,22 +14,24 @@ from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.tools.doctor import probes
 from aiinfra_data.tools.doctor.checks import Check, judged
 
-_FIT_RATE, _FIT_READS = 500, 5000  # MB and reads a second.
-_SLOW_METADATA, _SLOW_FIRST_BYTE = 1.0, 100.0  # Milliseconds.
+_FIT_RATE, _FIT_READS = 500, 5000  # These are MB a second and reads a second.
+_SLOW_METADATA, _SLOW_FIRST_BYTE = 1.0, 100.0  # These are milliseconds.
 _TEST_FILE, _LARGE_FILE, _MOST_FILES = GB, 32 * MB, 16
 _SHARED = re.compile("nfs|cifs|smb|lustre|gpfs|beegfs|ceph|gluster|weka|fuse|9p|virtiofs")
 _STAGE = "Stage the dataset to a local NVMe disk (aiinfra-stage DATASET /nvme/data), or give the reader cache=."
 
 
 def check_storage(store: Store, files: Sequence[FileInfo]) -> Iterator[Check]:
-    """`files` are some that lie there."""
+    """Times the store by reading the largest of these files, which lie in it."""
     files = sorted((file for file in files if file.size), key=lambda file: -file.size)
     return _local(LocalStore(store.url), files) if store.is_local else _remote(store, files[:_MOST_FILES])
 
 
 def file_system_type(path: str, mounts: Path = Path("/proc/self/mounts")) -> str | None:
+    """Returns the type of the innermost mount that holds the path."""
     inside, kind, longest = os.path.realpath(path).rstrip("/") + "/", None, -1
     for _, escaped, name, *_ in map(str.split, read_text(mounts).splitlines()):
+        # The kernel writes a space in a mount point as an octal escape.
         point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), escaped).rstrip("/") + "/"
         if inside.startswith(point) and len(point) >= longest:
             kind, longest = name, len(point)
@@ -39,7 +41,8 @@ def file_system_type(path: str, mounts: Path = Path("/proc/self/mounts")) -> str
 def _local(store: LocalStore, files: Sequence[FileInfo]) -> Iterator[Check]:
     if kind := file_system_type(store.url):
         shared = bool(_SHARED.search(kind))
-        yield judged("file system", not shared, kind + ", not a local disk" * shared, _STAGE, otherwise="warn")
+        found = f"{kind}, not a local disk" if shared else kind
+        yield judged("file system", not shared, found, _STAGE, otherwise="warn")
     else:
         yield Check("file system", "not run", "the system does not list its mounts")
     folder = store.url if os.path.isdir(store.url) else os.path.dirname(store.url)

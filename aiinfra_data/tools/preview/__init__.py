@@ -1,1 +1,1 @@
-"""A picture of a dataset."""
+"""Draws a picture of a dataset."""

@@ -29,7 +29,7 @@ class Box(NamedTuple):
 
 
 def draw_sheet(survey: Survey) -> bytes:
-    """A PNG file."""
+    """Returns the content of a PNG file."""
     width = 2 * _MARGIN + _COLUMNS * (_TILE + _GAP) - _GAP
     charts_top = _HEADING + math.ceil(len(survey.samples) / _COLUMNS) * (_TILE + _CAPTION + _GAP) + _GAP
     sheet = Image.new("RGB", (width, charts_top + _CHART + _MARGIN), "white")
@@ -66,9 +66,9 @@ class _Pen:
     def write(
         self, x: float, y: float, text: str, room: float, size: int = 13, colour: str = _INK, anchor: str = "la"
     ) -> None:
-        """Text that is too long loses its start, since paths and class names differ at their ends."""
+        """Writes one line. Text that is too long loses its start, since paths and class names differ at the end."""
         font: Any = ImageFont.load_default(size)
-        shown = kept = " ".join(text[-300:].split()).encode(errors="replace").decode()
+        shown = kept = " ".join(text[-300:].split())
         while kept and font.getlength(shown) > room:
             kept = kept[1:]
             shown = f"...{kept}"
@@ -82,13 +82,8 @@ def _draw_classes(pen: _Pen, box: Box, counts: dict[str, int]) -> None:
         return
     ranked = sorted(counts.items(), key=lambda pair: -pair[1])
     (first, most), (last, least) = ranked[0], ranked[-1]
-    pen.write(
-        box.left,
-        box.top,
-        f"Samples by class: {least:,} " + (f"to {most:,}" if least < most else "each"),
-        width,
-        size=15,
-    )
+    spread = f"{least:,} to {most:,}" if least < most else f"{least:,} each"
+    pen.write(box.left, box.top, f"Samples by class: {spread}", width, size=15)
     if len(ranked) > _NAMED_BARS:
         _draw_bars(pen, box, [count for _, count in ranked], [f"{first} ({most:,})", "", f"{last} ({least:,})"])
         return
@@ -102,7 +97,9 @@ def _draw_classes(pen: _Pen, box: Box, counts: dict[str, int]) -> None:
 
 def _draw_sizes(pen: _Pen, box: Box, sizes: Ints) -> None:
     low, high = max(1, int(sizes.min())), max(1, int(sizes.max()))
-    title = f"Samples by size: the median is {format_size(float(np.median(sizes)))}" + " (log scale)" * (low < high)
+    title = f"Samples by size: the median is {format_size(float(np.median(sizes)))}"
+    if low < high:
+        title += " (log scale)"
     pen.write(box.left, box.top, title, box.right - box.left, size=15)
     counts, _ = np.histogram(np.log(np.maximum(sizes, 1)), _SIZE_BINS)
     marks = [format_size(size) for size in (low, math.sqrt(low * high), high)]
@@ -110,7 +107,7 @@ def _draw_sizes(pen: _Pen, box: Box, sizes: Ints) -> None:
 
 
 def _draw_bars(pen: _Pen, box: Box, counts: Sequence[int], marks: Sequence[str]) -> None:
-    """`marks` stand under the left end, the middle and the right end."""
+    """Draws a bar for each count. The three `marks` stand under the left end, the middle and the right end."""
     plot = Box(box.left + 48, box.top + 38, box.right, box.bottom - 22)
     step, most = (plot.right - plot.left) / len(counts), max(counts)
     for count in {0, most // 2, most}:
@@ -122,4 +119,6 @@ def _draw_bars(pen: _Pen, box: Box, counts: Sequence[int], marks: Sequence[str])
             left, top = plot.left + place * step, plot.bottom - max(1, (plot.bottom - plot.top) * count / most)
             pen.fill(Box(left, top, left + (step - 2 if step > 4 else step), plot.bottom), _BAR)
     for x, mark, anchor in zip((plot.left, (plot.left + plot.right) / 2, plot.right), marks, "lmr", strict=True):
-        pen.write(x, plot.bottom + 6, mark, (plot.right - plot.left) / 2 - 8, 11, _FAINT, f"{anchor}a")
+        pen.write(
+            x, plot.bottom + 6, mark, (plot.right - plot.left) / 2 - 8, size=11, colour=_FAINT, anchor=f"{anchor}a"
+        )

@@ -1,5 +1,6 @@
-"""What a preview shows: a few samples, and the labels and sizes of many."""
+"""Gathers what a preview shows: a few samples, and the labels and sizes of many."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,43 +10,60 @@ from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field, Sample
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.fetch.fetcher import Fetcher
 
-_MOST_SHARDS = 64  # Of a larger dataset, the charts show a sample of the shards.
+_MOST_SHARDS = 64  # The charts of a larger dataset show only this many of its shards.
 
 
 class Survey(NamedTuple):
     title: str
     fields: tuple[Field, ...]
     samples: list[tuple[str, Sample]]
-    """Each with the name of its class."""
+    """Each sample comes with the name of its class."""
     class_counts: dict[str, int]
     sizes: Ints
 
 
 def survey(dataset: StoredDataset, count: int, seed: int) -> Survey:
+    """Chooses `count` samples at random, and sorts them by their label."""
     manifest = dataset.manifest
-    held = np.flatnonzero(dataset.part.pieces(dataset.first_ids)[1])
-    numbers = held[permutation(len(held), Purpose.SHARDS, seed)[:_MOST_SHARDS]].tolist()
+    _, samples_here = dataset.part.pieces(dataset.first_ids)
+    held = np.flatnonzero(samples_here)
+    shard_numbers = held[permutation(len(held), Purpose.SHARDS, seed)[:_MOST_SHARDS]].tolist()
     fetcher = Fetcher(dataset, manifest.fields, indexes=_MOST_SHARDS)
-    indexes = [fetcher.index(number) for number in numbers]
+    indexes = [fetcher.index(number) for number in shard_numbers]
     sizes = np.concatenate([index.payload() for index in indexes])
-    labelled = Field(LABEL, "int") in manifest.fields
-    labels = np.concatenate([index.numbers[LABEL].filled(NO_LABEL) for index in indexes]) if labelled else sizes * 0
+    chosen = permutation(len(sizes), Purpose.WINDOW, seed)[:count].tolist()
 
-    def name(label: int) -> str:
-        known = 0 <= label < len(manifest.classes)
-        return "" if not labelled else manifest.classes[label] if known else "no label" if label < 0 else str(label)
+    captions = dict.fromkeys(chosen, "")
+    class_counts: dict[str, int] = {}
+    if Field(LABEL, "int") in manifest.fields:
+        labels = np.concatenate([index.numbers[LABEL].filled(NO_LABEL) for index in indexes])
+        chosen.sort(key=lambda position: labels[position])
+        captions = {position: _class_name(labels[position], manifest.classes) for position in chosen}
+        class_counts = dict.fromkeys(manifest.classes, 0)
+        for label, members in zip(*np.unique(labels, return_counts=True), strict=True):
+            class_counts[_class_name(label, manifest.classes)] = int(members)
 
-    chosen = permutation(len(sizes), Purpose.WINDOW, seed)[:count]
     starts = np.cumsum([0, *(len(index.keys) for index in indexes)])
     samples = []
-    for position in sorted(chosen.tolist(), key=lambda position: labels[position]):
+    for position in chosen:
         shard = int(np.searchsorted(starts, position, side="right")) - 1
-        samples.append((name(labels[position]), fetcher.read_row(numbers[shard], position - int(starts[shard]))))
-    found, counts = np.unique(labels, return_counts=True)
-    class_counts = dict.fromkeys(manifest.classes, 0) | dict(
-        zip(map(name, found.tolist()), counts.tolist(), strict=True)
-    )
-    title = f"{'/'.join(dataset.url.split('/')[-2 if manifest.split else -1 :])}: {manifest.samples:,} samples"
-    title += f", {len(manifest.classes):,} classes" * bool(manifest.classes)
-    title += f" (charts of {len(sizes):,})" * (len(sizes) < manifest.samples)
-    return Survey(title, manifest.fields, samples, class_counts if labelled else {}, sizes)
+        samples.append((captions[position], fetcher.read_row(shard_numbers[shard], position - int(starts[shard]))))
+    return Survey(_title(dataset, charted=len(sizes)), manifest.fields, samples, class_counts, sizes)
+
+
+def _class_name(label: int, classes: Sequence[str]) -> str:
+    if label < 0:
+        return "no label"
+    return classes[label] if label < len(classes) else str(label)
+
+
+def _title(dataset: StoredDataset, charted: int) -> str:
+    manifest = dataset.manifest
+    folders = dataset.url.split("/")
+    name = "/".join(folders[-2:]) if manifest.split else folders[-1]
+    title = f"{name}: {manifest.samples:,} samples"
+    if manifest.classes:
+        title += f", {len(manifest.classes):,} classes"
+    if charted < manifest.samples:
+        title += f" (charts of {charted:,})"
+    return title

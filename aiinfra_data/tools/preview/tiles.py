@@ -1,4 +1,4 @@
-"""A sample as a picture, or as a few lines of text where it has none."""
+"""Shows a sample as a picture, or as a few lines of text if it has none."""
 
 import io
 import textwrap
@@ -10,8 +10,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.dataset.fields import KEY, LABEL, Field, Sample
+from aiinfra_data.dataset.fields import LABEL, Field, Sample
 from aiinfra_data.dataset.media import media_of, sniff_extension
+
+_TEXT_EXTENSIONS = {"txt", "text", "cls", "csv", "tsv", "json", "jsonl", "xml", "html", "md", "yaml", "yml"}
+_SMALLEST_SIDE = 8  # A smaller array is more likely a table of numbers than a picture.
 
 
 def picture_of(sample: Sample, fields: Sequence[Field], side: int) -> Image.Image | str:
@@ -22,11 +25,9 @@ def picture_of(sample: Sample, fields: Sequence[Field], side: int) -> Image.Imag
         except Exception as error:  # Pillow's decoders raise many kinds.
             return f"{field.name} cannot be decoded ({type(error).__name__})"
         if picture:
-            enlarged = max(picture.size) < side
-            return ImageOps.contain(
-                picture, (side, side), Image.Resampling.NEAREST if enlarged else Image.Resampling.LANCZOS
-            )
-    return "\n".join(f"{name}: {_summary(value)}" for name, value in sample.items() if name not in (KEY, LABEL))
+            method = Image.Resampling.NEAREST if max(picture.size) < side else Image.Resampling.LANCZOS
+            return ImageOps.contain(picture, (side, side), method)
+    return "\n".join(f"{field.name}: {_summary(sample[field.name], field)}" for field in fields if field.name != LABEL)
 
 
 def _from_file(value: Any, field: Field, side: int) -> Image.Image | None:
@@ -41,8 +42,9 @@ def _from_file(value: Any, field: Field, side: int) -> Image.Image | None:
 def _from_array(array: Any) -> Image.Image | None:
     array = array.squeeze()
     if array.ndim == 3 and array.shape[0] in (3, 4) and array.shape[2] > 4:
-        array = array.transpose(1, 2, 0)
-    if array.dtype.kind not in "biuf" or array.shape[2:] not in ((), (3,), (4,)) or min((*array.shape, 0, 0)[:2]) < 8:
+        array = array.transpose(1, 2, 0)  # The channels came first, as in torch.
+    is_grey_or_colour = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
+    if array.dtype.kind not in "biuf" or not is_grey_or_colour or min(array.shape[:2]) < _SMALLEST_SIDE:
         return None
     if array.dtype != np.uint8:
         array = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
@@ -50,10 +52,11 @@ def _from_array(array: Any) -> Image.Image | None:
     return Image.fromarray(np.ascontiguousarray(array)).convert("RGB")
 
 
-def _summary(value: Any) -> str:
+def _summary(value: Any, field: Field) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {list(value.shape)}"
     if isinstance(value, bytes):
-        text = value[:200].decode(errors="replace")
-        value = text if "".join(text.split()).isprintable() and "\ufffd" not in text[:-3] else format_size(len(value))
+        if field.extension.lower() not in _TEXT_EXTENSIONS:
+            return format_size(len(value))
+        value = value[:400].decode(errors="replace")
     return textwrap.shorten(str(value)[:400], 120, placeholder="...")
