@@ -26,7 +26,7 @@ from aiinfra_data.sources.kinds.rows import corpus_of_iterable, corpus_of_tables
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_classes, with_labels
 from aiinfra_data.sources.layout.suggestions import field_flags, webdataset_patterns
 from aiinfra_data.sources.layout.table_search import requested_tables
-from aiinfra_data.sources.oddities import notes_on_values
+from aiinfra_data.sources.steps.notes import notes_on_values
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.sources.tables.table_files import table_kind
 
@@ -61,7 +61,7 @@ def _interpret(listing: Listing, scan: Scan) -> Corpus:
         all(pattern.startswith("/") for pattern in patterns.values()) if patterns else not (has_media or tables)
     )
     if len(hdf5) and inside_hdf5:
-        from aiinfra_data.sources.kinds.arrays import corpus_of_hdf5
+        from aiinfra_data.sources.kinds.hdf5 import corpus_of_hdf5
 
         return corpus_of_hdf5(listing, hdf5, scan)
     if patterns := patterns or _foreign_webdataset(listing, has_media):
@@ -102,7 +102,7 @@ def _finish(corpora: list[Corpus], scan: Scan) -> Corpus:
         corpora = [with_classes(corpus, scan.known_classes if scan.layout.classes else classes) for corpus in corpora]
     corpus = corpora[0] if len(corpora) == 1 else _join(corpora, scan)
     if scan.images.check or scan.images.resize:
-        from aiinfra_data.sources.images import process_images
+        from aiinfra_data.sources.steps.images import process_images
 
         corpus = process_images(corpus, scan)
         if not len(corpus.samples):

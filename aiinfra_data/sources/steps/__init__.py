@@ -1,0 +1,1 @@
+"""The steps that a corpus goes through once its samples are known."""
