@@ -1,83 +1,105 @@
-"""Samples before they are packed: names, sizes and whereabouts, as arrays. Sources make them, formats take them."""
+"""Describes samples before they are packed, as arrays of names, sizes and locations.
 
-from collections.abc import Sequence
+Sources make these tables, and formats take them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from aiinfra_data.base.hashing import Hashes, Ints
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Rows, Strings
 from aiinfra_data.dataset.fields import Field
 
 Numbers = np.ma.MaskedArray[Any, Any]
 MISSING = -1
 
+# A place may note these details about each of its values. A detail that no place notes takes no memory.
+DETAIL_TYPES: dict[str, type[np.generic]] = {
+    "offset": np.int64,  # The value, or its header in a zip, starts at this byte of the file.
+    "inode": np.int64,  # Files are quickest to read in the order of their inodes.
+    "modified": np.uint64,  # The file was last changed at this time, in nanoseconds.
+    "checksum": np.uint64,  # The index of a shard holds this checksum for the value.
+    "crc": np.uint32,  # The directory of a zip holds this CRC-32 for the value.
+    "compressed_size": np.int64,  # The value takes this many bytes in its zip.
+}
 
-class Place(NamedTuple):
-    """A folder or file that holds values."""
 
-    kind: Literal["folder", "file", "shard", "zip"]
-    """`folder`: each value is a file. `file`: a range of bytes. `shard`: a range with a checksum. `zip`: a member."""
+class FilePosition(NamedTuple):
     path: str
-    lead: int = 0
-    """Of a folder: how many bytes of a value's name come before its path in the folder."""
-    method: int = 0
-    """Of a zip: the compression method."""
-    modified: int = 0
-    """Of a file with no checksums: its time at the scan, which must still hold when it is read."""
+    offset: int
+    is_whole_file: bool
+
+
+class Place(Protocol):
+    """Holds values, as a folder or an archive does. Each method is given entries that lie in this place only.
+
+    A place is sent to workers and written to task files, so it is a frozen dataclass of plain values.
+    """
+
+    @property
+    def path(self) -> str:
+        """Every machine that reads the place must see this local path. It is empty if none is needed."""
+
+    def read_into(self, entries: "Entries", targets: Iterator[memoryview]) -> tuple[list[int], dict[int, str]]:
+        """Fills each target with its value. Returns the checksums and, by row, why any value could not be read."""
+
+    def stream(self, entries: "Entries", row: int) -> Iterator[bytes]:
+        """Yields one value of any size in pieces."""
+
+    def locate(self, entries: "Entries", row: int) -> FilePosition | None:
+        """Returns where a local file holds the value byte for byte, or None if no file does."""
 
 
 @dataclass(frozen=True, eq=False)
 class Entries:
-    """Where each of many values lies."""
+    """Says where each of many values lies."""
 
     places: tuple[Place, ...]
     names: Strings
-    """The file that each value was; empty for a value that was no file."""
-    place: Ints
+    """Holds the name of the file that each value was. It is empty for a value that was no file."""
+    place: NDArray[np.int32]
+    """Holds each value's index in `places`. It means nothing where the value is missing."""
     size: Ints
-    """MISSING where a sample lacks the value."""
-    offset: Ints
-    """In a folder, the inode. Either way, reading in this order is quickest."""
-    check: Hashes
-    """In a folder, the modification time; in a shard, the checksum; in a zip, the CRC."""
-    stored_size: Ints
-    """In a zip, the compressed size."""
+    """Holds each value's size in bytes, or MISSING where a sample lacks the value."""
+    details: Mapping[str, NDArray[Any]]
+    """Holds the columns of DETAIL_TYPES that these places need. A row of another place has 0 in them."""
 
     @classmethod
-    def within(
-        cls, place: Place, names: Strings | None, size: Any, offset: Any, check: Any = 0, stored_size: Any = 0
-    ) -> "Entries":
-        rows = len(size)
-
-        def column(values: Any, dtype: type[np.generic] = np.int64) -> Any:
-            return np.broadcast_to(np.asarray(values, dtype), rows)
-
-        names = Strings.blank(rows) if names is None else names
+    def within(cls, place: Place, names: Strings | None, size: Any, **details: Any) -> "Entries":
+        """Makes entries that all lie in one place."""
         return cls(
-            (place,), names, column(0), column(size), column(offset), column(check, np.uint64), column(stored_size)
+            places=(place,),
+            names=Strings.blank(len(size)) if names is None else names,
+            place=_zeros(len(size), np.int32),
+            size=np.asarray(size, np.int64),
+            details={name: np.asarray(column, DETAIL_TYPES[name]) for name, column in details.items()},
         )
 
     @classmethod
     def missing(cls, rows: int) -> "Entries":
-        return cls.within(Place("file", ""), None, np.full(rows, MISSING), 0)
+        return cls((), Strings.blank(rows), _zeros(rows, np.int32), np.full(rows, MISSING, np.int64), details={})
 
     @classmethod
-    def concat(cls, parts: Sequence["Entries"]) -> "Entries":
-        if len(parts) <= 1:
-            return parts[0] if parts else cls.missing(0)
-        firsts = np.cumsum([0, *(len(part.places) for part in parts)])
+    def concat(cls, tables: Sequence["Entries"]) -> "Entries":
+        if len(tables) <= 1:
+            return tables[0] if tables else cls.missing(0)
+        places: list[Place] = []
+        place_columns = []
+        for table in tables:
+            place_columns.append(table.place + np.int32(len(places)))
+            places += table.places
+        details = dict.fromkeys(name for table in tables for name in table.details)
         return cls(
-            tuple(place for part in parts for place in part.places),
-            Strings.concat([part.names for part in parts]),
-            np.concatenate([part.place + first for part, first in zip(parts, firsts, strict=False)]),
-            *(np.concatenate(columns) for columns in zip(*(part._whereabouts for part in parts), strict=True)),
+            places=tuple(places),
+            names=Strings.concat([table.names for table in tables]),
+            place=np.concatenate(place_columns),
+            size=np.concatenate([table.size for table in tables]),
+            details={name: np.concatenate([table.detail(name) for table in tables]) for name in details},
         )
-
-    @property
-    def _whereabouts(self) -> tuple[Any, ...]:
-        return self.size, self.offset, self.check, self.stored_size
 
     @property
     def present(self) -> Any:
@@ -85,18 +107,34 @@ class Entries:
 
     @property
     def lengths(self) -> Ints:
-        """The bytes that each value takes: none, if it is missing."""
+        """Returns the bytes that each value takes. A missing value takes none."""
         return np.maximum(self.size, 0)
 
     def __len__(self) -> int:
         return len(self.size)
 
+    def detail(self, name: str) -> NDArray[Any]:
+        """Returns a column of DETAIL_TYPES, which is all zeros if no place notes it."""
+        return self.details[name] if name in self.details else _zeros(len(self), DETAIL_TYPES[name])
+
+    def without_detail(self, name: str) -> "Entries":
+        return replace(self, details={other: column for other, column in self.details.items() if other != name})
+
+    def place_of(self, row: int) -> Place:
+        return self.places[int(self.place[row])]
+
     def take(self, rows: Rows) -> "Entries":
-        columns = (_take(column, rows) for column in (self.place, *self._whereabouts))
-        return Entries(self.places, self.names.take(rows), *columns)
+        size = self.size[rows]
+        return Entries(
+            places=self.places,
+            names=self.names.take(rows),
+            place=self.place[rows] if len(self.places) > 1 else _zeros(len(size), np.int32),
+            size=size,
+            details={name: column[rows] for name, column in self.details.items()},
+        )
 
     def take_or_missing(self, rows: Ints) -> "Entries":
-        """As `take`, with a missing value for each negative row."""
+        """Works like `take`, but gives a missing value for each negative row."""
         if not len(self):
             return Entries.missing(len(rows))
         taken = self.take(rows)
@@ -104,15 +142,16 @@ class Entries:
         return replace(taken, names=names, size=np.where(rows < 0, MISSING, taken.size))
 
     def compact(self) -> "Entries":
-        """Without the names and places of other entries, to be sent to a worker."""
-        used, place = np.unique(self.place, return_inverse=True)
-        return replace(self, places=tuple(self.places[i] for i in used), names=self.names.packed(), place=place)
+        """Drops the names and places that only other entries use, so that little is sent to a worker."""
+        used = np.unique(self.place[self.present])
+        place = np.searchsorted(used, self.place).astype(np.int32)
+        places = tuple(self.places[number] for number in used.tolist())
+        return replace(self, places=places, names=self.names.packed(), place=place)
 
 
-def _take(column: Any, rows: Rows) -> Any:
-    taken = column[rows]
-    # A column of one repeated value takes no memory, and its subsets should not either.
-    return np.broadcast_to(column[0], len(taken)) if len(column) and not column.strides[0] else taken
+def _zeros(rows: int, dtype: type[np.generic]) -> NDArray[Any]:
+    """Returns a read-only column that takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +159,7 @@ class Samples:
     keys: Strings
     fields: tuple[Field, ...]
     values: dict[str, Entries]
-    """By name, the fields that are stored as bytes."""
+    """Holds the fields that are stored as bytes, by name."""
     numbers: dict[str, Numbers]
 
     def __len__(self) -> int:
@@ -135,7 +174,7 @@ class Samples:
         return [field for field in self.fields if field.is_number]
 
     def payload(self) -> Ints:
-        """The bytes of each sample's values."""
+        """Returns how many bytes the values of each sample take."""
         return sum((entries.lengths for entries in self.values.values()), np.zeros(len(self), np.int64))
 
     def take(self, rows: Rows) -> "Samples":
@@ -151,8 +190,10 @@ class Samples:
         return replace(self, keys=self.keys.packed(), values=values)
 
     def with_field(self, field: Field, column: Entries | Numbers) -> "Samples":
-        """With one more field, or with the field of that name replaced."""
-        fields = tuple({**{old.name: old for old in self.fields}, field.name: field}.values())
+        """Adds a field, or replaces the field of that name."""
+        by_name = {old.name: old for old in self.fields}
+        by_name[field.name] = field
+        fields = tuple(by_name.values())
         rest = self.without_field(field.name)
         if isinstance(column, Entries):
             return replace(rest, fields=fields, values={**rest.values, field.name: column})

@@ -1,12 +1,12 @@
-"""What a scan is given, and what it finds."""
+"""Defines what a scan is given, what it learns on the way, and the corpus that it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
-from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip, stays_inside
 from aiinfra_data.dataset.sample_table import Entries, Samples
@@ -15,12 +15,63 @@ from aiinfra_data.host.processes import Engine
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scratch import Scratch
 
-UNASSIGNED = "unassigned"  # The split of samples that have none, beside others that do.
+UNASSIGNED = "unassigned"  # Samples that have no split go to this one, if other samples have a split.
 
 
-@dataclass
+class Findings:
+    """Collects what a scan learns besides its samples. Only these methods add to it."""
+
+    def __init__(self) -> None:
+        self._notes: list[str] = []
+        self._left_out: list[Skip] = []
+        self._bad_files: list[Skip] = []
+        self._partly_packed: list[Skip] = []
+        self._stamps: list[str] = []
+
+    def note(self, *notes: str) -> None:
+        """Records something that the user should be told."""
+        self._notes += notes
+
+    def leave_out(self, files: Iterable[Skip]) -> None:
+        """Records files that are skipped on purpose."""
+        self._left_out += files
+
+    def skip_bad(self, files: Iterable[Skip]) -> None:
+        """Records files that cannot be packed. `Scan.reject` decides whether the scan may go on without them."""
+        self._bad_files += files
+
+    def pack_partly(self, file: Skip) -> None:
+        """Records a file of which the dataset will hold only some of the content."""
+        self._partly_packed.append(file)
+
+    def add_stamp(self, stamp: str) -> None:
+        """Records a hash that changes whenever one of the sources does."""
+        self._stamps.append(stamp)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return self._notes
+
+    @property
+    def left_out(self) -> Sequence[Skip]:
+        return self._left_out
+
+    @property
+    def bad_files(self) -> Sequence[Skip]:
+        return self._bad_files
+
+    @property
+    def partly_packed(self) -> Sequence[Skip]:
+        return self._partly_packed
+
+    @property
+    def stamp(self) -> str:
+        return digest(*(stamp.encode() for stamp in self._stamps))
+
+
+@dataclass(frozen=True)
 class Scan:
-    """One scan's settings and tools, and what it has found out so far that is not a sample."""
+    """Holds the settings and tools of one scan, which never change. What the scan learns goes to `findings`."""
 
     layout: Layout
     images: ImageOptions
@@ -29,37 +80,35 @@ class Scan:
     scratch: Scratch
     progress: bool = False
     known_classes: tuple[str, ...] = ()
-    """From `--classes`, or from a packed dataset that the source is added to."""
-    notes: list[str] = field(default_factory=list)
-    left_out: list[Skip] = field(default_factory=list)
-    """Files that are skipped on purpose."""
-    bad_files: list[Skip] = field(default_factory=list)
-    partly_packed: list[Skip] = field(default_factory=list)
-    stamps: list[str] = field(default_factory=list)
-    """Hashes that change when any source does."""
+    """They come from `--classes`, or from a packed dataset that the source is added to."""
+    findings: Findings = field(default_factory=Findings)
 
     def reject(self, files: Sequence[Skip]) -> None:
+        """Fails on these bad files, or records them under `--on-error skip`."""
         if files and not self.skip_errors:
             refuse_bad_files(files)
-        self.bad_files += files
+        self.findings.skip_bad(files)
 
     def reject_unreadable(self, name: str, error: SourceError) -> None:
+        """Raises the error, or records the file as bad under `--on-error skip`."""
         if not self.skip_errors:
             raise error
-        self.bad_files.append(Skip(name, first_line(error)))
+        self.findings.skip_bad([Skip(name, first_line(error))])
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
+    """Holds all the samples of a pack, before any of them is assigned to a shard."""
+
     samples: Samples
     splits: tuple[str, ...]
-    """Just "" if there are none."""
+    """A corpus with no splits has the single name ""."""
     split: Ints
-    """Each sample's place in `splits`."""
+    """Holds each sample's index in `splits`."""
     classes: tuple[str, ...] = ()
     extras: Entries = field(default_factory=lambda: Entries.missing(0))
     packed: int = 0
-    """How many source files the samples come from."""
+    """The samples come from this many source files."""
     left_out: Sequence[Skip] = ()
     bad_files: Sequence[Skip] = ()
     notes: Sequence[str] = ()
@@ -72,7 +121,7 @@ class Corpus:
 
 
 def number_splits(names: Sequence[str], name_of_sample: Ints) -> tuple[tuple[str, ...], Ints]:
-    """A corpus's `splits` and `split`, from names that may repeat, be unused or be empty."""
+    """Returns a corpus's `splits` and `split`, given names that may repeat, be unused or be empty."""
     used = {names[number] for number in np.flatnonzero(np.bincount(name_of_sample, minlength=len(names))).tolist()}
     if len(used) > 1:
         names, used = [name or UNASSIGNED for name in names], {name or UNASSIGNED for name in used}
@@ -88,7 +137,8 @@ def describe_files(files: Sequence[Skip]) -> str:
 
 
 def refuse_bad_files(files: Sequence[Skip]) -> NoReturn:
+    noun = "files" if len(files) > 1 else "file"
     raise SourceError(
-        f"{len(files):,} source file{'s' * (len(files) > 1)} cannot be packed:\n{describe_files(files)}",
+        f"{len(files):,} source {noun} cannot be packed:\n{describe_files(files)}",
         "Mend that and run the command again, or add --on-error skip to go on without.",
     )

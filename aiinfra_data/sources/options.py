@@ -1,4 +1,4 @@
-"""How to read a source where a guess would not do, and what to do with its pictures."""
+"""Defines the public options that say how to read a source."""
 
 import codecs
 import os
@@ -12,17 +12,26 @@ from aiinfra_data.stores import Location
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
+    """Says how to read a source where a guess would not do. Whatever is left out is guessed.
+
+    Args:
+        fields: Maps each field to a pattern, such as `{"image": "img/{id}.jpg"}`. Files with equal captures form a
+            sample. The patterns replace the guesses.
+        tables: Names the tables to join, as paths or patterns, on disk or inside the source. A `{split}` in a pattern
+            gives the split of the samples that the table lists.
+        label: Says where labels come from: `"folder"`, `"none"`, or the name of a column.
+        classes: Names a text file with one class a line. The first line gets the id 0.
+        exclude: Lists globs of the files and folders to leave out.
+        splits: Is `"none"`, or the folder level, counted from 1, whose names are the splits.
+        zip_encoding: Names the encoding, such as `"gbk"`, of the names in a zip that are not marked as UTF-8.
+    """
+
     fields: Mapping[str, str] = field(default_factory=dict)
-    """A pattern for each field, such as `{"image": "img/{id}.jpg"}`. Replaces the guesses."""
     tables: Sequence[Location] = ()
-    """Tables to join, as paths or patterns. `{split}` in one gives the split."""
     label: str | None = None
-    """`"folder"`, `"none"`, or the column that holds the label."""
     classes: Location | None = None
-    """A file of class names, one a line, that fixes the ids."""
     exclude: Sequence[str] = ()
     splits: int | str | None = None
-    """`"none"`, or the folder level, from 1, whose names are the splits."""
     zip_encoding: str | None = None
 
     def __post_init__(self) -> None:
@@ -38,16 +47,23 @@ class Layout:
             raise UsageError(f"There is no encoding {self.zip_encoding!r}.", "Try gbk, cp932 or cp866.") from None
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the arguments that were given, as the manifest records them."""
         given = {**vars(self), "fields": dict(self.fields), "classes": self.classes and os.fspath(self.classes)}
         return {name: value for name, value in given.items() if value}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
+    """Says what to do with the pictures of a source. By default they are packed as they are, without being decoded.
+
+    Args:
+        check: Decodes every picture, and treats a broken one as a bad file.
+        resize: Shrinks each picture so that its short side has at most this many pixels. It also checks them.
+        quality: Sets the quality, from 1 to 100, at which a resized JPEG or WebP picture is saved.
+    """
+
     check: bool = False
-    """Decode every picture, and report those that are broken."""
     resize: int | None = None
-    """Shrink the short side to this many pixels."""
     quality: int = 90
 
     def __post_init__(self) -> None:
@@ -55,4 +71,5 @@ class ImageOptions:
             raise UsageError("The picture size or quality is out of range.", "For example: --resize 256 --quality 90.")
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the arguments that change the stored bytes, as the manifest records them."""
         return {"resize": self.resize, "quality": self.quality} if self.resize else {}

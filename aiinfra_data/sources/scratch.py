@@ -1,4 +1,4 @@
-"""Scratch space for values that cannot be read at random where they are."""
+"""Provides scratch space for values that cannot be read at random where they are."""
 
 import io
 import os
@@ -12,24 +12,26 @@ from pathlib import Path
 import numpy as np
 
 from aiinfra_data.base.buffers import Bytes
-from aiinfra_data.dataset.sample_table import MISSING, Entries, Place
+from aiinfra_data.dataset.sample_table import MISSING, Entries
 from aiinfra_data.errors import StoreError, UsageError
+from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.stores import Location
 
 _LASTING = "aiinfra-array-scratch-"
 
 
 class Scratch:
-    """A folder that is made on first use, by any worker, and removed by `close`."""
+    """Owns a folder that any worker makes on first use, and that `close` removes."""
 
     def __init__(self, parent: Location | None, *, lasting: bool = False) -> None:
-        """A lasting one may outlive this process, so no other run takes it for a leftover."""
+        """A lasting folder may outlive this process, so no other run takes it for a leftover."""
         prefix = f"aiinfra-scratch-{socket.gethostname()}-"
         folder = Path(parent or tempfile.gettempdir()).absolute()
         self.folder = folder / f"{_LASTING if lasting else prefix}{os.getpid()}-{os.urandom(4).hex()}"
         self.shared = True
-        """Whether every worker sees it."""
+        """It is true if every worker sees the folder."""
         self._kept = False
+        # A run that was killed could not remove its own folder.
         for other in folder.glob(f"{prefix}*-*"):
             pid, _, token = other.name.removeprefix(prefix).partition("-")
             if pid.isdecimal() and len(token) == 8 and not _is_running(int(pid)):
@@ -55,7 +57,7 @@ def remove_lasting_scratch(folder: str) -> None:
 
 
 class Spool:
-    """A scratch file that only grows."""
+    """Appends values to one scratch file."""
 
     def __init__(self, path: str, shared: bool) -> None:
         self.path, self._shared = path, shared
@@ -84,7 +86,7 @@ class Spool:
         lengths = np.maximum(sizes, 0)
         offsets = self.size + np.cumsum(lengths) - lengths
         self.write([b"".join(filter(None, values))])
-        return Entries.within(Place("file", self.path), None, sizes, offsets)
+        return Entries.within(FileRanges(self.path), None, sizes, offset=offsets)
 
     def _open(self) -> io.FileIO:
         self.require_shared()

@@ -68,8 +68,12 @@ def _compare_files(sources: list[tuple[str, str]], indexes: list[ShardIndex], sc
     }
     files = discover(sources, scan).files
     lost = [
-        *scan.bad_files,
-        *(Skip(name, f"it is {why}, and was not packed") for name, why in scan.left_out if why in (HIDDEN, EXCLUDED)),
+        *scan.findings.bad_files,
+        *(
+            Skip(name, f"it is {why}, and was not packed")
+            for name, why in scan.findings.left_out
+            if why in (HIDDEN, EXCLUDED)
+        ),
     ]
     known = np.fromiter((name in stored for name in files.names), bool, len(files))
     lost += [Skip(name, "it is not in the dataset") for name in files.names.take(~known).texts()]
@@ -86,14 +90,14 @@ def _compare_files(sources: list[tuple[str, str]], indexes: list[ShardIndex], sc
 def _compare_samples(sources: list[tuple[str, str]], indexes: list[ShardIndex], scan: Scan) -> list[Skip]:
     samples = scan_sources(sources, scan).samples
     values = {
-        name: Spans(entries.offset, entries.size, _checksums(entries, scan)[0], entries.names)
+        name: Spans(entries.detail("offset"), entries.size, _checksums(entries, scan)[0], entries.names)
         for name, entries in samples.values.items()
     }
     source = ShardIndex(samples.keys, values, samples.numbers)
     stored = {content for index in indexes for content in _contents(index, source)}
     differing = (content[0] for content in _contents(source, source) if content not in stored)
     return [
-        *scan.partly_packed,
+        *scan.findings.partly_packed,
         *(Skip(to_text(key), "it is missing from the dataset, or differs") for key in differing),
     ]
 

@@ -12,7 +12,7 @@ from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.files.lmdb import list_lmdb
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members, as_folder
 from aiinfra_data.sources.files.tar import compression_of, decompress, list_tar
-from aiinfra_data.sources.files.values import local_path, whereabouts
+from aiinfra_data.sources.files.values import local_path, locate
 from aiinfra_data.sources.files.zip_directory import list_zip
 from aiinfra_data.sources.scratch import Scratch
 
@@ -26,7 +26,7 @@ class Archive:
     file: Entries
     kind: str
     folder: str
-    """What leads the names of its members."""
+    """The names of its members start with this folder."""
     scratch: Scratch
     zip_encoding: str | None
 
@@ -41,7 +41,7 @@ def folder_for(name: str) -> str:
 
 
 def sniff_archive(path: str) -> str | None:
-    """For a source that is one file: downloads often lose their extension."""
+    """Returns the kind of archive that a lone file is. Downloads often lose their extension, so its bytes count too."""
     if _OTHER_ARCHIVES.search(path):
         raise SourceError(
             f"{path} is a kind of archive that cannot be packed as it is.", "Unpack it, and pack the folder."
@@ -52,8 +52,10 @@ def sniff_archive(path: str) -> str | None:
         with open(path, "rb") as file:
             head = file.read(512)
     except OSError:
-        return None  # Reported when the file is packed.
-    return "zip" if head.startswith(b"PK\3\4") else "tar" if head[257:262] == b"ustar" or compression_of(head) else None
+        return None  # The failure is reported when the file is packed.
+    if head.startswith(b"PK\3\4"):
+        return "zip"
+    return "tar" if head[257:262] == b"ustar" or compression_of(head) else None
 
 
 def open_archive(archive: Archive) -> Members:
@@ -63,11 +65,11 @@ def open_archive(archive: Archive) -> Members:
     except (DamagedArchiveError, OSError) as error:
         reason = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
         return Members(Entries.missing(0), problems=[Skip(name, reason)])
-    lead = archive.folder and archive.folder + "/"
+    prefix = archive.folder and archive.folder + "/"
     return Members(
-        replace(members.files, names=members.files.names.prefixed(to_bytes(lead))),
-        problems=[Skip(lead + skip.name, skip.reason) for skip in members.problems],
-        replaced=[Skip(lead + skip.name, skip.reason) for skip in members.replaced],
+        replace(members.files, names=members.files.names.prefixed(to_bytes(prefix))),
+        problems=[Skip(prefix + skip.name, skip.reason) for skip in members.problems],
+        replaced=[Skip(prefix + skip.name, skip.reason) for skip in members.replaced],
         notes=[f"In {name}, {note}" for note in members.notes],
     )
 
@@ -77,12 +79,14 @@ def _list(archive: Archive) -> Members:
     if archive.kind == "lmdb":
         return list_lmdb(local_path(file, 0, scratch), scratch)
     # An archive inside a plain tar is read where it lies.
-    path, start = whereabouts(file, 0) or (local_path(file, 0, scratch), 0)
+    position = locate(file, 0)
+    path, start = (position.path, position.offset) if position else (local_path(file, 0, scratch), 0)
     size = int(file.size[0])
     if archive.kind == "zip":
         return list_zip(path, start, size, archive.zip_encoding)
     with open(path, "rb") as opened:
         compressed = compression_of(os.pread(opened.fileno(), 512, start))
     if compressed:
-        (path, size), start = decompress(local_path(file, 0, scratch) if start else path, scratch), 0
+        path, size = decompress(local_path(file, 0, scratch) if start else path, scratch)
+        start = 0
     return list_tar(path, start, size)

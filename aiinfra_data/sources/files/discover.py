@@ -12,7 +12,7 @@ from aiinfra_data.base.hashing import digest
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.manifest import METADATA, Skip
-from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Scan, describe_files
@@ -27,22 +27,23 @@ from aiinfra_data.sources.files.archives import (
 from aiinfra_data.sources.files.download import local_source, url_parts
 from aiinfra_data.sources.files.folder import list_folder
 from aiinfra_data.sources.files.listing import Listing, Sieve
+from aiinfra_data.sources.files.places import Folder
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
 
 
 def named_sources(sources: Sequence[str], scan: Scan) -> list[tuple[str, str]]:
-    """The local path and the name of each source."""
+    """Returns the local path and the name of each source."""
     return [(local_source(source, scan), name) for source, name in zip(sources, _source_names(sources), strict=True)]
 
 
 def _source_names(sources: Sequence[str]) -> list[str]:
-    """What leads the keys of each source: nothing if it is alone, else as much of its path as tells it apart."""
+    """Returns the prefix of each source's keys: none if it is alone, else as much of its path as tells it apart."""
     if len(sources) == 1:
         return [""]
     paths = list(map(url_parts, sources))
     for depth in range(1, max(map(len, paths)) + 1):
-        names = ["/".join(part.lstrip(".") for part in parts[-depth:]) for parts in paths]
+        names = ["/".join(name.lstrip(".") for name in path[-depth:]) for path in paths]
         if len(set(names)) == len(names):
             return names
     raise UsageError(f"The source {Counter(names).most_common(1)[0][0]} is given twice.", "Give each source once.")
@@ -65,10 +66,10 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
         if not archives:
             break
         level = finder.open_archives(list(archives.values()))
-    filled = [part for part in kept if len(part)]
-    listing = filled[0] if len(filled) == 1 else Listing.of(Entries.concat([part.files for part in filled]))
+    filled = [each for each in kept if len(each)]
+    listing = filled[0] if len(filled) == 1 else Listing.of(Entries.concat([each.files for each in filled]))
     if not len(listing):
-        unusable = [*finder.problems, *scan.left_out]
+        unusable = [*finder.problems, *scan.findings.left_out]
         raise SourceError(
             f"There is nothing to pack in {', '.join(path for path, _ in sources)}"
             + (f":\n{describe_files(unusable)}" if unusable else ": it holds no files."),
@@ -79,6 +80,8 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
 
 
 class _Finder:
+    """Lists the sources, and then one level of archives after another."""
+
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
         self.problems: list[Skip] = []
@@ -88,24 +91,25 @@ class _Finder:
         self._sniffed: dict[str, str] = {}
 
     def list_sources(self, sources: Sequence[tuple[str, str]]) -> Listing:
-        parts, problems = [], []
+        tables, problems = [], []
         for path, name in sources:
             if os.path.isdir(path):
                 files, found = list_folder(path, self.scan)
-                lead = name and name + "/"
-                problems += [Skip(lead + skip.name, skip.reason) for skip in found]
+                prefix = name and name + "/"
+                problems += [Skip(prefix + skip.name, skip.reason) for skip in found]
                 self.containers |= {name: "source"} if name else {}
-                place = Place("folder", path, len(to_bytes(lead)))
-                parts.append(replace(files, places=(place,), names=files.names.prefixed(to_bytes(lead))))
+                place = Folder(path, len(to_bytes(prefix)))
+                tables.append(replace(files, places=(place,), names=files.names.prefixed(to_bytes(prefix))))
             else:
-                parts.append(self._single_file(path, name))
-        listing = _sorted(self._sift(Listing.of(Entries.concat(parts)), problems))
+                tables.append(self._single_file(path, name))
+        listing = _sorted(self._sift(Listing.of(Entries.concat(tables)), problems))
         files = listing.files
-        self.scan.stamps.append(digest(files.names.packed().blob, files.size.tobytes(), files.check.tobytes()))
-        return listing
+        times = files.detail("modified")
+        self.scan.findings.add_stamp(digest(files.names.packed().blob, files.size.tobytes(), times.tobytes()))
+        return replace(listing, files=files.without_detail("modified"))  # Only the stamp needs the times.
 
     def archives_in(self, listing: Listing) -> dict[int, Archive]:
-        """By row. An archive that a pattern asks for is a value, and stays shut."""
+        """Returns the archives to open, by row. An archive that a pattern asks for is a value, and stays shut."""
         shut = tuple(re.split(r"[}*]", pattern)[-1] for pattern in self.scan.layout.fields.values())
         folders = {group.folder for group in listing.counts()}
         taken = {folder.rsplit("/", up)[0] for folder in folders for up in range(folder.count("/") + 1)}
@@ -126,15 +130,15 @@ class _Finder:
         return archives
 
     def open_archives(self, archives: list[Archive]) -> Listing:
-        parts, problems = [], []
+        tables, problems = [], []
         with progress_bar("Opening archives", len(archives), self.scan.progress, " files") as advance:
             for members in run_in_order(self.scan.engine, open_archive, archives):
-                parts.append(members.files)
+                tables.append(members.files)
                 problems += members.problems
-                self.scan.left_out += members.replaced
-                self.scan.notes += members.notes
+                self.scan.findings.leave_out(members.replaced)
+                self.scan.findings.note(*members.notes)
                 advance(1)
-        return self._sift(Listing.of(Entries.concat(parts)), problems)
+        return self._sift(Listing.of(Entries.concat(tables)), problems)
 
     def _single_file(self, path: str, name: str) -> Entries:
         if not os.path.isfile(path):
@@ -146,8 +150,10 @@ class _Finder:
             self._sniffed[full_name] = kind
             self._sole_archive = None if name else full_name
         status = os.stat(path)
-        place = Place("folder", folder, len(to_bytes(full_name)) - len(to_bytes(base)))
-        return Entries.within(place, Strings.of([to_bytes(full_name)]), [status.st_size], 0, status.st_mtime_ns % 2**64)
+        place = Folder(folder, len(to_bytes(full_name)) - len(to_bytes(base)))
+        return Entries.within(
+            place, Strings.of([to_bytes(full_name)]), [status.st_size], modified=[status.st_mtime_ns % 2**64]
+        )
 
     def _sift(self, listing: Listing, problems: list[Skip]) -> Listing:
         kept, skipped = self._sieve.sift(listing)
@@ -158,10 +164,10 @@ class _Finder:
                     f"{dataset[1:] or 'The source'} is a packed dataset, or an unfinished one, among loose files.",
                     "Finish it and give it as a source of its own, or leave it out with --exclude.",
                 )
-        self.scan.left_out += skipped
+        self.scan.findings.leave_out(skipped)
         for problem in problems:
             if reason_to_skip := self._sieve.reason(problem.name):
-                self.scan.left_out.append(Skip(problem.name, reason_to_skip))
+                self.scan.findings.leave_out([Skip(problem.name, reason_to_skip)])
             else:
                 self.problems.append(problem)
         return kept

@@ -1,4 +1,4 @@
-"""A source at a URL is copied to scratch in large sequential reads, and is an ordinary source from there."""
+"""Copies a source at a URL to scratch in large sequential reads. From there it is an ordinary source."""
 
 import os
 import posixpath
@@ -27,10 +27,10 @@ _buffer = ReusedBuffer()
 
 
 def url_parts(source: str) -> list[str]:
-    """The names along a source's path or URL."""
+    """Returns the names along a source's path or URL."""
     url = open_store(source).url
     path = unquote(url.partition("?")[0]) if url.startswith(("http://", "https://")) else url
-    return [part for part in path.split("/") if part.strip(".")]
+    return [name for name in path.split("/") if name.strip(".")]
 
 
 class _Range(NamedTuple):
@@ -40,7 +40,7 @@ class _Range(NamedTuple):
 
 
 def local_source(source: str, scan: Scan) -> str:
-    """The path of the source, or of a copy under the same name."""
+    """Returns the path of a local source. Any other source is first copied to scratch, under the same name."""
     store = open_store(source)
     if store.is_local:
         return store.url
@@ -63,7 +63,8 @@ def local_source(source: str, scan: Scan) -> str:
             for (name, _, size), checksum in zip(batch, checksums, strict=True):
                 marks[name] += checksum
                 advance(size)
-    for name, mark in marks.items():  # A time that stands for the content, so that a rerun sees any change.
+    # Each copy gets a time that stands for its content, so that a rerun sees any change.
+    for name, mark in marks.items():
         os.utime(copy.path(name), (0, value_checksum(mark.encode()) % 2**31 + 1))
     return copy.url
 
@@ -75,9 +76,9 @@ def _list(store: Store) -> list[FileInfo]:
         return store.list(recursive=True)
     dataset = StoredDataset.at(store)  # Its manifest names its files, also where nothing can be listed.
     files = []
-    for part in (dataset, dataset.extras(), *(dataset.splits() if dataset.manifest.splits else ())):
-        folder = "" if part.store is store else part.manifest.split
-        own = [*part.files(), (MANIFEST, len(part.encoded_manifest), "")]
+    for piece in (dataset, dataset.extras(), *(dataset.splits() if dataset.manifest.splits else ())):
+        folder = "" if piece.store is store else piece.manifest.split
+        own = [*piece.files(), (MANIFEST, len(piece.encoded_manifest), "")]
         files += [FileInfo(posixpath.join(folder, name), size, checksum) for name, size, checksum in own]
     return list(dict.fromkeys(files))
 

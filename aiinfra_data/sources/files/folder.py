@@ -1,123 +1,71 @@
-"""Lists a tree of files, and reads many of them, as fast as the kernel allows."""
+"""Lists a tree of files in parallel."""
 
 import errno
 import os
 import stat
-from collections import deque
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.arithmetic import ceil_div
-from aiinfra_data.base.hashing import Ints, value_checksum
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.stores.local import read_fully
+from aiinfra_data.sources.files.places import Folder
+from aiinfra_data.sources.files.read_ahead import explain_failure
 
 _STAT_BATCH = 4096
-_LISTING_TASKS = 64  # For each level of the tree.
-_SNAPSHOTS = (b".snapshot", b".snapshots", b".zfs")  # Whole copies of the tree, which storage servers keep.
-READ_AHEAD = 64  # Requests in flight: enough to keep an SSD busy, and far below the limit on open files.
-CHANGED = "it changed size after the scan"
+_LISTING_TASKS = 64  # Each level of the tree is listed in at most this many tasks.
+_SNAPSHOTS = (b".snapshot", b".snapshots", b".zfs")  # Storage servers keep whole copies of the tree in these.
 LOOP = "it is a link that leads back to a folder above it"
 
 _Identity = tuple[int, int]
 
 
-class _Folder(NamedTuple):
+class _Subfolder(NamedTuple):
     name: bytes
-    """Relative to the root, with a closing slash."""
+    """The name is relative to the root, and ends with a slash."""
     ancestors: frozenset[_Identity]
 
 
 class _Contents(NamedTuple):
     files: Strings
     inodes: Ints
-    folders: list[_Folder]
+    folders: list[_Subfolder]
     problems: list[Skip]
 
 
 def list_folder(root: str, scan: Scan) -> tuple[Entries, list[Skip]]:
-    """The regular files in a tree, and what else was found. Each folder is listed once."""
-    parts: list[_Contents] = []
-    level = [_Folder(b"", _ancestors(root))]
+    """Returns the regular files in a tree, and the problems with everything else. Each folder is listed once."""
+    everything: list[_Contents] = []
+    level = [_Subfolder(b"", _ancestors(root))]
     while level:
         step = ceil_div(len(level), _LISTING_TASKS)
         tasks = [(root, level[first : first + step]) for first in range(0, len(level), step)]
         listed = list(run_in_order(scan.engine, _list_folders, tasks))
-        parts += listed
-        level = [folder for part in listed for folder in part.folders]
-    names = Strings.concat([part.files for part in parts])
-    inodes = np.concatenate([part.inodes for part in parts])
-    problems = [problem for part in parts for problem in part.problems]
-    del parts, listed
+        everything += listed
+        level = [folder for contents in listed for folder in contents.folders]
+    names = Strings.concat([contents.files for contents in everything])
+    inodes = np.concatenate([contents.inodes for contents in everything])
+    problems = [problem for contents in everything for problem in contents.problems]
+    del everything, listed
 
     sizes, times = np.zeros(len(names), np.int64), np.zeros(len(names), np.int64)
     by_inode = np.argsort(inodes)  # Neighbouring inodes share a disk block.
     batches = [by_inode[first : first + _STAT_BATCH] for first in range(0, len(names), _STAT_BATCH)]
+    stat_tasks = ((root, names.take(rows).packed()) for rows in batches)
     with progress_bar("Scanning", len(names), scan.progress, " files") as advance:
-        for number, found in scan.engine.run(_stat_files, ((root, names.take(rows).packed()) for rows in batches)):
-            sizes[batches[number]], times[batches[number]] = found[:2]
-            problems += found[2]
+        for number, (batch_sizes, batch_times, batch_problems) in scan.engine.run(_stat_files, stat_tasks):
+            sizes[batches[number]] = batch_sizes
+            times[batches[number]] = batch_times
+            problems += batch_problems
             advance(len(batches[number]))
-    entries = Entries.within(Place("folder", root), names, sizes, inodes, times.view(np.uint64))
+    entries = Entries.within(Folder(root), names, sizes, inode=inodes, modified=times.view(np.uint64))
     return entries.take(sizes >= 0) if problems else entries, sorted(problems)
-
-
-def read_files(root: str, names: list[bytes], targets: Iterator[memoryview], problems: dict[int, str]) -> list[int]:
-    """Reads each file into its target and returns the checksums. Files are opened and asked for well ahead."""
-    checksums: list[int] = []
-    spare = bytearray(1)  # Catches a file that has grown.
-    opened: deque[int] = deque()
-    upcoming = iter(enumerate(names))
-    try:
-        folder = os.open(root, os.O_RDONLY)
-    except OSError as error:
-        problems.update(dict.fromkeys(range(len(names)), f"{root}: {error.strerror}"))
-        return [0] * len(names)
-    try:
-        for position, target in enumerate(targets):
-            for ahead, name in upcoming:
-                try:
-                    opened.append(os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder))
-                except OSError as error:
-                    problems[ahead] = _reason(error)
-                    opened.append(-1)
-                else:
-                    will_need(opened[-1], 0, 0)
-                if len(opened) >= READ_AHEAD:
-                    break
-            descriptor = opened.popleft()
-            if descriptor >= 0:
-                try:
-                    count = os.readv(descriptor, (target, spare))
-                    if count < len(target):
-                        count += read_fully(descriptor, target[count:], count)
-                        count += len(os.pread(descriptor, 1, count))
-                    if count != len(target):
-                        problems[position] = CHANGED
-                except OSError as error:
-                    problems[position] = _reason(error)
-                finally:
-                    os.close(descriptor)
-            checksums.append(value_checksum(target))
-    finally:
-        for descriptor in (folder, *opened):
-            if descriptor >= 0:
-                os.close(descriptor)
-    return checksums
-
-
-def will_need(descriptor: int, offset: int, size: int) -> None:
-    try:  # noqa: SIM105 (`suppress` would cost as much as the call)
-        os.posix_fadvise(descriptor, offset, size, os.POSIX_FADV_WILLNEED)
-    except (AttributeError, OSError):
-        pass
 
 
 def _ancestors(root: str) -> frozenset[_Identity]:
@@ -132,7 +80,7 @@ def _identity(status: os.stat_result) -> _Identity:
     return status.st_dev, status.st_ino
 
 
-def _list_folders(task: tuple[str, list[_Folder]]) -> _Contents:
+def _list_folders(task: tuple[str, list[_Subfolder]]) -> _Contents:
     root, folders = task
     files, inodes, below, problems = [], [], [], []
     for prefix, ancestors in folders:
@@ -149,10 +97,10 @@ def _list_folders(task: tuple[str, list[_Folder]]) -> _Contents:
                         files.append(prefix + entry.name)
                         inodes.append(entry.inode())
                     elif entry.name not in _SNAPSHOTS:
-                        below.append(_Folder(prefix + entry.name + b"/", ancestors))
+                        below.append(_Subfolder(prefix + entry.name + b"/", ancestors))
         except OSError as error:
             problems.append(Skip(to_text(prefix[:-1]) or root, f"the folder cannot be listed ({error.strerror})"))
-    # Sorted here, in parallel, so that the sort of the whole listing has only runs to merge.
+    # The workers sort in parallel, so that the sort of the whole listing has only runs to merge.
     order = sorted(range(len(files)), key=files.__getitem__)
     by_name = np.array(inodes, np.uint64).view(np.int64)[order]
     return _Contents(Strings.of(map(files.__getitem__, order)), by_name, sorted(below), problems)
@@ -182,15 +130,10 @@ def _stat_files(task: tuple[str, Strings]) -> tuple[list[int], list[int], list[S
                 )
             except OSError as error:
                 dangling = error.errno == errno.ENOENT and os.path.islink(os.path.join(os.fsencode(root), name))
-                reason = "it is a dangling link" if dangling else _reason(error)
+                reason = "it is a dangling link" if dangling else explain_failure(error)
             sizes.append(-1)
             times.append(0)
             problems.append(Skip(to_text(name), reason))
     finally:
         os.close(folder)
     return sizes, times, problems
-
-
-def _reason(error: OSError) -> str:
-    known = {errno.ENOENT: "it vanished after the scan", errno.ELOOP: "it is a loop of links"}
-    return known.get(error.errno or 0, f"it cannot be read ({error.strerror})")

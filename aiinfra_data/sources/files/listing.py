@@ -1,4 +1,4 @@
-"""The files of a source, grouped by folder and extension so that most questions need no loop over files."""
+"""Groups the files of a source by folder and extension, so that most questions need no loop over files."""
 
 import fnmatch
 import re
@@ -17,13 +17,13 @@ from aiinfra_data.dataset.sample_table import Entries
 
 LITTER, HIDDEN, EXCLUDED = "litter", "hidden", "excluded"
 _LITTER = re.compile(r"(?:^|/)(?:__MACOSX(?:/|$)|(?:\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|lock\.mdb)$)", re.I)
-_HIDDEN = re.compile(r"(?:^|/)\.(?!\./)")  # Not `../`, which is refused aloud.
+_HIDDEN = re.compile(r"(?:^|/)\.(?!\./)")  # This does not match `../`, which is refused with an error.
 
 
 class Group(NamedTuple):
     folder: str
     extension: str
-    """As it is written, with no dot. A dot file has "/"."""
+    """It is spelled as in the name, with no dot. A dot file has "/"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,9 @@ class Listing:
     files: Entries
     groups: list[Group]
     group: Ints
+    """Holds each file's index in `groups`."""
     containers: dict[str, str] = field(default_factory=dict)
-    """The folders that stand for a `source`, `zip`, `tar` or `lmdb`, with that word."""
+    """Maps each folder that stands for a source or an archive to `source`, `zip`, `tar` or `lmdb`."""
 
     @classmethod
     def of(cls, files: Entries, containers: dict[str, str] | None = None) -> "Listing":
@@ -49,7 +50,7 @@ class Listing:
         return replace(self, files=self.files.take(rows), group=self.group[rows])
 
     def where(self, test: Callable[[Group], object]) -> Any:
-        """For each file, whether its group passes."""
+        """Returns for each file whether its group passes the test."""
         return np.array([bool(test(group)) for group in self.groups], bool)[self.group]
 
     def counts(self) -> dict[Group, int]:
@@ -57,7 +58,7 @@ class Listing:
         return {group: count for group, count in zip(self.groups, counts, strict=True) if count}
 
     def folders(self) -> tuple[list[str], Ints]:
-        """The folders that hold files, and each file's place among them."""
+        """Returns the folders that hold files, and each file's index among them."""
         folders = list(dict.fromkeys(group.folder for group in self.counts()))
         numbers = {folder: number for number, folder in enumerate(folders)}
         return folders, np.array([numbers.get(group.folder, 0) for group in self.groups], np.int32)[self.group]
@@ -69,7 +70,7 @@ class Listing:
         return min(counts, key=lambda extension: (-counts[extension], extension), default="")
 
     def container_kind(self, folder: str) -> str | None:
-        """The kind of the innermost container that a folder is, or is in."""
+        """Returns the kind of the innermost container that a folder is, or is in."""
         while folder and folder not in self.containers:
             folder = folder.rpartition("/")[0]
         return self.containers.get(folder)
@@ -107,7 +108,9 @@ class Sieve:
 def _group(name: bytes) -> tuple[bytes, bytes]:
     folder, _, base = name.rpartition(b"/")
     stem, _, extension = base.rpartition(b".")
-    return folder, b"/" if base[:1] == b"." else stem and extension
+    if base[:1] == b".":
+        return folder, b"/"
+    return folder, extension if stem else b""
 
 
 def _is_everything(rows: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Another tool's LMDB database, read as a folder in which each key is a file."""
+"""Reads another tool's LMDB database as a folder in which each key is a file."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _MOST_PATTERNS = 8
 def list_lmdb(path: str, scratch: Scratch) -> Members:
     import lmdb
 
-    spool, names, parts = scratch.new_spool(), [], []
+    spool, names, batches = scratch.new_spool(), [], []
     try:
         with lmdb.open(path, subdir=False, readonly=True, lock=False) as database, database.begin() as transaction:
             # Touching a page that is not there would kill the process.
@@ -34,16 +34,16 @@ def list_lmdb(path: str, scratch: Scratch) -> Members:
                 values.append(bytes(value))
                 held += len(value)
                 if held > 16 * MB:
-                    parts.append(spool.add(values))
+                    batches.append(spool.add(values))
                     values, held = [], 0
-            parts.append(spool.add(values))
+            batches.append(spool.add(values))
     except lmdb.Error as error:
         raise DamagedArchiveError(f"it cannot be read as LMDB ({error})") from None
-    return Members(replace(Entries.concat(parts), names=Strings.of(names)))
+    return Members(replace(Entries.concat(batches), names=Strings.of(names)))
 
 
 def require_one_pattern(keys: Sequence[str]) -> None:
-    """`image-001` beside `label-001` may be two samples or one."""
+    """Fails if the keys follow several patterns, since `image-001` beside `label-001` may be two samples or one."""
     shapes = Counter(re.sub(r"\d+(?!.*\d)", "{id}", key, count=1) for key in keys)
     patterns = [shape for shape in shapes if "{id}" in shape]
     if 2 <= len(patterns) <= _MOST_PATTERNS:

@@ -1,4 +1,4 @@
-"""What the readers of zips, tars and LMDB files have in common."""
+"""Turns the members of a zip, a tar or an LMDB file into what unpacking it would give."""
 
 import posixpath
 import re
@@ -22,14 +22,14 @@ class DamagedArchiveError(Exception):
 class Members:
     files: Entries
     links: dict[bytes, bytes] = field(default_factory=dict)
-    """Targets by name, both relative to the archive's root."""
+    """Maps the name of each link to its target. Both are relative to the archive's root."""
     problems: list[Skip] = field(default_factory=list)
     replaced: list[Skip] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def as_folder(members: Members) -> Members:
-    """As if the archive had been unpacked: names in normal form, each once, and links followed."""
+    """Puts the names in normal form, keeps the last member of each name, and follows links."""
     files, problems, replaced = members.files, list(members.problems), []
     names = files.names.tolist()
     joined = b"\0".join(names)

@@ -13,8 +13,9 @@ from zlib_ng import gzip_ng, zlib_ng
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members
+from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.scratch import Scratch
 
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -27,7 +28,7 @@ def compression_of(head: bytes) -> str | None:
 
 
 def open_decompressed(path: str) -> IO[bytes]:
-    """A file's content, whether or not it is compressed."""
+    """Opens a file's content, whether or not it is compressed."""
     with open(path, "rb") as file:
         compression = compression_of(file.read(512))
     if compression == "zstd":
@@ -42,7 +43,7 @@ DECOMPRESSION_ERRORS: Any = (OSError, EOFError, lzma.LZMAError, zlib_ng.error)
 
 
 def decompress(path: str, scratch: Scratch) -> tuple[str, int]:
-    """The path and size of a plain copy."""
+    """Writes a plain copy to scratch, and returns its path and size."""
     spool = scratch.new_spool()
     try:
         with open_decompressed(path) as stream:
@@ -53,7 +54,7 @@ def decompress(path: str, scratch: Scratch) -> tuple[str, int]:
 
 
 def walk_tar(file: IO[bytes], start: int, size: int) -> Iterator[tarfile.TarInfo]:
-    """Offsets count from the start of the file, not of the tar."""
+    """Yields the members of the tar at `start`. Their offsets count from the start of the file, not of the tar."""
     file.seek(start)
     try:
         archive: Any = tarfile.TarFile(fileobj=file, encoding="utf-8", errors="surrogateescape")
@@ -74,7 +75,7 @@ def walk_tar(file: IO[bytes], start: int, size: int) -> Iterator[tarfile.TarInfo
 def list_tar(path: str, start: int, size: int) -> Members:
     names, sizes, offsets, links, problems = [], [], [], {}, []
     with open(path, "rb") as file:
-        place = Place("file", path, modified=os.fstat(file.fileno()).st_mtime_ns)
+        place = FileRanges(path, modified=os.fstat(file.fileno()).st_mtime_ns)
         for member in walk_tar(file, start, size):
             if member.isreg() and not member.issparse():
                 names.append(to_bytes(member.name))
@@ -85,4 +86,4 @@ def list_tar(path: str, start: int, size: int) -> Members:
                 links[to_bytes(member.name)] = to_bytes(posixpath.join(folder, member.linkname))
             elif not member.isdir():
                 problems.append(Skip(member.name, "it is a sparse or special file"))
-    return Members(Entries.within(place, Strings.of(names), sizes, offsets), links, problems)
+    return Members(Entries.within(place, Strings.of(names), sizes, offset=offsets), links, problems)

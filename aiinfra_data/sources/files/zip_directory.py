@@ -1,4 +1,10 @@
-"""Lists a zip. `zipfile` builds an object for each member, which takes longer than packing it, and lacks deflate64."""
+"""Lists a zip by parsing its directory into arrays.
+
+`zipfile` is not used because one process lists a zip while all the workers wait. On 300,000 members with Python 3.11,
+`zipfile` took 9 to 11 microseconds of CPU and a peak of 660 bytes for each member, before any were turned into arrays.
+This module took 2.1 microseconds and 405 bytes. Packing a small member takes about 26 microseconds, which the workers
+share, so with four or more workers `zipfile` would take longer than the packing.
+"""
 
 import os
 import posixpath
@@ -6,15 +12,15 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members
+from aiinfra_data.sources.files.places import ZipMembers
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.files.zip_members import METHODS
 
@@ -51,10 +57,12 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
 
     names, notes = _names(directory, records, positions, encoding)
     methods, place = np.unique(records["method"], return_inverse=True)
-    entries = replace(
-        Entries.within(Place("zip", path), Strings.of(names), sizes, headers, records["crc"], stored),
-        places=tuple(Place("zip", path, method=method) for method in methods.tolist()),
-        place=place,
+    entries = Entries(
+        places=tuple(ZipMembers(path, method) for method in methods.tolist()),
+        names=Strings.of(names),
+        place=place.astype(np.int32),
+        size=sizes,
+        details={"offset": headers, "compressed_size": stored, "crc": records["crc"]},
     )
     wanted = np.array([not name.endswith(b"/") for name in names], bool)
     refused = wanted & ((records["flags"] & _ENCRYPTED > 0) | ~np.isin(records["method"], METHODS))
@@ -69,7 +77,7 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
 
 
 def _read_directory(descriptor: int, start: int, size: int) -> tuple[bytes, int]:
-    """The central directory, and what to add to its offsets: a zip may follow other data."""
+    """Returns the central directory, and what to add to its offsets, since a zip may follow other data."""
     tail_size = min(size, _END64.size + _LOCATOR_SIZE + _END.size + _LONGEST_COMMENT)
     tail = os.pread(descriptor, tail_size, start + size - tail_size)
     end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
@@ -94,7 +102,7 @@ def _read_directory(descriptor: int, start: int, size: int) -> tuple[bytes, int]
 
 
 def _records(directory: bytes) -> tuple[Any, Any]:
-    """The fixed part of each record, and where its name starts."""
+    """Returns the fixed fields of each record, and the position at which its name starts."""
     starts, position, unpack = [], 0, _VARIABLE_SIZES.unpack_from
     while position < len(directory):
         starts.append(position)
@@ -116,6 +124,7 @@ def _extra_fields(directory: bytes, position: int, size: int) -> Iterator[tuple[
 
 
 def _sizes_and_offsets(directory: bytes, records: Any, positions: Any) -> Any:
+    """Returns three rows: the sizes, the compressed sizes and the offsets. Large ones come from the zip64 field."""
     numbers = np.stack([records["size"], records["stored"], records["header"]]).astype(np.int64)
     wide = numbers == _IN_ZIP64_FIELD
     rows = np.flatnonzero(wide.any(axis=0))
@@ -128,7 +137,7 @@ def _sizes_and_offsets(directory: bytes, records: Any, positions: Any) -> Any:
 
 
 def _names(directory: bytes, records: Any, positions: Any, encoding: str | None) -> tuple[list[bytes], list[str]]:
-    """In UTF-8 with forward slashes."""
+    """Returns the names in UTF-8 with forward slashes, and a note if their encoding had to be guessed."""
     names = Strings(directory, positions, positions + records["name"]).tolist()
     guessed = []
     for row in [row for row, name in enumerate(names) if not name.isascii() or b"?" in name]:
@@ -147,11 +156,12 @@ def _names(directory: bytes, records: Any, positions: Any, encoding: str | None)
                     ) from None
                 guessed.append(raw.decode("cp437"))
                 names[row] = guessed[-1].encode()
-    notes = [
-        f"{len(guessed):,} names are not UTF-8 and were read as cp437, such as {name!r}. If that looks wrong, "
-        "add --zip-encoding with gbk, cp932, cp949, cp866 or the like."
-        for name in guessed[:1]
-    ]
+    notes = []
+    if guessed:
+        notes.append(
+            f"{len(guessed):,} names are not UTF-8 and were read as cp437, such as {guessed[0]!r}. "
+            "If that looks wrong, add --zip-encoding with gbk, cp932, cp949, cp866 or the like."
+        )
     return [name.replace(b"\\", b"/") for name in names], notes
 
 

@@ -18,11 +18,11 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DAMAGE: Any = (zlib_ng.error, lzma.LZMAError, OSError, ValueError, EOFError, struct.error)
 
 Member = tuple[int, int, int, int]
-"""The offset of the local header, the compressed size, the size and the CRC."""
+"""Holds the offset of the local header, the compressed size, the size and the CRC."""
 
 
 class DamagedMemberError(Exception):
-    pass
+    """Says why one value of a zip or a shard cannot be trusted."""
 
 
 def read_member(descriptor: int, method: int, member: Member, target: memoryview) -> None:

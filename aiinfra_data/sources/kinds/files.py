@@ -1,211 +1,234 @@
-"""Samples that are files: media with their sidecars, plain files, or files joined by patterns."""
+"""Reads the kinds of source whose samples are files, and gives those samples their splits, columns and labels."""
 
-import posixpath
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import compress
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
-from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.dataset.media import media_of, sniff_extension
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
-from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, describe_files, number_splits
-from aiinfra_data.sources.files.listing import Group, Listing
-from aiinfra_data.sources.files.lmdb import BOOKKEEPING, require_one_pattern
-from aiinfra_data.sources.files.values import try_values
-from aiinfra_data.sources.layout.extras import is_document, keep_extras, other_rows, require_samples_outweigh
+from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.kinds.base import SourceFiles
+from aiinfra_data.sources.layout.extras import keep_extras, other_rows, require_samples_outweigh
 from aiinfra_data.sources.layout.folder_names import Path, guess_classes, guess_splits, meaningful_paths
+from aiinfra_data.sources.layout.grouping import (
+    Grouping,
+    extension_of,
+    group_by_patterns,
+    group_media,
+    group_plain_files,
+    rows_of_tables,
+)
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, number_classes, promote_label, with_labels
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
-from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES, match_patterns
-from aiinfra_data.sources.layout.sidecars import find_sidecars
-from aiinfra_data.sources.layout.suggestions import pair_folders
+from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES
+from aiinfra_data.sources.layout.suggestions import field_flags, pair_folders, webdataset_patterns
 from aiinfra_data.sources.layout.table_join import Joined, join_tables
-from aiinfra_data.sources.layout.table_search import Table, automatic_tables, note_unjoined_tables
+from aiinfra_data.sources.layout.table_search import automatic_tables, note_unjoined_tables
 from aiinfra_data.sources.tables.cells import parse_cells, store_column
 
 
-@dataclass(frozen=True, eq=False)
-class Grouping:
-    """Which files form each sample, as rows of the listing."""
-
-    keys: Ints
-    fields: dict[str, Ints]
-    """-1 where a sample lacks the field."""
-    captures: dict[str, list[Any]] = field(default_factory=dict)
-    guessed: bool = True
+def as_patterns(source: SourceFiles, scan: Scan) -> Corpus | None:
+    """Accepts any source for which `--field` gives patterns."""
+    if not scan.layout.fields:
+        return None
+    return _corpus_of_files(source, group_by_patterns(source.listing, scan.layout.fields, source.tables, scan), scan)
 
 
-def without_empty_media(listing: Listing, scan: Scan) -> Listing:
-    empty = listing.where(lambda group: media_of(group.extension)) & (listing.files.size == 0)
-    skips = [Skip(name, "it is empty") for name in listing.files.names.take(empty).texts()]
-    if empty.all():
-        raise SourceError(f"There is nothing to pack:\n{describe_files(skips)}", "Fetch or copy the source again.")
-    scan.reject(skips)
-    return listing.take(~empty)
-
-
-def group_media(listing: Listing, tables: list[Table]) -> Grouping:
-    kinds = {kind: listing.where(partial(_is_media, kind)) for kind in ("image", "audio", "video")}
-    keys = np.flatnonzero(sum(kinds.values()))
-    fields = {
-        kind: keys if chosen[keys].all() else np.where(chosen[keys], keys, -1)
-        for kind, chosen in kinds.items()
-        if chosen.any()
-    }
-    sidecars = find_sidecars(listing, keys, other_rows(listing, keys, _rows_of(tables)))
-    return Grouping(
-        keys, fields | {f"{name}_file" if name in fields else name: rows for name, rows in sidecars.items()}
-    )
-
-
-def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
-    rows = other_rows(listing, _rows_of(tables))
-    names = list(map(posixpath.basename, listing.files.names.take(rows).texts()))
-    wanted = np.array([not is_document(name) for name in names], bool)
-    if "lmdb" in listing.containers.values():  # Its keys are the samples, not the files that lie beside it.
-        spooled = np.array([place.kind == "file" for place in listing.files.places])[listing.files.place[rows]]
-        wanted = spooled & np.array([not BOOKKEEPING.fullmatch(name) for name in names], bool)
-        require_one_pattern(list(compress(names, wanted)))
-    keys = rows[wanted] if wanted.any() else rows
-    if not len(keys):
-        raise SourceError(
-            "The source holds tables but no files to join them to.", "To pack their rows, leave --table out."
+def as_webdataset(source: SourceFiles, scan: Scan) -> Corpus | None:
+    """Accepts tars in which a sample is several files. One medium with its sidecars is left to `as_media`."""
+    listing = source.listing
+    patterns = webdataset_patterns(listing)
+    media = [suffix for suffix in patterns if media_of(suffix.rpartition(".")[2])]
+    if len(media) > 1 and webdataset_patterns(listing.take(listing.where(lambda group: media_of(group.extension)))):
+        raise AmbiguousSourceError(
+            f"The tars look like WebDataset shards with several media in a sample: {', '.join(media)}.",
+            [
+                Reading("Files with one stem are one sample", field_flags(patterns)),
+                Reading("Each file is a sample", ("--field", "data={path}")),
+            ],
         )
-    return Grouping(keys, {media_of(_extension(listing, keys)) or "data": keys})
+    if source.has_media or not patterns:
+        return None
+    return _corpus_of_files(source, group_by_patterns(listing, patterns, source.tables, scan), scan)
 
 
-def group_by_patterns(listing: Listing, patterns: Mapping[str, str], tables: list[Table], scan: Scan) -> Grouping:
-    rows = other_rows(listing, _rows_of(tables))
-    matches = match_patterns(listing.files.names.take(rows).texts(), patterns)
-    fields = {name: np.where(found >= 0, rows[found], -1) for name, found in matches.rows.items()}
-    keys = rows[matches.first_rows]
-    for name, found in fields.items():
-        if lacking := listing.files.names.take(keys[found < 0]).texts():
-            scan.notes.append(f"{len(lacking):,} of {len(keys):,} samples have no {name}: {some_of(lacking, 3)}.")
-    return Grouping(keys, fields, matches.captures, guessed=False)
+def as_media(source: SourceFiles, scan: Scan) -> Corpus | None:
+    """Accepts a source with pictures, sounds or videos, and makes a sample of each."""
+    if not source.has_media:
+        return None
+    return _corpus_of_files(source, group_media(source.listing, source.tables), scan)
 
 
-def corpus_of_files(listing: Listing, grouping: Grouping, tables: list[Table], scan: Scan) -> Corpus:
+def as_plain_files(source: SourceFiles, scan: Scan) -> Corpus:
+    """Accepts any source, and makes a sample of each file."""
+    return _corpus_of_files(source, group_plain_files(source.listing, source.tables), scan)
+
+
+class _Folders(NamedTuple):
+    """Describes the folders that hold samples."""
+
+    paths: list[Path]
+    """Holds each folder's path without its split."""
+    splits: list[str]
+    of_sample: Ints
+    """Holds each sample's index among the folders."""
+
+
+class _Splits(NamedTuple):
+    names: tuple[str, ...]
+    of_sample: Ints
+
+    def name_of_each_sample(self) -> list[str]:
+        return [self.names[number] for number in self.of_sample.tolist()]
+
+
+def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Corpus:
+    listing = source.listing
     keys = listing.take(grouping.keys)
-    samples = Samples(keys.files.names, (), {}, {})
-    for name, rows in grouping.fields.items():
-        entries = keys.files if rows is grouping.keys else listing.files.take_or_missing(rows)
-        samples = samples.with_field(Field(name, "bytes", _extension(listing, rows[rows >= 0])), entries)
+    samples = _with_file_fields(listing, keys, grouping)
     others = other_rows(listing, *grouping.fields.values())
+    folders, splits = _folders_and_splits(keys, grouping, scan)
 
-    folders, folder_of = keys.folders()
-    paths = meaningful_paths(folders, listing.containers)
-    given_splits = "split" in grouping.captures
-    folder_splits, paths = guess_splits(paths, "none" if given_splits else scan.layout.splits)
-    split_of, split_names = categorise(grouping.captures["split"]) if given_splits else (folder_of, folder_splits)
-    splits, split = number_splits([name or "" for name in split_names], split_of)
+    joined = _join_all_tables(source, keys, others, folders, splits, scan)
+    splits = _with_splits_from_tables(splits, joined)
+    if UNASSIGNED in splits.names:
+        count = (splits.of_sample == splits.names.index(UNASSIGNED)).sum()
+        scan.findings.note(f"{count:,} samples are in no split, and went to `{UNASSIGNED}`.")
+    samples = _with_columns(samples, grouping, joined, scan)
 
-    tables = tables + automatic_tables(listing, np.setdiff1d(others, _rows_of(tables)), scan)
-    joined = Joined()
-    if tables:
-        matcher = NameMatcher(keys.files.names.texts(), [splits[number] for number in split.tolist()])
-        joined = join_tables(tables, matcher, {*scan.known_classes, *(path[-1] for path in paths if path)}, scan)
-    if joined.splits:
-        split_of, names = categorise(
-            joined.splits.get(sample) or splits[own] for sample, own in enumerate(split.tolist())
-        )
-        splits, split = number_splits(names, split_of)
-    if UNASSIGNED in splits:
-        scan.notes.append(
-            f"{(split == splits.index(UNASSIGNED)).sum():,} samples are in no split, and went to `{UNASSIGNED}`."
-        )
-
-    spool = scan.scratch.new_spool()
-    captured = {name: cells for name, cells in grouping.captures.items() if name not in UNSTORED_CAPTURES}
-    captured |= {LABEL: grouping.captures[LABEL]} if LABEL in grouping.captures else {}
-    for name, values in ({name: parse_cells(cells) for name, cells in captured.items()} | joined.columns).items():
-        if stored := store_column(f"{name}_column" if name in samples.values else name, values, spool):
-            samples = samples.with_field(*stored)
-    samples, classes = promote_label(samples, scan.layout.label) if scan.layout.label != "folder" else (samples, ())
+    classes: tuple[str, ...] = ()
+    if scan.layout.label != "folder":
+        samples, classes = promote_label(samples, scan.layout.label)
     if scan.layout.label == "folder" or (grouping.guessed and scan.layout.label is None):
-        samples, classes = _label_by_folder(listing, samples, classes, paths, folder_splits, folder_of, scan)
+        samples, classes = _label_by_folder(listing, samples, classes, folders, scan)
 
-    unjoined = np.setdiff1d(others, _rows_of(joined.tables))
+    joined_rows = rows_of_tables(joined.tables)
+    unjoined = np.setdiff1d(others, joined_rows)
     if grouping.guessed:
-        by_pattern = Reading(
-            "The first are the samples, and the others extras", ("--field", _pattern_for(samples, keys))
-        )
+        flags = ("--field", _pattern_for(samples, keys))
+        by_pattern = Reading("The first are the samples, and the others extras", flags)
         require_samples_outweigh(listing, grouping.keys, unjoined, [by_pattern])
     note_unjoined_tables(listing, unjoined, keys, scan)
-    extras = keep_extras(listing, others, scan, always=_rows_of(joined.tables).tolist())
-    return Corpus(samples, splits, split, classes, extras, len(listing) - len(others))
+    extras = keep_extras(listing, others, scan, always=joined_rows.tolist())
+    return Corpus(samples, splits.names, splits.of_sample, classes, extras, packed=len(listing) - len(others))
+
+
+def _with_file_fields(listing: Listing, keys: Listing, grouping: Grouping) -> Samples:
+    samples = Samples(keys.files.names, fields=(), values={}, numbers={})
+    for name, rows in grouping.fields.items():
+        entries = keys.files if rows is grouping.keys else listing.files.take_or_missing(rows)
+        samples = samples.with_field(Field(name, "bytes", extension_of(listing, rows[rows >= 0])), entries)
+    return samples
+
+
+def _folders_and_splits(keys: Listing, grouping: Grouping, scan: Scan) -> tuple[_Folders, _Splits]:
+    """Takes the splits from a `{split}` in the patterns, or else from the names of the folders."""
+    names, folder_of = keys.folders()
+    captured = grouping.captures.get("split")
+    choice = scan.layout.splits if captured is None else "none"
+    folder_splits, paths = guess_splits(meaningful_paths(names, keys.containers), choice)
+    folders = _Folders(paths, folder_splits, folder_of)
+    if captured is None:
+        return folders, _Splits(*number_splits(folder_splits, folder_of))
+    return folders, _splits_from_names(name or "" for name in captured)
+
+
+def _splits_from_names(name_of_each_sample: Iterable[str]) -> _Splits:
+    numbers, names = categorise(name_of_each_sample)
+    return _Splits(*number_splits(names, numbers))
+
+
+def _join_all_tables(
+    source: SourceFiles, keys: Listing, others: Ints, folders: _Folders, splits: _Splits, scan: Scan
+) -> Joined:
+    """Joins the tables that were asked for, and those among the other files that join by themselves."""
+    candidates = np.setdiff1d(others, rows_of_tables(source.tables))
+    tables = source.tables + automatic_tables(source.listing, candidates, scan)
+    if not tables:
+        return Joined()
+    matcher = NameMatcher(keys.files.names.texts(), splits.name_of_each_sample())
+    class_names = {*scan.known_classes, *(path[-1] for path in folders.paths if path)}
+    return join_tables(tables, matcher, class_names, scan)
+
+
+def _with_splits_from_tables(splits: _Splits, joined: Joined) -> _Splits:
+    if not joined.splits:
+        return splits
+    own_names = enumerate(splits.name_of_each_sample())
+    return _splits_from_names(joined.splits.get(sample) or own for sample, own in own_names)
+
+
+def _with_columns(samples: Samples, grouping: Grouping, joined: Joined, scan: Scan) -> Samples:
+    """Adds a field for each capture of the patterns and each column of the tables."""
+    stored_captures = [name for name in grouping.captures if name not in UNSTORED_CAPTURES]
+    if LABEL in grouping.captures:
+        stored_captures.append(LABEL)
+    columns = {name: parse_cells(grouping.captures[name]) for name in stored_captures} | joined.columns
+    spool = scan.scratch.new_spool()
+    for name, values in columns.items():
+        if stored := store_column(f"{name}_column" if name in samples.values else name, values, spool):
+            samples = samples.with_field(*stored)
+    return samples
 
 
 def _label_by_folder(
-    listing: Listing,
-    samples: Samples,
-    classes: tuple[str, ...],
-    paths: list[Path],
-    splits: list[str],
-    folder_of: Ints,
-    scan: Scan,
+    listing: Listing, samples: Samples, classes: tuple[str, ...], folders: _Folders, scan: Scan
 ) -> tuple[Samples, tuple[str, ...]]:
-    """Folders label the samples that nothing else did."""
+    """Lets the folders label the samples that have no label yet, or all of them under `--label folder`."""
     forced = scan.layout.label == "folder"
     given = np.full(len(samples), NO_LABEL)
     if not forced and any(each.name == LABEL for each in samples.fields):
-        if LABEL_FIELD not in samples.fields:
+        if LABEL_FIELD not in samples.fields:  # The label is no integer, so class ids cannot fill its gaps.
             return samples, classes
         given = samples.numbers[LABEL].filled(NO_LABEL)
-    if NO_LABEL not in given:
+    unlabelled = given == NO_LABEL
+    if not unlabelled.any():
         return samples, classes
-    names = guess_classes(
-        paths, splits, forced=forced, known=scan.known_classes, pairings=lambda: pair_folders(listing)
+    folder_classes = guess_classes(
+        folders.paths, folders.splits, forced=forced, known=scan.known_classes, pairings=lambda: pair_folders(listing)
     )
-    in_folder = np.array([bool(name) for name in names])[folder_of]
-    if not (in_folder & (given == NO_LABEL)).any():
+    in_class_folder = np.array([bool(name) for name in folder_classes])[folders.of_sample]
+    if not (in_class_folder & unlabelled).any():
         return samples, classes
-    if not classes and (given != NO_LABEL).any():
-        if not scan.layout.classes:
-            raise AmbiguousSourceError(
-                "Some samples have a number for a label, and the others a class folder. Which number is which class? "
-                "Give --classes FILE, with the folder names in the order of their numbers from 0, or choose:",
-                [
-                    Reading("Only folders give labels", ("--label", "folder")),
-                    Reading("Only numbers do", ("--label", LABEL)),
-                ],
-            )
-        classes = scan.known_classes
-        if given.max() >= len(classes) or given.min() < NO_LABEL:
-            raise SourceError(
-                f"Labels run from {given.min()} to {given.max()}, past the {len(classes):,} classes.", "Ids start at 0."
-            )
-    classes, labels = number_classes([*names, *classes], np.where(given == NO_LABEL, folder_of, len(names) + given))
+    if not classes and not unlabelled.all():
+        classes = _names_of_numbers(given, scan)
+    name_of_sample = np.where(unlabelled, folders.of_sample, len(folder_classes) + given)
+    classes, labels = number_classes([*folder_classes, *classes], name_of_sample)
     if all(name.isdecimal() for name in classes) and list(map(int, classes)) != list(range(len(classes))):
-        scan.notes.append(
+        scan.findings.note(
             f"The class folders are numbers, but their ids follow the sorted names: {some_of(classes)} are 0, 1, 2... "
             "To use the numbers themselves, capture them as {label} with --field."
         )
     return with_labels(samples, labels), classes
 
 
-def _extension(listing: Listing, rows: Ints) -> str:
-    if extension := listing.take(rows).commonest_extension():
-        return extension
-    small = rows[listing.files.size[rows] < 2**26]
-    return sniff_extension(next(iter(try_values(listing.files.take(small[:1]))[0]), b"") or b"")
+def _names_of_numbers(labels: Ints, scan: Scan) -> tuple[str, ...]:
+    """Returns the classes that numeric labels stand for. Only `--classes` can say how they relate to folders."""
+    if not scan.layout.classes:
+        raise AmbiguousSourceError(
+            "Some samples have a number for a label, and the others a class folder. Which number is which class? "
+            "Give --classes FILE, with the folder names in the order of their numbers from 0, or choose:",
+            [
+                Reading("Only folders give labels", ("--label", "folder")),
+                Reading("Only numbers do", ("--label", LABEL)),
+            ],
+        )
+    classes = scan.known_classes
+    if labels.max() >= len(classes) or labels.min() < NO_LABEL:
+        raise SourceError(
+            f"Labels run from {labels.min()} to {labels.max()}, past the {len(classes):,} classes.", "Ids start at 0."
+        )
+    return classes
 
 
 def _pattern_for(samples: Samples, keys: Listing) -> str:
-    return f"{samples.fields[0].name}={{path}}.{max(keys.counts().items(), key=lambda pair: pair[1])[0].extension}"
-
-
-def _is_media(kind: str, group: Group) -> bool:
-    return media_of(group.extension) == kind
-
-
-def _rows_of(tables: list[Table]) -> Ints:
-    return np.array([table.row for table in tables if table.row is not None], np.int64)
+    """Returns a `--field` value that matches the commonest group of samples."""
+    counts = keys.counts()
+    commonest = max(counts, key=counts.__getitem__)
+    return f"{samples.fields[0].name}={{path}}.{commonest.extension}"

@@ -1,4 +1,4 @@
-"""Reads HDF5 files as their plan says: in place where rows lie verbatim, else chunk by chunk, once, to scratch."""
+"""Reads HDF5 files as their plan says. Rows that lie verbatim stay in place, and others are copied to scratch once."""
 
 import math
 import os
@@ -17,13 +17,14 @@ from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import LABEL, Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.media import sniff_extension
-from aiinfra_data.dataset.sample_table import Entries, Place, Samples
+from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.files.values import local_path
-from aiinfra_data.sources.kinds.rows import corpus_of_parts
+from aiinfra_data.sources.kinds.rows import corpus_of_pieces
 from aiinfra_data.sources.layout.array_plan import Array, ItemTable, RowTable, plan_file, used_paths
 from aiinfra_data.sources.layout.extras import other_rows, require_samples_outweigh
 from aiinfra_data.sources.scratch import Scratch, Spool
@@ -34,7 +35,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536
 _LABEL_NAME = re.compile(r"(?:^|[^A-Za-z])[yY]$|[a-z]Y$|(?i:labels?|targets?)$")
 _FILTERS = {32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 32013: "ZFP", 32015: "Zstandard", 307: "bzip2"}
 
-_Parts = list[tuple[str, Samples]]
+_Pieces = list[tuple[str, Samples]]
 
 
 def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
@@ -44,38 +45,38 @@ def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
         (listing.files.take(slice(row, row + 1)).compact(), dict(scan.layout.fields), scan.scratch)
         for row in rows.tolist()
     )
-    parts: list[tuple[int, str, Samples | None]] = []
+    pieces: list[tuple[int, str, Samples | None]] = []
     with progress_bar("Reading HDF5", len(rows), scan.progress, " files") as advance:
         for row, (found, left_out) in zip(rows.tolist(), run_in_order(scan.engine, _read_file, tasks), strict=True):
             name = listing.files.names.text(row)
             if isinstance(found, SourceError):
                 scan.reject_unreadable(name, found)
-                parts.append((row, "", None))
+                pieces.append((row, "", None))
             else:
-                parts += [(row, *part) for part in found]
+                pieces += [(row, *piece) for piece in found]
             if left_out:
-                scan.notes.append(f"Left out of {name}: {some_of(left_out)}.")
-                scan.partly_packed.append(Skip(name, f"the dataset lacks its {some_of(left_out)}"))
+                scan.findings.note(f"Left out of {name}: {some_of(left_out)}.")
+                scan.findings.pack_partly(Skip(name, f"the dataset lacks its {some_of(left_out)}"))
             advance(1)
     candidates = {
         field.name
-        for _, _, part in parts
-        if part
-        for field in part.fields
+        for _, _, piece in pieces
+        if piece
+        for field in piece.fields
         if _LABEL_NAME.search(field.name) and _is_integer(field)
     }
     if scan.layout.label is None and len(candidates) == 1:
         scan = replace(scan, layout=replace(scan.layout, label=candidates.pop()))
     elif scan.layout.label is None and candidates and LABEL not in candidates:
-        scan.notes.append(
+        scan.findings.note(
             f"Any of {some_of(sorted(candidates))} could be the label, so none is. Choose one with --label."
         )
-    part_rows, splits, samples = zip(*parts, strict=True)
-    return corpus_of_parts(listing, np.array(part_rows), samples, splits, scan)
+    piece_rows, splits, samples = zip(*pieces, strict=True)
+    return corpus_of_pieces(listing, np.array(piece_rows), samples, splits, scan)
 
 
-def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> tuple[_Parts | SourceError, list[str]]:
-    """The samples by split, and what was left out."""
+def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> tuple[_Pieces | SourceError, list[str]]:
+    """Returns the samples of each split, and the paths that were left out."""
     entry, patterns, scratch = task
     name, spool = entry.names.text(0), scratch.new_spool()
     try:
@@ -90,20 +91,12 @@ def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> tuple[_Parts
             used = used_paths(tables)
             for used_path in filter(None, used):
                 _require_filters(name, file[used_path])
-            parts = [
-                (
-                    table.split,
-                    _read_rows(file, name, table, spool)
-                    if isinstance(table, RowTable)
-                    else _read_items(file, name, table, spool),
-                )
-                for table in tables
-            ]
+            pieces = [(table.split, _read_table(file, name, table, spool)) for table in tables]
     except SourceError as error:
         return error, []
     except (OSError, RuntimeError, KeyError, TypeError, UnicodeError) as error:
         return _explain(name, error), []
-    return parts, [array.path for array in arrays if array.path not in used] + links
+    return pieces, [array.path for array in arrays if array.path not in used] + links
 
 
 def _open(path: str) -> Any:
@@ -128,7 +121,7 @@ def _explain(name: str, error: Exception) -> SourceError:
 
 
 def _find_arrays(file: Any, patterns: Mapping[str, str]) -> tuple[list[Array], list[str]]:
-    """The file's own arrays and those that patterns name outright, and its links to other files."""
+    """Returns the file's own arrays with those that patterns name outright, and its links to other files."""
     found: dict[str, Any] = {}
     links = []
 
@@ -164,6 +157,12 @@ def _require_filters(name: str, dataset: Any) -> None:
                 ) from None
 
 
+def _read_table(file: Any, name: str, table: RowTable | ItemTable, spool: Spool) -> Samples:
+    if isinstance(table, RowTable):
+        return _read_rows(file, name, table, spool)
+    return _read_items(file, name, table, spool)
+
+
 def _read_rows(file: Any, name: str, table: RowTable, spool: Spool) -> Samples:
     samples = Samples(Strings.of(to_bytes(f"{name}{table.group}/{row}") for row in range(table.rows)), (), {}, {})
     for field_name, path in table.paths.items():
@@ -184,15 +183,15 @@ def _raw_rows(dataset: Any, spool: Spool) -> Entries:
     start, path = dataset.id.get_offset(), dataset.file.filename
     verbatim = start and dataset.id.get_storage_size() == dataset.nbytes and not dataset.file.userblock_size
     if verbatim and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype):
-        place = Place("file", path, modified=os.stat(path).st_mtime_ns)
+        place = FileRanges(path, modified=os.stat(path).st_mtime_ns)
     else:
-        place, start = Place("file", spool.path), spool.size
+        place, start = FileRanges(spool.path), spool.size
         spool.write(block.reshape(-1).view(np.uint8).data for block in _blocks(dataset))
-    return Entries.within(place, None, np.full(rows, row_bytes), start + row_bytes * np.arange(rows))
+    return Entries.within(place, None, np.full(rows, row_bytes), offset=start + row_bytes * np.arange(rows))
 
 
 def _blocks(dataset: Any) -> Iterator[Any]:
-    """Whole chunks at a time, so that none is decompressed twice."""
+    """Yields whole chunks at a time, so that none is decompressed twice."""
     chunk_rows = dataset.chunks[0] if dataset.chunks else 1
     step = min(_BLOCK_ROWS, _BLOCK_BYTES * len(dataset) // max(_estimate_bytes(dataset), 1))
     step = max(1, step // chunk_rows) * chunk_rows
@@ -210,16 +209,16 @@ def _read_items(file: Any, name: str, table: ItemTable, spool: Spool) -> Samples
                 values |= {member: cells[0] for member, cells in _columns(field, whole)}
         return values
 
-    parts, done = [], 0
+    pieces, done = [], 0
     for batch in batch_rows(map(row, range(len(table.keys)))):
         keys = table.keys[done : done + batch_length(batch)]
-        parts.append(tabulate([name + key for key in keys], batch, spool))
+        pieces.append(tabulate([name + key for key in keys], batch, spool))
         done += len(keys)
-    return concat_samples(parts, spool)
+    return concat_samples(pieces, spool)
 
 
 def _columns(name: str, block: Any) -> Iterator[tuple[str, list[Any]]]:
-    """Rows as Python values. Each member of a compound type is a column of its own."""
+    """Yields columns of Python values. Each member of a compound type is a column of its own."""
     kind = block.dtype.kind
     if block.dtype.names:
         for member in block.dtype.names:
@@ -236,18 +235,21 @@ def _columns(name: str, block: Any) -> Iterator[tuple[str, list[Any]]]:
 
 
 def _is_encoded(value: Any) -> bool:
-    """A picture or sound file, kept as a row of bytes."""
+    """Says whether the value is a picture or a sound file that was kept as a row of bytes."""
     is_bytes = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1
     return is_bytes and sniff_extension(value[:16].tobytes()) != "bin"
 
 
 def _as_text(values: list[Any]) -> list[Any]:
+    """Decodes a column of bytes if all of it is UTF-8, and otherwise keeps it as it is.
+
+    The character set that HDF5 declares is no guide: writers put UTF-8 and whole pictures into strings marked ASCII.
+    """
+    if not any(isinstance(value, bytes) for value in values):
+        return values
     if not all(isinstance(value, bytes) for value in values):
         # Empty rows among encoded ones are missing values.
-        encoded = any(isinstance(value, bytes) for value in values)
-        return (
-            [value if isinstance(value, bytes) else value.tobytes() or None for value in values] if encoded else values
-        )
+        return [value if isinstance(value, bytes) else value.tobytes() or None for value in values]
     try:
         return [value.decode() for value in values]
     except UnicodeError:

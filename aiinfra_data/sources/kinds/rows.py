@@ -1,4 +1,4 @@
-"""Samples that are rows: of Parquet, JSONL or CSV files, or of a Python iterable."""
+"""Reads samples that are the rows of Parquet, JSONL or CSV files, or of a Python iterable."""
 
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,19 +17,35 @@ from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import local_path, read_values
+from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows, require_samples_outweigh
 from aiinfra_data.sources.layout.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
 from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_labels
-from aiinfra_data.sources.scratch import Scratch
+from aiinfra_data.sources.scratch import Scratch, Spool
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, parse_cells, store_column, tabulate
 from aiinfra_data.sources.tables.delimited import Row, is_number
 from aiinfra_data.sources.tables.table_files import batch_length, batch_rows, has_text_cells, read_table, table_kind
 
+_ROW_EXTENSIONS = ("parquet", "jsonl", "ndjson", "csv", "tsv", "gz", "bz2", "xz", "zst")
 _LONGEST_NUMBER = 32
 _LONGEST_COLUMN_NAME = 100
 
 
-def corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
+def as_table_rows(source: SourceFiles, scan: Scan) -> Corpus | None:
+    """Accepts a source with tables, unless they describe other files, and makes a sample of each row."""
+    if source.tables:
+        return None
+    listing = source.listing
+    rows = np.flatnonzero(listing.where(lambda group: group.extension.lower() in _ROW_EXTENSIONS))
+    names = listing.files.names.take(rows).texts()
+    # Where metadata.csv lies beside other files, it describes them.
+    if len(rows) < len(listing) and all(posixpath.basename(name).startswith("metadata.") for name in names):
+        return None
+    rows = rows[np.array([table_kind(name) in ("parquet", "jsonl", "csv") for name in names], bool)]
+    return _corpus_of_tables(listing, rows, scan) if len(rows) else None
+
+
+def _corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
     others = other_rows(listing, rows)
     names = listing.files.names.take(rows).texts()
     as_tables = tuple(flag for name in names[:8] for flag in ("--table", name))
@@ -37,15 +53,15 @@ def corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
         listing, rows, others, [Reading("The others are the samples, and the first describe them", as_tables)]
     )
     tasks = ((listing.files.take(slice(row, row + 1)).compact(), scan.scratch) for row in rows.tolist())
-    parts: list[Samples | None] = []
+    pieces: list[Samples | None] = []
     with progress_bar("Reading tables", len(rows), scan.progress, " files") as advance:
         for name, (samples, notes) in zip(names, run_in_order(scan.engine, _read_file, tasks), strict=True):
             if isinstance(samples, SourceError):
                 scan.reject_unreadable(name, samples)
-            parts.append(None if isinstance(samples, SourceError) else samples)
-            scan.notes += notes
+            pieces.append(None if isinstance(samples, SourceError) else samples)
+            scan.findings.note(*notes)
             advance(1)
-    corpus = corpus_of_parts(listing, rows, parts, [""] * len(parts), scan, text=any(map(has_text_cells, names)))
+    corpus = corpus_of_pieces(listing, rows, pieces, [""] * len(pieces), scan, text=any(map(has_text_cells, names)))
     if not corpus.classes and table_kind(names[0]) == "parquet" and scan.layout.label not in ("none", "folder"):
         from aiinfra_data.sources.tables.parquet import class_names
 
@@ -54,72 +70,83 @@ def corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
     return corpus
 
 
-def corpus_of_parts(
+def corpus_of_pieces(
     listing: Listing,
     rows: Ints,
-    parts: Sequence[Samples | None],
+    pieces: Sequence[Samples | None],
     own_splits: Sequence[str],
     scan: Scan,
     text: bool = False,
 ) -> Corpus:
-    """Each part comes from the file in that row of the listing, and is None if the file was bad."""
-    filled = [number for number, part in enumerate(parts) if part]
+    """Joins the samples that were read from several files.
+
+    Each piece comes from the file in the matching item of `rows`, and is None if that file was bad. `own_splits` has
+    the split that a piece names itself, or "". `text` says that the cells were text, so some may still be numbers.
+    """
+    filled = [number for number, piece in enumerate(pieces) if piece]
     if not filled:
         raise SourceError(
             f"There are no rows in {some_of(listing.files.names.take(rows).texts())}.", "Check the files."
         )
     spool = scan.scratch.new_spool()
-    samples = concat_samples([part for part in parts if part], spool)
+    samples = concat_samples([piece for piece in pieces if piece], spool)
     if not samples.fields:
         raise SourceError("The rows hold no values.", "Check the files.")
-    for field in samples.value_fields if text else ():
-        if field.kind == "str" and samples.values[field.name].size.max() <= _LONGEST_NUMBER:
-            cells = list(column_values(samples, field.name))
-            if (parsed := parse_cells(cells)) is not cells and (stored := store_column(field.name, parsed, spool)):
-                samples = samples.with_field(*stored)
+    if text:
+        samples = _with_numbers_parsed(samples, spool)
 
     names = listing.files.names.take(rows[filled]).texts()
-    part_of = np.repeat(np.arange(len(filled)), [len(part) for part in parts if part])
+    piece_of = np.repeat(np.arange(len(filled)), [len(piece) for piece in pieces if piece])
     folder_splits, paths = guess_splits(
         meaningful_paths(list(map(posixpath.dirname, names)), listing.containers), scan.layout.splits
     )
     in_names = [split_in_name(posixpath.basename(name)) or "" for name in names]
-    part_splits = [
+    piece_splits = [
         own_splits[number] or folder or name
         for number, folder, name in zip(filled, folder_splits, in_names, strict=True)
     ]
-    splits, split = number_splits([""] * len(names) if scan.layout.splits == "none" else part_splits, part_of)
+    splits, split = number_splits([""] * len(names) if scan.layout.splits == "none" else piece_splits, piece_of)
     if UNASSIGNED in splits and scan.layout.splits is None:
-        strays = [name for name, own in zip(names, part_splits, strict=True) if not own]
+        without_split = [name for name, own in zip(names, piece_splits, strict=True) if not own]
         raise AmbiguousSourceError(
-            f"Some files are named for a split, but not these: {some_of(strays)}.",
+            f"Some files are named for a split, but not these: {some_of(without_split)}.",
             [
-                Reading("Leave those out", tuple(flag for name in strays[:16] for flag in ("--exclude", name))),
+                Reading("Leave those out", tuple(flag for name in without_split[:16] for flag in ("--exclude", name))),
                 Reading("There are no splits", ("--splits", "none")),
             ],
         )
     if scan.layout.label == "folder":
         classes, labels = number_classes(
-            guess_classes(paths, part_splits, forced=True, known=scan.known_classes, pairings=list), part_of
+            guess_classes(paths, piece_splits, forced=True, known=scan.known_classes, pairings=list), piece_of
         )
         samples = with_labels(samples, labels)
     else:
         samples, classes = promote_label(samples, scan.layout.label)
-    packed = len({row for row, part in zip(rows.tolist(), parts, strict=True) if part is not None})
+    packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
     return Corpus(samples, splits, split, classes, keep_extras(listing, other_rows(listing, rows), scan), packed)
 
 
+def _with_numbers_parsed(samples: Samples, spool: Spool) -> Samples:
+    for field in samples.value_fields:
+        if field.kind == "str" and samples.values[field.name].size.max() <= _LONGEST_NUMBER:
+            cells = list(column_values(samples, field.name))
+            parsed = parse_cells(cells)
+            if parsed is not cells and (stored := store_column(field.name, parsed, spool)):
+                samples = samples.with_field(*stored)
+    return samples
+
+
 def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
-    spool, parts, count = scan.scratch.new_spool(), [], 0
+    spool, pieces, count = scan.scratch.new_spool(), [], 0
     with progress_bar("Reading", None, scan.progress, " samples") as advance:
         for batch in batch_rows(_snapshots(rows)):
             length = batch_length(batch)
             given = batch.pop(KEY, [None] * length)
             keys = [str(count + number if key is None else key) for number, key in enumerate(given)]
-            parts.append(tabulate(keys, batch, spool))
+            pieces.append(tabulate(keys, batch, spool))
             count += length
             advance(length)
-    samples = concat_samples(parts, spool) if parts else None
+    samples = concat_samples(pieces, spool) if pieces else None
     if not samples or not samples.fields:
         raise SourceError(
             "The source gave no samples, or none with a value.", "Give a path, or dicts with at least one field."
@@ -132,13 +159,13 @@ def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
             )
         seen.add(key)
     for entries in samples.values.values():  # An iterable has no file times, so its content stands in for them.
-        scan.stamps.append(digest(*(digest(value or b"").encode() for value in read_values(entries))))
+        scan.findings.add_stamp(digest(*(digest(value or b"").encode() for value in read_values(entries))))
     samples, classes = promote_label(samples, scan.layout.label)
     return Corpus(samples, ("",), np.zeros(len(samples), np.int64), classes)
 
 
 def _snapshots(rows: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """A generator may fill the same dict or array again for its next sample."""
+    """Copies each row, since a generator may fill the same dict or array again for its next sample."""
     for row in rows:
         if not isinstance(row, Mapping) or not all(isinstance(name, str) and name for name in row):
             raise UsageError(
@@ -156,17 +183,17 @@ def _copy(value: Any) -> Any:
 def _read_file(task: tuple[Entries, Scratch]) -> tuple[Samples | SourceError, list[str]]:
     file, scratch = task
     name, spool = file.names.text(0), scratch.new_spool()
-    parts: list[Samples] = []
+    pieces: list[Samples] = []
     notes: list[str] = []
     count = 0
     try:
-        for batch in read_table(local_path(file, 0, scratch), name, _is_data, notes):
+        for batch in read_table(local_path(file, 0, scratch), name, _is_data, notes.append):
             keys = [f"{name}/{number}" for number in range(count, count + batch_length(batch))]
             if KEY in batch:
                 batch["original_key"] = batch.pop(KEY)
-            parts.append(tabulate(keys, batch, spool))
+            pieces.append(tabulate(keys, batch, spool))
             count += len(keys)
-        return concat_samples(parts or [tabulate([], {}, spool)], spool), notes
+        return concat_samples(pieces or [tabulate([], {}, spool)], spool), notes
     except SourceError as error:
         return error, notes
 

@@ -1,4 +1,4 @@
-"""Which arrays of an HDF5 file are the fields of its samples. Pure: shapes in, a plan out."""
+"""Decides from their shapes alone which arrays of an HDF5 file are the fields of its samples."""
 
 import posixpath
 import re
@@ -75,7 +75,7 @@ def _by_rows(name: str, arrays: Sequence[Array]) -> Tables:
         if array.shape and array.shape[0]:
             by_split[_split_of(array.path)].append(array)
     if len(by_split) > 1:
-        by_split.pop("", None)  # Class names and the like, beside the splits.
+        by_split.pop("", None)  # Arrays beside the splits hold class names and the like.
     tables: Tables = []
     for split, members in by_split.items():
         rows = max(members, key=lambda array: array.bytes).shape[0]
@@ -111,10 +111,9 @@ def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]
                 )
             tables.append(RowTable(split, _group_of(list(chosen.values()), split), firsts[number].shape[0], chosen))
         return tables
-    depth = max(
-        level for level, part in enumerate(next(iter(patterns.values())).split("/")) if re.search(r"[{*]", part)
-    )
-    whole = "{path}" in next(iter(patterns.values()))
+    first_pattern = next(iter(patterns.values()))
+    depth = max(level for level, segment in enumerate(first_pattern.split("/")) if re.search(r"[{*]", segment))
+    whole = "{path}" in first_pattern
     keys = [first.path if whole else "/".join(first.path.split("/")[: depth + 1]) for first in firsts]
     captures = {
         field: cells for field, cells in matches.captures.items() if field == "label" or field not in UNSTORED_CAPTURES
@@ -129,12 +128,12 @@ def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]
 
 
 def _sibling_groups(arrays: Sequence[Array]) -> dict[str, str]:
-    """Patterns for the outermost groups that hold the same arrays, such as /data/demo_0 and /data/demo_1."""
-    parts = [array.path.split("/")[1:] for array in arrays]
-    for level in range(max(map(len, parts)) - 1):
+    """Returns patterns for the outermost groups that hold the same arrays, such as /data/demo_0 and /data/demo_1."""
+    split_paths = [array.path.split("/")[1:] for array in arrays]
+    for level in range(max(map(len, split_paths)) - 1):
         contents: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         weight: Counter[str] = Counter()
-        for array, path in zip(arrays, parts, strict=True):
+        for array, path in zip(arrays, split_paths, strict=True):
             if path[level + 1 :] and not is_split_word(path[level]):
                 parent = "".join("/{split}" if is_split_word(name) else f"/{name}" for name in path[:level])
                 contents[parent, "/".join(path[: level + 1])].append("/".join(path[level + 1 :]))
@@ -179,18 +178,18 @@ def _split_of(path: str) -> str:
 
 
 def _group_of(paths: Sequence[str], split: str) -> str:
-    """What comes between the file's name and the row number in a key."""
+    """Returns what comes between the file's name and the row number in a key."""
     group = posixpath.commonpath([posixpath.dirname(path) for path in paths]).rstrip("/")
     return group if not split or split in group.split("/") else f"{group}/{split}"
 
 
 def _field_names(paths: Sequence[str], split: str) -> dict[str, str]:
-    """The last part of each path, or all of it where that is not enough. `x_train` becomes `x`."""
+    """Names each field by the last name in its path, or by all of it where two would clash. `x_train` becomes `x`."""
 
     def tidy(name: str) -> str:
-        return (re.sub(rf"[-_/]?{split}[-_/]?", "_", name, count=1) if split else name).replace("/", "_").strip(
-            "_"
-        ) or "data"
+        if split:
+            name = re.sub(rf"[-_/]?{split}[-_/]?", "_", name, count=1)
+        return name.replace("/", "_").strip("_") or "data"
 
     lasts = [tidy(posixpath.basename(path)) for path in paths]
     repeated = {name for name, count in Counter(lasts).items() if count > 1}

@@ -1,4 +1,4 @@
-"""The files that are no part of any sample: kept if they are small, and never passed over if they may be the data."""
+"""Handles the files that belong to no sample. Small ones are kept, and any that may be the data stop the pack."""
 
 import posixpath
 import re
@@ -23,6 +23,7 @@ _DOCUMENT = re.compile(
 
 
 def other_rows(listing: Listing, *used: Ints) -> Ints:
+    """Returns the rows of the listing that are in none of the given arrays."""
     unused = np.ones(len(listing), bool)
     for rows in used:
         unused[rows[rows >= 0]] = False
@@ -37,17 +38,17 @@ def keep_extras(listing: Listing, rows: Ints, scan: Scan, always: Collection[int
     small = (listing.files.size[rows] <= LARGEST_EXTRA) | np.isin(rows, list(always))
     large = listing.files.names.take(rows[~small]).texts()
     reason = f"in no sample, and over {format_size(LARGEST_EXTRA)}"
-    scan.left_out += [Skip(name, reason) for name in large]
+    scan.findings.leave_out(Skip(name, reason) for name in large)
     if large:
-        scan.notes.append(f"Left out, being {reason}: {some_of(large)}.")
+        scan.findings.note(f"Left out, being {reason}: {some_of(large)}.")
     if small.sum() > _FEW_FILES:
         names = listing.files.names.take(rows[small]).texts()
-        scan.notes.append(f"{len(names):,} files belong to no sample, and are kept only as extras: {some_of(names)}.")
+        scan.findings.note(f"{len(names):,} files belong to no sample, and are kept only as extras: {some_of(names)}.")
     return listing.files.take(rows[small])
 
 
 def require_samples_outweigh(listing: Listing, samples: Ints, others: Ints, keep_guess: Sequence[Reading]) -> None:
-    """A thousand arrays and one picture of a chart are not a dataset of one picture."""
+    """Fails if the other files may be the data. A thousand arrays and one chart are not a dataset of one picture."""
     names = listing.files.names.take(others).texts()
     others = others[np.array([not is_document(name) for name in names], bool)]
     bulky = others[np.array([table_kind(listing.files.names.text(row)) in (None, "parquet") for row in others], bool)]

@@ -1,4 +1,4 @@
-"""What folder names say about splits and classes. Pure: names in, names out."""
+"""Works out splits and classes from the names of folders alone."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
 _SPLIT_WORDS = "training|train|validation|valid|val|dev|testing|test"
 _SPLIT = re.compile(rf"(?:{_SPLIT_WORDS})[-_]?\d*", re.I)
 _SPLIT_IN_NAME = re.compile(rf"(?<![a-z])(?:{_SPLIT_WORDS})(?![a-z])", re.I)
-_NUMBERED_PART = re.compile(
+_NUMBERED_CARRIER = re.compile(
     r"(?:part|shard|chunk|batch|data|images?|imgs?)[-_. ]?\d+|(?:.*[-_.])?0\d{3,}(?:-of-\d+)?", re.I
 )
 _ROLE = re.compile(
@@ -29,21 +29,21 @@ def is_split_word(name: str) -> bool:
 
 
 def split_in_name(name: str) -> str | None:
-    """`train` for `x_train` or `train-00001-of-00004`."""
+    """Returns `train` for `x_train` or `train-00001-of-00004`."""
     match = _SPLIT_IN_NAME.search(name)
     return match[0] if match else None
 
 
 def meaningful_paths(folders: Sequence[str], containers: Mapping[str, str]) -> list[Path]:
-    """Without the names of archives and sources that only carry the files and say nothing about them."""
+    """Returns the paths without the names of archives and sources that only carry files and say nothing about them."""
     paths = [_without_carriers(folder, containers, keep_archives=False) for folder in folders]
-    if len(set(paths)) == 1:  # cat.zip/photos/ beside dog.zip/photos/
+    if len(set(paths)) == 1:  # Only the archives tell cat.zip/photos/ from dog.zip/photos/.
         return [_without_carriers(folder, containers, keep_archives=True) for folder in folders]
     return paths
 
 
 def guess_splits(paths: Sequence[Path], choice: int | str | None) -> tuple[list[str], list[Path]]:
-    """Each folder's split, and its path without the split."""
+    """Returns each folder's split, and its path without the split."""
     if choice == "none":
         return [""] * len(paths), list(paths)
     if choice is None:
@@ -73,7 +73,7 @@ def guess_classes(
     known: Collection[str],
     pairings: Callable[[], list[Reading]],
 ) -> list[str]:
-    """Each folder's class, or "". `pairings` suggests ways to read the folders as fields."""
+    """Returns each folder's class, or "". `pairings` suggests ways to read the folders as fields."""
     shared = len(os.path.commonprefix(list(paths)))
     # Classes that are known already may start higher up, and may be the only one here.
     shared = max(range(shared, -1, -1), key=lambda cut: sum("/".join(path[cut:]) in known for path in paths))
@@ -104,12 +104,14 @@ def _without_carriers(folder: str, containers: Mapping[str, str], keep_archives:
     for depth, name in enumerate(names, 1):
         kind = containers.get("/".join(names[:depth]))
         last = depth == len(names)
-        if kind and _NUMBERED_PART.fullmatch(name):
-            path += filter(None, [split_in_name(name)])
+        if kind and _NUMBERED_CARRIER.fullmatch(name):
+            if split := split_in_name(name):
+                path.append(split)
             carrier = name
         elif kind and not last and not split_in_name(name) and not (keep_archives and kind != "source"):
             carrier = name
-        elif name != carrier or (last and not _NUMBERED_PART.fullmatch(name)):  # Else the carrier's wrapping folder.
+        # A folder that only repeats the name of its carrier is dropped too.
+        elif name != carrier or (last and not _NUMBERED_CARRIER.fullmatch(name)):
             path.append(name)
             carrier = None
             if kind and keep_archives and kind != "source" and not split_in_name(name):

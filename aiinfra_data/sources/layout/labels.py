@@ -1,5 +1,6 @@
-"""The `label` field and the list of classes."""
+"""Makes the `label` field and the list of classes."""
 
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.sources.corpus import Corpus
 from aiinfra_data.sources.tables.cells import column_values
+from aiinfra_data.sources.tables.text import encoding_of
 from aiinfra_data.stores import Location
 
 LABEL_FIELD = Field(LABEL, "int")
@@ -25,7 +27,7 @@ def with_labels(samples: Samples, labels: Ints) -> Samples:
 
 
 def number_classes(names: Sequence[str | None], name_of_sample: Ints) -> tuple[tuple[str, ...], Ints]:
-    """The sorted classes, and each sample's id. An empty name is no label."""
+    """Returns the sorted classes and each sample's id. An empty name is no label."""
     used = np.flatnonzero(np.bincount(name_of_sample, minlength=len(names))).tolist()
     classes = tuple(sorted({name for number in used if (name := names[number])}))
     ids: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
@@ -41,7 +43,7 @@ def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[
         raise UsageError(
             f"There is no column {choice!r} to take the label from.", f"The fields are: {', '.join(fields)}."
         )
-    name = choice if choice in fields else LABEL if LABEL in fields else "cls"
+    name = next((name for name in (choice, LABEL) if name in fields), None) or "cls"  # WebDataset calls it `cls`.
     if name not in fields or (name == "cls" and choice != name and fields[name].kind != "bytes"):
         return samples, ()
     if name != LABEL and LABEL in fields:
@@ -64,12 +66,14 @@ def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[
 
 def read_classes(path: Location) -> tuple[str, ...]:
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            classes = tuple(line.strip() for line in file if line.strip())
+        with open(path, "rb") as file:
+            content = file.read()
+        lines = io.StringIO(content.decode(encoding_of(content)), newline=None)
     except (OSError, UnicodeError) as error:
         raise UsageError(
             f"Cannot read the classes in {path}: {error}.", "Give a UTF-8 file with one name a line."
         ) from None
+    classes = tuple(line.strip() for line in lines if line.strip())
     if not classes or len(set(classes)) < len(classes):
         raise UsageError(f"{path} is empty, or names a class twice.", "Give each class once, on a line of its own.")
     return classes

@@ -1,4 +1,4 @@
-"""Finds the sample that a table's cell names: by path, then by unique name, then by unique stem. Pure."""
+"""Finds the sample that a table's cell names: by path, then by unique name, then by unique stem."""
 
 import posixpath
 from collections import defaultdict
@@ -23,7 +23,7 @@ class NameMatcher:
             self._folder_names.add(folder.rpartition("/")[2])
 
     def find(self, cell: Any, folder: str = "", split: str | None = None) -> list[int]:
-        """One sample, none, or several that it could be. `folder` and `split` are the table's own."""
+        """Returns every sample that the cell could name. `folder` and `split` are the table's own."""
         if isinstance(cell, bool) or not isinstance(cell, str | int):
             return []
         path = posixpath.normpath(str(cell).strip().replace("\\", "/"))

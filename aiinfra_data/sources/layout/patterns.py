@@ -1,4 +1,4 @@
-"""`--field NAME=PATTERN`: names with equal captures form a sample. Pure."""
+"""Matches names against `--field NAME=PATTERN`. Names with equal captures form a sample."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,38 +11,41 @@ from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.errors import SourceError, UsageError, some_of
 
 _TOKEN = re.compile(r"(\{\w*\}|\*\*/|\*)")
-_ABOVE = "_above"  # The folders above a pattern that does not start at the top.
+_ABOVE = "_above"  # This captures the folders above a pattern that does not start at the top.
 UNSTORED_CAPTURES = ("id", "path", "split", "label", _ABOVE)
 
 
 @dataclass(frozen=True, eq=False)
 class Matches:
     rows: dict[str, Ints]
-    """By field: each sample's place among the names, or -1."""
+    """Holds for each field the index of each sample's name, or -1 where the sample lacks the field."""
     captures: dict[str, list[str | None]]
 
     @property
     def first_rows(self) -> Ints:
-        """Each sample's first field that it has."""
+        """Returns for each sample the index of its name in the first field that it has."""
         table = np.stack(list(self.rows.values()))
         return np.asarray(table[(table >= 0).argmax(axis=0), np.arange(table.shape[1])])
 
 
 def compile_pattern(pattern: str, *, anywhere: bool = False) -> re.Pattern[str]:
     """`{name}` and `*` match within one folder or file name; `{path}` and `**/` match across folders."""
-    parts, seen = [f"(?P<{_ABOVE}>.*/)?" * anywhere], set()
+    expressions = [f"(?P<{_ABOVE}>.*/)?"] if anywhere else []
+    seen = set()
     for token in _TOKEN.split(pattern.removeprefix("./")):
         name = token[1:-1]
         if token in ("*", "**/"):
-            parts.append("[^/]*" if token == "*" else "(?:.*/)?")
+            expressions.append("[^/]*" if token == "*" else "(?:.*/)?")
         elif not _TOKEN.fullmatch(token):
-            parts.append(re.escape(token))
+            expressions.append(re.escape(token))
         elif not name.isidentifier():
             raise UsageError(f"The pattern {pattern!r} has a capture with no usable name.", "Write one like {id}.")
+        elif name in seen:
+            expressions.append(f"(?P={name})")
         else:
-            parts.append(f"(?P={name})" if name in seen else f"(?P<{name}>{'.' if name == 'path' else '[^/]'}+?)")
+            expressions.append("(?P<path>.+?)" if name == "path" else f"(?P<{name}>[^/]+?)")
             seen.add(name)
-    return re.compile("".join(parts), re.DOTALL)
+    return re.compile("".join(expressions), re.DOTALL)
 
 
 def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches:
@@ -84,7 +87,7 @@ def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches
 
 
 def _match(names: Sequence[str], patterns: Mapping[str, str], anywhere: bool) -> dict[str, dict[int, dict[str, str]]]:
-    """By field and row, the captures. A name goes to the pattern that spells out most of it."""
+    """Returns the captures by field and row. A name goes to the pattern that spells out most of it."""
     by_precision = sorted(patterns, key=lambda field: -len(_TOKEN.sub("", patterns[field])))
     compiled = [(field, compile_pattern(patterns[field], anywhere=anywhere)) for field in by_precision]
     found: dict[str, dict[int, dict[str, str]]] = {field: {} for field in patterns}

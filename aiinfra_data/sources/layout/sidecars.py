@@ -12,7 +12,7 @@ from aiinfra_data.sources.layout.suggestions import pair_folders
 
 
 def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, Ints]:
-    """By field name, each sample's row in the listing, or -1."""
+    """Returns for each field the row of each sample's sidecar in the listing, or -1 where it has none."""
     names = listing.files.names
     candidates = [
         (row, *name.rpartition("/")[::2]) for row, name in zip(others, names.take(others).texts(), strict=True)
@@ -34,13 +34,13 @@ def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, In
     fields: dict[str, Ints] = {}
     for row, folder, base in candidates:
         # Beside other samples, a file belongs to them: dog/1.txt says nothing of cat/1.jpg.
-        places = (
+        owner_folders = (
             [folder]
             if folder in sample_folders
             else [at for key in _with_one_name_blanked(folder) for at in alike[key]]
         )
         for stem, suffix in _stems(base):
-            found = [owners[place, stem] for place in places if (place, stem) in owners]
+            found = [owners[at, stem] for at in owner_folders if (at, stem) in owners]
             if len(found) > 1:
                 both = " and ".join(names.text(samples[numbers[0]]) for numbers in found[:2])
                 raise _ambiguous(listing, f"{names.text(row)} could belong to {both}.", folder)
@@ -65,8 +65,8 @@ def _stems(base: str) -> Iterator[tuple[str, str]]:
 
 
 def _with_one_name_blanked(folder: str) -> list[tuple[str, ...]]:
-    parts = folder.split("/") if folder else []
-    return [(*parts[:level], "", *parts[level + 1 :]) for level in range(len(parts))]
+    names = folder.split("/") if folder else []
+    return [(*names[:level], "", *names[level + 1 :]) for level in range(len(names))]
 
 
 def _ambiguous(listing: Listing, problem: str, culprit: str) -> AmbiguousSourceError:

@@ -1,4 +1,4 @@
-"""Patterns to offer when files may be parts of one sample."""
+"""Suggests patterns when several files may belong to one sample."""
 
 import os
 import re
@@ -18,11 +18,11 @@ def field_flags(patterns: dict[str, str]) -> tuple[str, ...]:
 
 
 def pair_folders(listing: Listing) -> list[Reading]:
-    """A field for each well-filled folder and extension, if their files have stems in common."""
+    """Suggests a field for each well-filled folder and extension, if their files have stems in common."""
     stems: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for name, number in zip(listing.files.names.texts(), listing.group.tolist(), strict=True):
         folder, extension = listing.groups[number]
-        folder = "/".join("{split}" if is_split_word(part) else part for part in folder.split("/"))
+        folder = "/".join("{split}" if is_split_word(segment) else segment for segment in folder.split("/"))
         stems[folder, extension].append(name.rpartition("/")[2].removesuffix(f".{extension}"))
     order = sorted(stems, key=lambda at: (not media_of(at[1]), not _PICTURE_FOLDER.fullmatch(_role(at[0])), at))
     endings = {at: _common_ending(stems[at]) for at in order}
@@ -40,7 +40,7 @@ def pair_folders(listing: Listing) -> list[Reading]:
 
 
 def webdataset_patterns(listing: Listing) -> dict[str, str]:
-    """A pattern for each suffix, if the files are in tars and most form groups by webdataset's rule; else none."""
+    """Returns a pattern for each suffix if the files are in tars and most form groups by webdataset's rule."""
     if any(listing.container_kind(group.folder) != "tar" for group in listing.counts()):
         return {}
     keys: Counter[tuple[str, str]] = Counter()
@@ -58,11 +58,11 @@ def webdataset_patterns(listing: Listing) -> dict[str, str]:
 
 
 def _role(folder: str) -> str:
-    return next((part for part in reversed(folder.split("/")) if part != "{split}"), "")
+    return next((segment for segment in reversed(folder.split("/")) if segment != "{split}"), "")
 
 
 def _common_ending(stems: list[str]) -> str:
-    """`_mask` for `1_mask` and `2_mask`."""
+    """Returns `_mask` for `1_mask` and `2_mask`."""
     ending = os.path.commonprefix([stem[::-1] for stem in stems])[::-1]
     match = re.search(r"[-_.][^\d]+$", ending)
     return match[0] if match else ""

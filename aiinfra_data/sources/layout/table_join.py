@@ -33,7 +33,7 @@ _EXAMINED_ROWS = 500
 
 class _Content(NamedTuple):
     files: list[Any]
-    """The cell that names each row's file."""
+    """Holds the cell that names each row's file."""
     columns: Batch
     text: bool = False
 
@@ -41,37 +41,42 @@ class _Content(NamedTuple):
 @dataclass
 class Joined:
     columns: dict[str, list[Any]] = field(default_factory=dict)
-    """One value for each sample."""
+    """Each column has one value for each sample."""
     splits: dict[int, str] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
 
 
 def join_tables(tables: Sequence[Table], matcher: NameMatcher, classes: set[str], scan: Scan) -> Joined:
-    """`classes` are names that are known to be classes, which tell that an unnamed column holds labels."""
+    """Joins the tables. An unnamed column whose cells are all among `classes` is taken for the label."""
     joined = Joined()
-    parts: list[tuple[list[int], _Content]] = []
+    matched: list[tuple[list[int], _Content]] = []
     for table in tables:
         content = _read_coco(table) or _read_rows(table, matcher, classes, scan)
         samples = _match_rows(table, content.files, matcher, scan) if content else []
         if content and any(sample >= 0 for sample in samples):
             joined.tables.append(table)
-            parts.append((samples, content))
-            for sample in samples if table.split else ():
-                if sample >= 0 and (other := joined.splits.setdefault(sample, table.split or "")) != table.split:
-                    raise SourceError(
-                        f"{matcher.keys[sample]} is listed for both {other} and {table.split}.",
-                        "A sample has one split: remove it from one of the tables.",
-                    )
-    _parse_text_columns([content for _, content in parts if content.text])
-    # Tables with the same columns, such as one for each split, are parts of one table.
+            matched.append((samples, content))
+            if table.split:
+                _assign_split(joined.splits, samples, table.split, matcher.keys)
+    _parse_text_columns([content for _, content in matched if content.text])
+    # Tables with the same columns, such as one for each split, count as one table.
     alike: defaultdict[frozenset[str], list[tuple[int, dict[str, Any]]]] = defaultdict(list)
-    for samples, content in parts:
+    for samples, content in matched:
         for sample, *cells in zip(samples, *content.columns.values(), strict=True):
             if sample >= 0 and cells:
                 alike[frozenset(content.columns)].append((sample, dict(zip(content.columns, cells, strict=True))))
     for rows in alike.values():
         _add_columns(joined.columns, rows, matcher.keys)
     return joined
+
+
+def _assign_split(splits: dict[int, str], samples: list[int], split: str, keys: Sequence[str]) -> None:
+    for sample in samples:
+        if sample >= 0 and (other := splits.setdefault(sample, split)) != split:
+            raise SourceError(
+                f"{keys[sample]} is listed for both {other} and {split}.",
+                "A sample has one split: remove it from one of the tables.",
+            )
 
 
 def _add_columns(columns: dict[str, list[Any]], rows: list[tuple[int, dict[str, Any]]], keys: Sequence[str]) -> None:
@@ -93,7 +98,7 @@ def _add_columns(columns: dict[str, list[Any]], rows: list[tuple[int, dict[str, 
 
 
 def _parse_text_columns(contents: list[_Content]) -> None:
-    """A column has one type in all tables."""
+    """Parses the cells in place, so that a column has one type in all tables."""
     for name in {name for content in contents for name in content.columns}:
         columns = [content.columns[name] for content in contents if name in content.columns]
         parsed = iter(parse_cells([cell and (cell.strip() or None) for column in columns for cell in column]))
@@ -133,7 +138,7 @@ def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan
 
     columns: Batch = {}
     length = 0
-    for batch in read_table(table.path, table.name, is_data, scan.notes):
+    for batch in read_table(table.path, table.name, is_data, scan.findings.note):
         for name in {**columns, **batch}:
             columns.setdefault(name, [None] * length).extend(batch.get(name) or [None] * batch_length(batch))
         length += batch_length(batch)
@@ -142,7 +147,7 @@ def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan
     if not length:
         raise SourceError(f"The table {table.name} has no rows.", "Check that it is the right file.")
     files = columns.pop(_key_column(table, columns, matcher))
-    if list(columns) == ["column2"]:  # The classic list: a name and a label.
+    if list(columns) == ["column2"]:  # This is the classic list of a name and a label.
         cells = {cell.strip() for cell in columns["column2"] if cell}
         if cells <= classes or all(cell.removeprefix("-").isdecimal() and cell == str(int(cell)) for cell in cells):
             columns = {LABEL: columns["column2"]} if scan.layout.label is None else columns
@@ -181,7 +186,7 @@ def _key_column(table: Table, columns: Batch, matcher: NameMatcher) -> str:
 
 
 def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan) -> list[int]:
-    """Each row's sample, or -1."""
+    """Returns each row's sample, or -1 for a row that names none."""
     folder = "" if table.row is None else posixpath.dirname(table.name)
     split = table.split or split_in_name(posixpath.basename(table.name))
     found = [matcher.find(cell, folder, split) for cell in cells]
@@ -194,12 +199,12 @@ def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan
             )
     lost = [repr(cell) for cell, samples in zip(cells, found, strict=True) if not samples]
     if table.automatic and len(lost) == len(cells):
-        scan.notes.append(f"{table.name} was not joined: none of the files that it names is here.")
+        scan.findings.note(f"{table.name} was not joined: none of the files that it names is here.")
     elif lost:
         problem = f"{len(lost):,} of the {len(cells):,} rows of {table.name} name no sample: {some_of(lost)}."
         if not scan.skip_errors:
             raise SourceError(
                 problem, "Add the files or remove the rows, or add --on-error skip to go on without them."
             )
-        scan.notes.append(problem)
+        scan.findings.note(problem)
     return [samples[0] if samples else -1 for samples in found]

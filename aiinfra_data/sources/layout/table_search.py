@@ -1,4 +1,4 @@
-"""Which files are tables to join."""
+"""Finds the tables to join."""
 
 import glob
 import os
@@ -14,9 +14,10 @@ from aiinfra_data.base.strings import to_text
 from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import local_path, stream_value, whereabouts
+from aiinfra_data.sources.files.values import local_path, locate, stream_value
 from aiinfra_data.sources.layout.folder_names import is_split_word
 from aiinfra_data.sources.layout.patterns import compile_pattern
+from aiinfra_data.sources.tables.text import encoding_of
 
 _AUTOMATIC = ("metadata.csv", "metadata.jsonl")
 _TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "json", "txt", "lst", "parquet")
@@ -27,7 +28,7 @@ class Table(NamedTuple):
     name: str
     path: str
     row: int | None = None
-    """Its place in the listing, if it is part of the source."""
+    """This is its row in the listing, or None if it lies outside the source."""
     split: str | None = None
     automatic: bool = False
 
@@ -47,7 +48,7 @@ def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
         if table.row is None:
             try:
                 with open(table.path, "rb") as file:
-                    scan.stamps.append(digest(*iter(lambda: file.read(MB), b"")))
+                    scan.findings.add_stamp(digest(*iter(lambda: file.read(MB), b"")))
             except OSError as error:
                 raise SourceError(
                     f"Cannot read the table {table.path}: {error.strerror}.", "Check its permissions."
@@ -56,7 +57,7 @@ def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
 
 
 def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Table]:
-    """Among these rows, the files that may join by themselves: `metadata.*`, and JSON that may be COCO."""
+    """Returns the files among these rows that may join by themselves: `metadata.*`, and JSON that may be COCO."""
     rows = rows[listing.where(lambda group: group.extension.lower() in ("csv", "jsonl", "json"))[rows]]
     tables = []
     for row, name in zip(rows.tolist(), listing.files.names.take(rows).texts(), strict=True):
@@ -68,9 +69,10 @@ def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Table]:
 
 
 def note_unjoined_tables(listing: Listing, rows: Ints, keys: Listing, scan: Scan) -> None:
+    """Tells the user about files that name several samples, and so are probably tables that should be joined."""
     rows = rows[listing.where(lambda group: group.extension.lower() in _TABLE_EXTENSIONS)[rows]]
     rows = rows[np.argsort(-listing.files.size[rows], kind="stable")][:_MOST_EXAMINED].tolist()
-    words = {row: set(re.findall(r"[\w.-]+", _head(listing, row).replace("\0", ""))) for row in rows}
+    words = {row: _words(_head(listing, row)) for row in rows}
     wanted = set().union(*words.values())
     names = (to_text(key.rpartition(b"/")[2]) for key in keys.files.names) if wanted else ()
     named = {
@@ -82,18 +84,22 @@ def note_unjoined_tables(listing: Listing, rows: Ints, keys: Listing, scan: Scan
     for row in sorted(rows):
         if len(words[row] & named) >= min(3, len(keys) / 2):
             name = listing.files.names.text(row)
-            scan.notes.append(f"{name} names samples but was not joined. To join it, add: --table {name}")
+            scan.findings.note(f"{name} names samples but was not joined. To join it, add: --table {name}")
 
 
-def _head(listing: Listing, row: int) -> str:
+def _words(head: bytes) -> set[str]:
+    return set(re.findall(r"[\w.-]+", head.decode(encoding_of(head), errors="replace")))
+
+
+def _head(listing: Listing, row: int) -> bytes:
     try:
-        return to_text(next(stream_value(listing.files, row), b"")[: 64 * KB])
+        return next(stream_value(listing.files, row), b"")[: 64 * KB]
     except SourceError:
-        return ""  # Reported when the file is packed.
+        return b""  # The failure is reported when the file is packed.
 
 
 def _may_be_coco(listing: Listing, row: int) -> bool:
-    return bool(re.search(r'"(images|annotations|categories|licenses)"\s*:\s*\[', _head(listing, row)))
+    return bool(re.search(rb'"(images|annotations|categories|licenses)"\s*:\s*\[', _head(listing, row)))
 
 
 def _on_disk(pattern: str, listing: Listing) -> list[Table]:
@@ -110,8 +116,8 @@ def _on_disk(pattern: str, listing: Listing) -> list[Table]:
 
 def _row_of(path: str, listing: Listing) -> int | None:
     for row in np.flatnonzero(listing.files.size == os.path.getsize(path)).tolist():
-        found = whereabouts(listing.files, row)
-        if found and os.path.samefile(found[0], path):
+        found = locate(listing.files, row)
+        if found and os.path.samefile(found.path, path):
             return int(row)
     return None
 

@@ -1,1 +1,21 @@
-"""The steps that a corpus goes through once its samples are known."""
+"""Lists the steps that a corpus goes through once its samples are known. A new step is one more item in STEPS."""
+
+from collections.abc import Callable
+
+from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.steps.notes import note_missing_labels, note_unusual_values
+
+Step = Callable[[Corpus, Scan], Corpus]
+"""A step returns the changed corpus, or the same one if the scan's settings do not ask for the step."""
+
+
+def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
+    if not (scan.images.check or scan.images.resize):
+        return corpus
+    from aiinfra_data.sources.steps.images import process_images  # Most packs need not import Pillow.
+
+    return process_images(corpus, scan)
+
+
+# The notes come last, so that they describe the samples that are really packed.
+STEPS: tuple[Step, ...] = (check_and_resize_images, note_missing_labels, note_unusual_values)

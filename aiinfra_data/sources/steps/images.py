@@ -1,4 +1,4 @@
-"""`--check-images` and `--resize`."""
+"""Decodes every picture for `--check-images`, and shrinks it for `--resize`."""
 
 import io
 import warnings
@@ -11,8 +11,9 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.errors import SourceError
 from aiinfra_data.host.processes import run_in_order
-from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.corpus import Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.options import ImageOptions
 from aiinfra_data.sources.scratch import Scratch
@@ -34,29 +35,31 @@ def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     firsts = range(0, len(samples), _TASK_PICTURES)
     with progress_bar("Decoding", len(samples) * len(fields), scan.progress, " pictures") as advance:
         for field in fields:
-            entries, parts = samples.values[field.name], []
+            entries, results = samples.values[field.name], []
             runs = (entries.take(slice(first, first + _TASK_PICTURES)).compact() for first in firsts)
-            tasks = (_Task(run, scan.images, field is not fields[0], scan.scratch) for run in runs)
-            for first, (part, failures) in zip(firsts, run_in_order(scan.engine, _process, tasks), strict=True):
-                parts.append(part)
+            tasks = (_Task(run, scan.images, is_mask=field is not fields[0], scratch=scan.scratch) for run in runs)
+            for first, (result, failures) in zip(firsts, run_in_order(scan.engine, _process, tasks), strict=True):
+                results.append(result)
                 for row, reason in failures.items():
                     broken[first + row] = Skip(
                         entries.names.text(first + row) or samples.keys.text(first + row), reason
                     )
-                advance(len(part))
+                advance(len(result))
             if scan.images.resize:
-                samples = samples.with_field(field, Entries.concat(parts))
+                samples = samples.with_field(field, Entries.concat(results))
     if not fields:
-        scan.notes.append("There are no pictures to check or resize.")
+        scan.findings.note("There are no pictures to check or resize.")
     elif scan.images.resize and any(
         field.media is None and field.kind in ("bytes", "json") for field in samples.fields
     ):
-        scan.notes.append("Only the pictures are resized: any pixel coordinates in other fields stay as they were.")
+        scan.findings.note("Only the pictures are resized: any pixel coordinates in other fields stay as they were.")
     scan.reject([broken[row] for row in sorted(broken)])
     kept = np.delete(np.arange(len(samples)), list(broken))
-    return replace(
-        corpus, samples=samples.take(kept), split=corpus.split[kept], packed=max(0, corpus.packed - len(broken))
-    )
+    if not len(kept):
+        raise SourceError(f"Every picture is broken:\n{describe_files(scan.findings.bad_files)}", "Check the source.")
+    splits, split = number_splits(corpus.splits, corpus.split[kept])
+    packed = max(0, corpus.packed - len(broken))
+    return replace(corpus, samples=samples.take(kept), splits=splits, split=split, packed=packed)
 
 
 def _process(task: _Task) -> tuple[Entries, dict[int, str]]:
@@ -76,7 +79,7 @@ def _process(task: _Task) -> tuple[Entries, dict[int, str]]:
 
 
 def _decode_and_shrink(picture: Image.Image, task: _Task) -> bytes | None:
-    """None if the picture stays as it is."""
+    """Returns the smaller picture, or None if the picture stays as it is."""
     short_side, kind = task.options.resize, "JPEG" if picture.format == "MPO" else picture.format
     turn = picture.getexif().get(ExifTags.Base.Orientation, 1) if short_side else 1
     if not short_side or (min(picture.size) <= short_side and turn not in range(2, 9)):

@@ -1,4 +1,4 @@
-"""Notes on values that are packed as they were typed, but were probably meant otherwise."""
+"""Tells the user about labels and values that are packed as they are, but were probably meant otherwise."""
 
 import re
 import unicodedata
@@ -6,7 +6,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from aiinfra_data.sources.corpus import Corpus
+import numpy as np
+
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL, unlabelled_note
+from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.layout.labels import LABEL_FIELD
 from aiinfra_data.sources.tables.cells import column_values
 
 _LIKE_A_NUMBER = re.compile(r"[-+(\u2212]?\d[\d.,\s]*[-)%]?")
@@ -14,13 +18,27 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+", re.ASCII)
 _EXAMINED, _LONGEST_NUMBER = 200, 32
 
 
-def notes_on_values(corpus: Corpus) -> Iterator[str]:
+def note_missing_labels(corpus: Corpus, scan: Scan) -> Corpus:
+    if LABEL_FIELD in corpus.samples.fields:
+        unlabelled = corpus.split[corpus.samples.numbers[LABEL].filled(NO_LABEL) == NO_LABEL]
+        for split, count in zip(corpus.splits, np.bincount(unlabelled).tolist(), strict=False):
+            if count:
+                scan.findings.note(unlabelled_note(count, split))
+    return corpus
+
+
+def note_unusual_values(corpus: Corpus, scan: Scan) -> Corpus:
+    scan.findings.note(*_notes_on_values(corpus))
+    return corpus
+
+
+def _notes_on_values(corpus: Corpus) -> Iterator[str]:
     for field in corpus.samples.value_fields:
         short = field.kind in ("str", "json") and corpus.samples.values[field.name].size.max() <= _LONGEST_NUMBER
-        if short and (odd := _odd_among_numbers(column_values(corpus.samples, field.name))):
-            yield f"{field.name} looks like numbers, but holds {odd!r}, so its values are kept as they were typed."
-    if odd := _odd_among_numbers(corpus.classes):
-        yield f"The labels look like numbers, but one is {odd!r}, so all are class names, with ids by sorted name."
+        if short and (value := _exception_among_numbers(column_values(corpus.samples, field.name))):
+            yield f"{field.name} looks like numbers, but holds {value!r}, so its values are kept as they were typed."
+    if value := _exception_among_numbers(corpus.classes):
+        yield f"The labels look like numbers, but one is {value!r}, so all are class names, with ids by sorted name."
     spellings: dict[str, str] = {}
     for name in corpus.classes:
         other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
@@ -29,7 +47,8 @@ def notes_on_values(corpus: Corpus) -> Iterator[str]:
             return
 
 
-def _odd_among_numbers(values: Iterable[Any]) -> str | None:
+def _exception_among_numbers(values: Iterable[Any]) -> str | None:
+    """Returns the first value that is no plain number, if most of the values look like numbers."""
     texts = (str(value) for value in values if value is not None)
     first = list(islice(texts, _EXAMINED))
     if 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(text)) for text in first) <= len(first):

@@ -39,7 +39,7 @@ _DECIMAL = re.compile(
 
 
 def tabulate(keys: Sequence[str], columns: Mapping[str, Sequence[Any]], spool: Spool) -> Samples:
-    """A column of nothing but None is left out."""
+    """Makes samples from columns. A column of nothing but None is left out."""
     samples = Samples(Strings.of(map(to_bytes, keys)), (), {}, {})
     for name, values in columns.items():
         if stored := store_column(name, values, spool):
@@ -78,18 +78,18 @@ def store_column(name: str, values: Sequence[Any], spool: Spool) -> tuple[Field,
         ) from None
 
 
-def concat_samples(parts: Sequence[Samples], spool: Spool) -> Samples:
-    """A field that some parts lack is missing there; one whose kinds differ takes a kind that holds them all."""
-    if len(parts) == 1:
-        return parts[0]
+def concat_samples(pieces: Sequence[Samples], spool: Spool) -> Samples:
+    """Joins samples. A field that some lack is missing there, and one whose kinds differ gets a kind that fits all."""
+    if len(pieces) == 1:
+        return pieces[0]
     versions: dict[str, Counter[Field]] = {}
-    for part in parts:
-        for field in part.fields:
-            versions.setdefault(field.name, Counter())[field] += len(part)
-    joined = Samples(Strings.concat([part.keys for part in parts]), (), {}, {})
+    for piece in pieces:
+        for field in piece.fields:
+            versions.setdefault(field.name, Counter())[field] += len(piece)
+    joined = Samples(Strings.concat([piece.keys for piece in pieces]), (), {}, {})
     for name, counts in versions.items():
         field = _common_field(name, counts)
-        columns: list[Any] = [_convert(part, field, spool) for part in parts]
+        columns: list[Any] = [_convert(piece, field, spool) for piece in pieces]
         concat: Any = np.ma.concatenate if field.is_number else Entries.concat
         joined = joined.with_field(field, concat(columns))
     return joined
@@ -103,7 +103,7 @@ def column_values(samples: Samples, name: str) -> Iterator[Any]:
 
 
 def parse_cells(cells: Sequence[str | None]) -> Sequence[Any]:
-    """A column of a text table as numbers or truth values, if all of its cells are."""
+    """Returns a text column as numbers or truth values if all of its cells are such, and otherwise the same object."""
     distinct = {cell.strip() for cell in cells if cell}
     if all(map(_INTEGER.fullmatch, distinct)):
         return [int(cell) if cell else None for cell in cells]

@@ -1,4 +1,4 @@
-"""Rows of Parquet files that other tools wrote."""
+"""Reads the rows of Parquet files that other tools wrote."""
 
 import json
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def read_parquet(path: str, name: str) -> Iterator[dict[str, list[Any]]]:
 
 
 def class_names(path: str, column: str) -> tuple[str, ...]:
-    """The names that Hugging Face's metadata gives to the integers of a column."""
+    """Returns the names that Hugging Face's metadata gives to the integers of a column."""
     try:
         features = json.loads(pq.read_schema(path).metadata[b"huggingface"])["info"]["features"]
         return tuple(map(str, features[column]["names"]))
@@ -41,7 +41,7 @@ def _flatten(name: str, column: Any) -> Iterator[tuple[str, list[Any]]]:
     kind = column.type
     if pa.types.is_struct(kind) and _holds_bytes(kind):
         children = dict(zip((child.name for child in kind), column.flatten(), strict=True))
-        if children.keys() == {"bytes", "path"}:  # Hugging Face's media.
+        if children.keys() == {"bytes", "path"}:  # Hugging Face stores media this way.
             yield name, children["bytes"].to_pylist()
             if children["path"].null_count < len(column):
                 yield f"{name}_path", children["path"].to_pylist()

@@ -1,6 +1,5 @@
 """Reads a table of any kind, a batch of columns at a time."""
 
-import codecs
 import io
 import json
 import re
@@ -11,6 +10,7 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.files.tar import DECOMPRESSION_ERRORS, open_decompressed
 from aiinfra_data.sources.tables.delimited import Row, read_delimited
+from aiinfra_data.sources.tables.text import HEAD_SIZE, encoding_of
 
 Batch = dict[str, list[Any]]
 _TABLE = re.compile(
@@ -18,16 +18,10 @@ _TABLE = re.compile(
     re.I,
 )
 _BATCH_ROWS, _BATCH_BYTES = 8192, 16 * MB
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def table_kind(name: str) -> str | None:
-    """`parquet`, `jsonl`, `json`, `csv`, or None for what could only be a plain list."""
+    """Returns `parquet`, `jsonl`, `json`, `csv`, or None for what could only be a plain list."""
     match = _TABLE.search(name)
     return match.lastgroup if match else None
 
@@ -36,8 +30,11 @@ def has_text_cells(name: str) -> bool:
     return table_kind(name) in ("csv", None)
 
 
-def read_table(path: str, name: str, is_data: Callable[[Row], bool], notes: list[str]) -> Iterator[Batch]:
-    """`is_data` tells a first row from a header. Cells of a text table come as they were written, or None."""
+def read_table(path: str, name: str, is_data: Callable[[Row], bool], note: Callable[[str], None]) -> Iterator[Batch]:
+    """Yields the table in batches. The cells of a text table come as they were written, or as None if they are empty.
+
+    `is_data` tells a first row from a header, and `note` is given whatever the user should be told.
+    """
     kind = table_kind(name)
     try:
         if kind == "parquet":
@@ -51,7 +48,7 @@ def read_table(path: str, name: str, is_data: Callable[[Row], bool], notes: list
             elif kind == "jsonl":
                 yield from batch_rows(_json_lines(text, name))
             else:
-                header, rows = read_delimited(text, name, is_data, notes)
+                header, rows = read_delimited(text, name, is_data, note)
                 yield from batch_rows(
                     {column: cell or None for column, cell in zip(header, row, strict=True)} for row in rows
                 )
@@ -66,13 +63,10 @@ def read_table(path: str, name: str, is_data: Callable[[Row], bool], notes: list
 
 def open_text(path: str, name: str) -> IO[str]:
     with open_decompressed(path) as file:
-        head = file.read(64)
+        head = file.read(HEAD_SIZE)
     if head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise SourceError(f"{name} is a spreadsheet or an archive, not a text table.", "Save the sheet as CSV.")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and head.count(0) > len(head) // 4:
-        encoding = "utf-16-be" if head[::2].count(0) > head[1::2].count(0) else "utf-16-le"
-    return io.TextIOWrapper(open_decompressed(path), encoding, newline="")
+    return io.TextIOWrapper(open_decompressed(path), encoding_of(head), newline="")
 
 
 def load_json(text: IO[str], name: str) -> Any:
@@ -118,7 +112,7 @@ def _json_lines(lines: Iterable[str], name: str) -> Iterator[dict[str, Any]]:
 
 
 def _records(content: Any, name: str) -> list[dict[str, Any]]:
-    """A list of objects, alone or as the only one in an object."""
+    """Returns the list of objects that the JSON is, or the only such list in its top object."""
     lists = [
         value for value in (content.values() if isinstance(content, dict) else [content]) if isinstance(value, list)
     ]

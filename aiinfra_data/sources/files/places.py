@@ -1,0 +1,159 @@
+"""Implements `Place` for each thing that holds values. A new place is a class here, and a line in `_PLACES`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.base.hashing import value_checksum
+from aiinfra_data.base.sizes import KB, MB
+from aiinfra_data.base.strings import to_text
+from aiinfra_data.dataset.sample_table import Entries, FilePosition, Place
+from aiinfra_data.sources.files.read_ahead import read_files, rows_with_read_ahead
+from aiinfra_data.sources.files.zip_members import DamagedMemberError, Member, read_member, stream_member
+from aiinfra_data.stores.local import read_fully
+
+_Outcome = tuple[list[int], dict[int, str]]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Holds each value as a file of its own."""
+
+    path: str
+    prefix_length: int = 0
+    """This many bytes of a value's name come before its path in the folder."""
+
+    def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
+        names = entries.names.tolist()
+        if self.prefix_length:
+            names = [name[self.prefix_length :] for name in names]
+        problems: dict[int, str] = {}
+        return read_files(self.path, names, targets, problems), problems
+
+    def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
+        return _stream_range(self.locate(entries, row), int(entries.size[row]))
+
+    def locate(self, entries: Entries, row: int) -> FilePosition:
+        name = to_text(entries.names[row][self.prefix_length :])
+        return FilePosition(os.path.join(self.path, name), offset=0, is_whole_file=True)
+
+
+@dataclass(frozen=True)
+class FileRanges:
+    """Holds values as plain ranges of one file, such as a tar, an HDF5 file or a scratch file."""
+
+    path: str
+    modified: int = 0
+    """The file had this time at the scan, and must still have it when it is read. With 0, it is not checked."""
+
+    def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
+        checksums, problems = [], {}
+        offsets = entries.detail("offset")
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                descriptor = file.fileno()
+                rows = rows_with_read_ahead(descriptor, offsets, entries.size)
+                for row, offset, target in zip(rows, offsets.tolist(), targets, strict=True):
+                    if read_fully(descriptor, target, offset) < len(target):
+                        problems[row] = f"{self.path} is cut short"
+                    checksums.append(value_checksum(target))
+                if self.modified and os.fstat(descriptor).st_mtime_ns != self.modified:
+                    return _all_failed(entries, f"{self.path} changed after the scan")
+        except OSError as error:
+            return _all_failed(entries, f"{self.path} cannot be read ({error.strerror})")
+        return checksums, problems
+
+    def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
+        return _stream_range(self.locate(entries, row), int(entries.size[row]))
+
+    def locate(self, entries: Entries, row: int) -> FilePosition:
+        return FilePosition(self.path, int(entries.detail("offset")[row]), is_whole_file=False)
+
+
+@dataclass(frozen=True)
+class PackedShard:
+    """Holds values as ranges of one of our shards. Each is checked against the checksum in the shard's index."""
+
+    path: str
+
+    def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
+        checksums, problems = FileRanges(self.path).read_into(entries, targets)
+        for row in np.flatnonzero(np.array(checksums, np.uint64) != entries.detail("checksum")).tolist():
+            problems.setdefault(row, f"its checksum does not match in {self.path}")
+        return checksums, problems
+
+    def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
+        """Yields the value in one piece, since its checksum covers the whole of it."""
+        value = bytearray(int(entries.size[row]))
+        _, problems = self.read_into(entries.take(slice(row, row + 1)), iter([memoryview(value)]))
+        if problems:
+            raise DamagedMemberError(problems[0])
+        yield bytes(value)
+
+    def locate(self, entries: Entries, row: int) -> None:
+        """Gives no position, since a read from there would skip the checksum."""
+
+
+@dataclass(frozen=True)
+class ZipMembers:
+    """Holds the members of a zip that share one compression method. Each is checked against its CRC."""
+
+    path: str
+    method: int
+
+    def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
+        checksums, problems = [], {}
+        # The directory does not give the length of a member's own header, so a little more is asked for.
+        sizes_with_header = entries.detail("compressed_size") + KB
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                descriptor = file.fileno()
+                rows = rows_with_read_ahead(descriptor, entries.detail("offset"), sizes_with_header)
+                for row, member, target in zip(rows, _members(entries), targets, strict=True):
+                    try:
+                        read_member(descriptor, self.method, member, target)
+                    except DamagedMemberError as error:
+                        problems[row] = f"{error} in {self.path}"
+                    checksums.append(value_checksum(target))
+        except OSError as error:
+            return _all_failed(entries, f"{self.path} cannot be read ({error.strerror})")
+        return checksums, problems
+
+    def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
+        (member,) = _members(entries.take(slice(row, row + 1)))
+        with open(self.path, "rb", buffering=0) as file:
+            yield from stream_member(file.fileno(), self.method, member)
+
+    def locate(self, entries: Entries, row: int) -> None:
+        """Gives no position, since a member may be compressed and a read from there would skip the CRC."""
+
+
+_PLACES: dict[str, type[Place]] = {"folder": Folder, "file": FileRanges, "shard": PackedShard, "zip": ZipMembers}
+_PLACE_NAMES = {place_class: name for name, place_class in _PLACES.items()}
+
+
+def place_to_json(place: Place) -> list[Any]:
+    return [_PLACE_NAMES[type(place)], vars(place)]
+
+
+def place_from_json(stored: list[Any]) -> Place:
+    name, attributes = stored
+    return _PLACES[name](**attributes)
+
+
+def _stream_range(start: FilePosition, size: int) -> Iterator[bytes]:
+    with open(start.path, "rb", buffering=0) as file:
+        for done in range(0, size, MB):
+            yield os.pread(file.fileno(), min(MB, size - done), start.offset + done)
+
+
+def _all_failed(entries: Entries, reason: str) -> _Outcome:
+    return [0] * len(entries), dict.fromkeys(range(len(entries)), reason)
+
+
+def _members(entries: Entries) -> list[Member]:
+    columns = (entries.detail("offset"), entries.detail("compressed_size"), entries.size, entries.detail("crc"))
+    return list(zip(*(column.tolist() for column in columns), strict=True))

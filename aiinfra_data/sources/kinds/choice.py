@@ -1,0 +1,37 @@
+"""Chooses the kind of a source from its files. A new kind is a module beside this one, and an item in KINDS.
+
+Packed datasets and Python iterables have no files to list, so `scan` recognises them before it comes here.
+"""
+
+from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.media import media_of
+from aiinfra_data.errors import SourceError
+from aiinfra_data.sources.corpus import Corpus, Scan, describe_files
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.kinds.arrays import as_hdf5
+from aiinfra_data.sources.kinds.base import SourceFiles, SourceKind
+from aiinfra_data.sources.kinds.files import as_media, as_patterns, as_plain_files, as_webdataset
+from aiinfra_data.sources.kinds.rows import as_table_rows
+from aiinfra_data.sources.layout.table_search import requested_tables
+
+# The first kind that accepts a source reads it.
+KINDS: tuple[SourceKind, ...] = (as_hdf5, as_patterns, as_webdataset, as_media, as_table_rows)
+
+
+def corpus_of_listing(listing: Listing, scan: Scan) -> Corpus:
+    listing = _without_empty_media(listing, scan)
+    has_media = any(media_of(group.extension) for group in listing.counts())
+    source = SourceFiles(listing, requested_tables(listing, scan), has_media)
+    for kind in KINDS:
+        if (corpus := kind(source, scan)) is not None:
+            return corpus
+    return as_plain_files(source, scan)
+
+
+def _without_empty_media(listing: Listing, scan: Scan) -> Listing:
+    empty = listing.where(lambda group: media_of(group.extension)) & (listing.files.size == 0)
+    skips = [Skip(name, "it is empty") for name in listing.files.names.take(empty).texts()]
+    if empty.all():
+        raise SourceError(f"There is nothing to pack:\n{describe_files(skips)}", "Fetch or copy the source again.")
+    scan.reject(skips)
+    return listing.take(~empty)

@@ -1,0 +1,97 @@
+"""Decides which files form each sample: media with their sidecars, plain files, or files matched by patterns."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.media import media_of, sniff_extension
+from aiinfra_data.errors import SourceError, some_of
+from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.files.listing import Group, Listing
+from aiinfra_data.sources.files.lmdb import BOOKKEEPING, require_one_pattern
+from aiinfra_data.sources.files.places import FileRanges
+from aiinfra_data.sources.files.values import try_values
+from aiinfra_data.sources.layout.extras import is_document, other_rows
+from aiinfra_data.sources.layout.patterns import match_patterns
+from aiinfra_data.sources.layout.sidecars import find_sidecars
+from aiinfra_data.sources.layout.table_search import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Says which files form each sample, as rows of the listing."""
+
+    keys: Ints
+    """Holds the file whose name is each sample's key."""
+    fields: dict[str, Ints]
+    """Holds each sample's file for each field, or -1 where the sample lacks the field."""
+    captures: dict[str, list[Any]] = field(default_factory=dict)
+    """Holds what the patterns captured for each sample."""
+    guessed: bool = True
+    """It is false if patterns decided the grouping."""
+
+
+def group_media(listing: Listing, tables: list[Table]) -> Grouping:
+    is_kind = {kind: listing.where(partial(_is_media, kind)) for kind in ("image", "audio", "video")}
+    keys = np.flatnonzero(is_kind["image"] | is_kind["audio"] | is_kind["video"])
+    fields = {}
+    for kind, chosen in is_kind.items():
+        if chosen.any():
+            # Where every sample has the field, the same array serves, which saves a copy of the listing.
+            fields[kind] = keys if chosen[keys].all() else np.where(chosen[keys], keys, -1)
+    media_fields = set(fields)
+    for name, rows in find_sidecars(listing, keys, other_rows(listing, keys, rows_of_tables(tables))).items():
+        fields[f"{name}_file" if name in media_fields else name] = rows
+    return Grouping(keys, fields)
+
+
+def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
+    rows = other_rows(listing, rows_of_tables(tables))
+    names = list(map(posixpath.basename, listing.files.names.take(rows).texts()))
+    wanted = np.array([not is_document(name) for name in names], bool)
+    if "lmdb" in listing.containers.values():  # Its keys are the samples, not the files that lie beside it.
+        spooled = np.array([isinstance(place, FileRanges) for place in listing.files.places])
+        wanted = spooled[listing.files.place[rows]] & np.array(
+            [not BOOKKEEPING.fullmatch(name) for name in names], bool
+        )
+        require_one_pattern(list(compress(names, wanted)))
+    keys = rows[wanted] if wanted.any() else rows
+    if not len(keys):
+        raise SourceError(
+            "The source holds tables but no files to join them to.", "To pack their rows, leave --table out."
+        )
+    return Grouping(keys, {media_of(extension_of(listing, keys)) or "data": keys})
+
+
+def group_by_patterns(listing: Listing, patterns: Mapping[str, str], tables: list[Table], scan: Scan) -> Grouping:
+    rows = other_rows(listing, rows_of_tables(tables))
+    matches = match_patterns(listing.files.names.take(rows).texts(), patterns)
+    fields = {name: np.where(found >= 0, rows[found], -1) for name, found in matches.rows.items()}
+    keys = rows[matches.first_rows]
+    for name, found in fields.items():
+        if lacking := listing.files.names.take(keys[found < 0]).texts():
+            scan.findings.note(f"{len(lacking):,} of {len(keys):,} samples have no {name}: {some_of(lacking, 3)}.")
+    return Grouping(keys, fields, matches.captures, guessed=False)
+
+
+def extension_of(listing: Listing, rows: Ints) -> str:
+    """Returns the commonest extension of these files. If they have none, the content of one of them decides."""
+    if extension := listing.take(rows).commonest_extension():
+        return extension
+    small = rows[listing.files.size[rows] < 2**26]
+    values, _ = try_values(listing.files.take(small[:1]))
+    return sniff_extension(b"".join(filter(None, values)))
+
+
+def _is_media(kind: str, group: Group) -> bool:
+    return media_of(group.extension) == kind
+
+
+def rows_of_tables(tables: list[Table]) -> Ints:
+    return np.array([table.row for table in tables if table.row is not None], np.int64)
