@@ -107,7 +107,12 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option(
     "--resize", metavar="PIXELS", type=int, help="Shrink each picture until its short side has this many pixels."
 )
-@click.option("--quality", default=90, show_default=True, help="Save resized JPEGs at this quality, from 1 to 100.")
+@click.option(
+    "--quality",
+    default=90,
+    show_default=True,
+    help="Save resized JPEG and WebP pictures at this quality, from 1 to 100.",
+)
 @click.option(
     "--on-error",
     type=click.Choice(["fail", "skip"]),
