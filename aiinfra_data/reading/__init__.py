@@ -1,1 +1,1 @@
-"""Read is plan, fetch, slice."""
+"""Reads a packed dataset: it plans the order, fetches ranges, and slices them into samples."""

@@ -1,4 +1,4 @@
-"""A ready transform that decodes files."""
+"""Offers a ready transform that decodes files."""
 
 import io
 import json
@@ -18,8 +18,9 @@ _PARSERS: dict[str, Callable[[bytes], Any]] = {
 
 
 def decode(sample: Sample) -> Sample:
-    """Pictures become PIL images, and `json`, `txt`, `cls` and .npy files their content. The rest stays as it is.
+    """Returns a copy of `sample`, a dict as a reader yields it, with its files decoded.
 
+    Pictures become PIL images, and `json`, `txt`, `cls` and .npy files become their content. The rest stays as it is.
     The fields `image`, `jpg` and `jpeg` are converted to RGB; others, such as masks, keep their mode.
     """
     decoded = dict(sample)

@@ -1,8 +1,7 @@
-"""Random access to a packed dataset."""
+"""Gives random access to a packed dataset."""
 
 import logging
 import operator
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ from aiinfra_data.base.sizes import GB
 from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.fetch.fetcher import Fetcher, choose_fields
+from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.stores import Location
 
@@ -26,7 +26,18 @@ def open_split(url: Location, split: str | None) -> StoredDataset:
 
 
 class PackedDataset:
-    """`len(data)` and `data[i]`, for samplers and for looking. An epoch is faster through `ShardReader`."""
+    """Offers `len(data)` and `data[i]`, for samplers and for looking. A whole epoch is faster through `ShardReader`.
+
+    Args:
+        url: The folder or URL of a packed dataset.
+        split: The split to read. It may be left out if there is only one.
+        fields: The names of the fields to read. By default all are read, and `__key__` always is.
+        transform: A function that is called with each sample. Its result is returned in place of the sample.
+
+    Attributes:
+        classes: The names of the classes, in the order of their labels.
+        fields: The names of the fields that are read.
+    """
 
     def __init__(
         self,
@@ -39,21 +50,20 @@ class PackedDataset:
     ) -> None:
         self._dataset = open_split(url, split).whole()
         self._fields = choose_fields(self._dataset.manifest, fields)
-        self._first_ids: list[int] = self._dataset.first_ids.tolist()
+        self._rows = RowMap(self._dataset)
         self.transform = transform
         self.classes = list(self._dataset.manifest.classes)
         self.fields = [field.name for field in self._fields]
 
     def __len__(self) -> int:
-        return self._first_ids[-1]
+        return self._rows.size
 
     def __getitem__(self, position: int) -> Any:
         position = operator.index(position)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no sample {position:,}: the dataset has {len(self):,}.")
-        position %= len(self)
-        shard = bisect_right(self._first_ids, position) - 1
-        sample = self._fetcher.read_row(shard, position - self._first_ids[shard])
+        shard, row = self._rows.locate(position % len(self))
+        sample = self._fetcher.read_row(shard, row)
         return self.transform(sample) if self.transform else sample
 
     def __iter__(self) -> Iterator[Any]:

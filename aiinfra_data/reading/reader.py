@@ -1,23 +1,25 @@
-"""`ShardReader`: this rank's samples of an epoch."""
+"""Defines `ShardReader`, which yields one rank's samples of an epoch."""
 
 import logging
 import operator
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from aiinfra_data.base.sizes import parse_size
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank, checked_rank, detect_rank
-from aiinfra_data.reading.epochs import Epochs
+from aiinfra_data.reading.cursor import Bookmark, Cursor
+from aiinfra_data.reading.feed import Feed
 from aiinfra_data.reading.fetch.cache import cache_settings
 from aiinfra_data.reading.fetch.fetcher import choose_fields
 from aiinfra_data.reading.frameworks import IterableForTorch, Worker, current_worker, refuse_second_sharding
-from aiinfra_data.reading.mailbox import Mailbox
-from aiinfra_data.reading.order.state import Identity, Pass, Position, load_state, save_state
+from aiinfra_data.reading.order.position import Position
+from aiinfra_data.reading.order.state import load_state, save_state
 from aiinfra_data.reading.order.v1 import Remainder
 from aiinfra_data.reading.random_access import open_split
+from aiinfra_data.reading.samples import SampleIterator
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.stores import Location
 
@@ -27,8 +29,27 @@ log = logging.getLogger("aiinfra_data")
 class ShardReader(IterableForTorch):
     """Iterates over this rank's samples. Each new iteration starts the epoch again, or at a loaded state.
 
-    `window` is the memory within which samples are shuffled, and `prefetch` what is read ahead of it. Both are bytes
-    for the rank, divided among its workers. `cache` is a local folder that keeps up to `cache_size` of what is read.
+    Args:
+        url: The folder or URL of a packed dataset.
+        split: The split to read. It may be left out if there is only one.
+        shuffle: Whether each epoch has an order of its own. Otherwise the samples come as they are stored.
+        seed: Decides the order and the transform's random numbers. It must be the same on all ranks.
+        rank: This process's number among those that share the data. By default the launcher is asked.
+        world_size: The number of processes that share the data. Give it together with `rank`.
+        remainder: Says what happens when the samples do not divide evenly among the ranks. "drop" leaves a few out,
+            "repeat" gives a few twice, and "keep" lets the ranks' counts differ.
+        whole_shards: Whether each shard is read by one rank only. More samples are then dropped or repeated.
+        balance: "bytes" or the name of a number field. The ranks' batches of one step then have like sums of it.
+        fields: The names of the fields to read. By default all are read, and `__key__` always is.
+        transform: A function that is called with each sample. Its result is yielded in place of the sample.
+        cache: A local folder that keeps what is read, for later epochs and for other jobs.
+        cache_size: The most that the cache may hold, in bytes or as text such as "500GB". By default the disk decides.
+        window: The memory within which samples are shuffled. It is for the rank, and divided among its workers.
+        prefetch: The memory for what is read ahead of the window. It is divided in the same way.
+
+    Attributes:
+        classes: The names of the classes, in the order of their labels.
+        fields: The names of the fields that are read.
     """
 
     def __init__(
@@ -53,18 +74,26 @@ class ShardReader(IterableForTorch):
     ) -> None:
         dataset = open_split(url, split)
         chosen = choose_fields(dataset.manifest, fields)
-        seed, shuffle = operator.index(seed), bool(shuffle)
-        memory, kept = (parse_size(window), parse_size(prefetch)), cache_settings(cache, cache_size)
-        self._epochs = Epochs(dataset, chosen, shuffle, seed, remainder, whole_shards, balance, *memory, kept)
-        self._identity = Identity(dataset.fingerprint, seed, shuffle, dataset.part.total)
-        self._given_rank = (
-            None if rank is None and world_size is None else checked_rank(rank, world_size, "The arguments")
+        self._feed = Feed(
+            dataset=dataset,
+            fields=chosen,
+            shuffle=bool(shuffle),
+            seed=operator.index(seed),
+            remainder=remainder,
+            whole_shards=whole_shards,
+            balance=balance,
+            window=parse_size(window),
+            prefetch=parse_size(prefetch),
+            cache=cache_settings(cache, cache_size),
         )
+        self._bookmark = Bookmark(self._feed)
+        self._given_rank: Rank | None = None
+        if rank is not None or world_size is not None:
+            self._given_rank = checked_rank(rank, world_size, "The arguments")
         self._rank_of_parent: Rank | None = None
-        self._start = Position()
-        self._pass = Pass(self._start)
-        self._restored: Pass | None = None
-        self._mailbox = Mailbox(self._start.to_json())
+        # These two are used only by a copy of the reader in a plain DataLoader's worker.
+        self._worker_cursor: Cursor | None = None
+        self._worker_resumes = False
         self.transform = transform
         self.classes = list(dataset.manifest.classes)
         self.fields = [field.name for field in chosen]
@@ -74,124 +103,140 @@ class ShardReader(IterableForTorch):
                 "If it is sorted by class, pack it again with shuffling on."
             )
         if self._given_rank:
-            len(self)  # Fails now if the ranks cannot be served.
+            len(self)  # This fails at once if the ranks cannot be served.
+
+    @property
+    def transform(self) -> Transform | None:
+        """The function that is called with each sample. A new one takes effect with the next pass."""
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Transform | None) -> None:
+        self._transform = transform
+        if not current_worker():
+            self._transform_id = id(transform)
+            self._bookmark.mailbox.post_transform(self._transform_id)
 
     @property
     def epoch(self) -> int:
-        return self._start.epoch
+        """The epoch that a new pass reads."""
+        return self._bookmark.start.epoch
 
     @property
     def rank(self) -> int:
+        """This process's number, as it was given or found."""
         return self._global_rank().number
 
     @property
     def world_size(self) -> int:
+        """The number of processes that share the data, as it was given or found."""
         return self._global_rank().world
 
     @property
     def shards(self) -> list[str]:
         """The names of the shards that this rank reads in this epoch."""
         rank = self._rank()
-        return self._epochs.shard_names(Position(self.epoch).under(self._epochs.layout(rank)), rank)
+        return self._feed.shard_names(Position(self.epoch).under(self._feed.arrangement(rank)), rank)
 
     def __len__(self) -> int:
-        """This rank's samples in a whole epoch."""
-        rank = self._rank()
-        return int(self._epochs.divide(Position(self.epoch).under(self._epochs.layout(rank))).counts[rank.number])
+        """Counts this rank's samples in a whole epoch."""
+        return self.cursor().steps_in_epoch
 
     def __repr__(self) -> str:
-        return f"ShardReader({self._epochs.dataset.url!r}, epoch={self.epoch})"
+        return f"ShardReader({self._feed.dataset.url!r}, epoch={self.epoch})"
 
     def set_epoch(self, epoch: int) -> None:
-        """Moves to the start of another epoch. With the current one, the position stays."""
+        """Moves to the start of `epoch`, which counts from 0. With the current epoch, the position stays."""
         if operator.index(epoch) < 0:
             raise UsageError(f"The epoch is {epoch}.", "Count epochs from 0.")
-        if epoch != self.epoch:
-            self._move_to(Position(operator.index(epoch)))
+        self._bookmark.set_epoch(operator.index(epoch))
+
+    def cursor(self, *, workers: int = 1, batch: int = 1, drop_last: bool = False) -> Cursor:
+        """Returns a pass that has not begun. This is for `ShardLoader`, and is no part of the public interface."""
+        rank = self._rank()
+        return self._bookmark.cursor(rank, self._feed.arrangement(rank, workers, batch, drop_last))
 
     def __iter__(self) -> Iterator[Any]:
-        rank, worker = self._rank(), current_worker()
         refuse_second_sharding(self.world_size)
-        if worker:
-            layout = self._epochs.layout(rank, worker.total)
-            self._pass = self._restored or Pass(Position.from_json(self._mailbox.collect()).under(layout))
-            self._restored = None
-            return self._samples(self._pass, rank, worker.number)
-        return self._samples(self._begin(rank), rank, 0)
+        if worker := current_worker():
+            if self._bookmark.mailbox.transform_id != self._transform_id:
+                # An error raised here would kill a persistent worker, so each call of the iterator raises it.
+                return iter(_refuse_old_transform, None)
+            return SampleIterator(self._begin_in_worker(worker), self.transform, worker.number)
+        cursor = self.cursor()
+        cursor.begin()
+        return SampleIterator(cursor, self.transform)
 
     def state_dict(self) -> dict[str, Any]:
-        """Small JSON, the same on every rank."""
+        """Returns the position as small JSON, which is the same on every rank."""
         if worker := current_worker():  # torchdata's StatefulDataLoader asks each worker.
-            current = self._restored or self._pass
-            start = current.start if current.start.stages else Position.from_json(self._mailbox.peek())
-            return save_state(self._identity, start) | {"worker": [*self._place(worker), current.steps]}
-        if self._mailbox.collected:
+            cursor = self._worker_cursor
+            start, steps = (cursor.start, cursor.steps) if cursor else (self._bookmark.mailbox.peek(), 0)
+            return save_state(self._feed.identity, start) | {"worker": [*self._place(worker), steps]}
+        if self._bookmark.mailbox.collected:
             raise UsageError(
                 "A plain DataLoader's workers did the reading, so this reader cannot know how far training is.",
                 "Use aiinfra_data.torch.ShardLoader and its state_dict(), or torchdata's StatefulDataLoader.",
             )
-        return save_state(self._identity, self._pass.start.after(self._pass.steps))
+        return self._bookmark.save()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Under the same layout the sequence goes on; under any other, each remaining sample comes once."""
-        position = load_state(state, self._identity, self._epochs.dataset.url)
+        """Makes the next pass start at `state`, which `state_dict` returned.
+
+        With the same ranks, workers, batch size and window, the sequence goes on as it would have. With any others,
+        each remaining sample comes once.
+        """
         worker = current_worker()
-        if "worker" not in state and not worker:
-            self._move_to(position)
+        if not worker and not (isinstance(state, Mapping) and "worker" in state):
+            self._bookmark.load(state)
             return
-        layout = self._epochs.layout(self._rank(), worker.total) if worker else None
-        *place, delivered = state.get("worker", [0])
-        if (
-            not (worker and layout)
-            or place != self._place(worker)
-            or (position.stages[-1:] and position.stages[-1].layout != layout)
-        ):
-            raise UsageError(
-                "A StatefulDataLoader's state holds only for the same ranks, workers and reader settings.",
-                "To resume under another layout, save the state with aiinfra_data.torch.ShardLoader.",
-            )
-        self._restored = Pass(position.under(layout), delivered)
+        position = load_state(state, self._feed.identity, self._feed.dataset.url)
+        *place, steps = state.get("worker", [0])
+        if worker and place == self._place(worker):
+            cursor = self._cursor_in_worker(worker, position)
+            if not position.legs or position.legs[-1].arrangement == cursor.arrangement:
+                cursor.steps = steps
+                self._worker_cursor, self._worker_resumes = cursor, True
+                return
+        raise UsageError(
+            "A StatefulDataLoader's state holds only for the same ranks, workers and reader settings.",
+            "To resume under another layout, save the state with aiinfra_data.torch.ShardLoader.",
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
-        with suppress(UsageError):  # Raised again by whoever needs the rank.
+        state = vars(self) | {"_bookmark": self._bookmark.copy()}
+        with suppress(UsageError):  # Whoever needs the rank gets the error again.
             state["_rank_of_parent"] = self._global_rank()  # A spawned worker has no process group to ask.
-        refuse_second_sharding(state["_rank_of_parent"].world if state["_rank_of_parent"] else 1)
+        if state["_rank_of_parent"]:
+            refuse_second_sharding(state["_rank_of_parent"].world)
         return state
 
     def _rank(self) -> Rank:
-        """Among the ranks that share this dataset, or this part of it."""
-        dataset, rank = self._epochs.dataset, self._global_rank()
+        """Returns the rank among those that share this dataset, or this part of it."""
+        dataset, rank = self._feed.dataset, self._global_rank()
         return rank if dataset.part == WHOLE else dataset.part.rank_within(rank, dataset.url)
 
     def _global_rank(self) -> Rank:
-        # Looked up at each use, since a reader is often built before init_process_group.
+        # The rank is looked up at each use, since a reader is often built before init_process_group.
         return self._given_rank or (self._rank_of_parent if current_worker() else None) or detect_rank()
 
     def _place(self, worker: Worker) -> list[int]:
         return [self._rank().world, *worker]
 
-    def _move_to(self, position: Position) -> None:
-        self._start, self._pass = position, Pass(position)
-        self._mailbox.post(position.to_json())
+    def _begin_in_worker(self, worker: Worker) -> Cursor:
+        if not (self._worker_cursor and self._worker_resumes):
+            self._worker_cursor = self._cursor_in_worker(worker, self._bookmark.mailbox.collect())
+        self._worker_resumes = False
+        return self._worker_cursor
 
-    def _begin(self, rank: Rank, workers: int = 1, batch: int = 1, drop_last: bool = False) -> Pass:
-        start = self._start.under(self._epochs.layout(rank, workers, batch, drop_last))
-        division = self._epochs.divide(start)
-        if rank.number == 0:
-            self._epochs.warn_about(start, division)
-        self._move_to(self._start)
-        self._pass = Pass(start)
-        return self._pass
+    def _cursor_in_worker(self, worker: Worker, start: Position) -> Cursor:
+        """Returns a cursor that counts this worker's samples alone. It never begins, so it moves no bookmark."""
+        rank = self._rank()
+        return Cursor(self._bookmark, rank, start.under(self._feed.arrangement(rank, worker.total)))
 
-    def _samples(self, current: Pass, rank: Rank, worker: int) -> Generator[Any, None, None]:
-        with closing(
-            self._epochs.read_transformed(current.start, rank, worker, self.transform, current.steps)
-        ) as groups:
-            for group in groups:
-                for sample in group:
-                    current.steps += 1
-                    yield sample
-        if current is self._pass and not current_worker():
-            self._start = Position(self.epoch)  # A loaded state is used up.
-            self._mailbox.post(self._start.to_json())
+
+def _refuse_old_transform() -> Any:
+    raise UsageError(
+        "The reader's transform was replaced, but this DataLoader's workers still have the old one.",
+        "Use aiinfra_data.torch.ShardLoader, make a new DataLoader, or pass persistent_workers=False.",
+    )

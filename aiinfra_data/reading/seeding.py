@@ -16,11 +16,8 @@ def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Seq
     """Seeds the global generators of `random`, numpy and torch's CPU, and puts them back as they were."""
     # torch.manual_seed would seed every GPU too, which takes a hundred times as long.
     generator = getattr(sys.modules.get("torch"), "default_generator", None)
-    python_state, numpy_state, torch_state = (
-        random.getstate(),
-        np.random.get_state(),
-        generator and generator.get_state(),
-    )
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_state = generator.get_state() if generator else None
     results = []
     try:
         for sample, seed in zip(samples, seeds, strict=True):
@@ -31,6 +28,8 @@ def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Seq
             key = sample[KEY]
             try:
                 results.append(transform(sample))
+            except StopIteration as error:  # The caller's loop would take it for the end of the epoch.
+                raise RuntimeError(f"The transform raised StopIteration for the sample {key!r}.") from error
             except Exception as error:
                 error.add_note(f"While transforming the sample {key!r}.")
                 raise

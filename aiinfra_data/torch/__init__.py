@@ -1,4 +1,4 @@
-"""The DataLoader for `ShardReader`."""
+"""Offers the DataLoader for `ShardReader`."""
 
 try:
     import torch  # noqa: F401

@@ -12,7 +12,10 @@ _TENSOR_KINDS = "biufc"
 
 
 def collate(samples: Sequence[Any]) -> Any:
-    """Numbers, like arrays and like pictures become tensors; None, bytes, text, JSON and ragged values stay lists.
+    """Makes a batch of `samples`, which are dicts, tuples or plain values. The batch has a column for each field.
+
+    Numbers become a tensor, and so do arrays or pictures of one shape. None, bytes, text, JSON and values of different
+    shapes stay lists.
 
     Pictures become uint8 of shape (batch, channels, height, width), or (batch, height, width) with one channel.
     """
@@ -30,35 +33,30 @@ def _column(values: Sequence[Any]) -> Any:
     first = values[0]
     if all(isinstance(value, Image) for value in values) and len({(value.size, value.mode) for value in values}) == 1:
         pictures = _stack(values)
-        return pictures.permute(0, 3, 1, 2) if pictures.ndim == 4 else pictures  # A view, in channels-last memory.
+        return pictures.permute(0, 3, 1, 2) if pictures.ndim == 4 else pictures  # The memory stays channels-last.
     if any(type(value) is not type(first) for value in values):
         return list(values)
-    if isinstance(first, bool | float | np.number | np.bool_) or (
-        isinstance(first, int) and max(map(abs, values)) < 2**63
-    ):
+    fits_int64 = isinstance(first, int) and max(map(abs, values)) < 2**63
+    if fits_int64 or isinstance(first, bool | float | np.number | np.bool_):
         return default_collate(list(values))
     if isinstance(first, torch.Tensor | np.ndarray) and len({(value.shape, value.dtype) for value in values}) == 1:
         if isinstance(first, torch.Tensor):
             return default_collate(list(values))
         if first.dtype.kind in _TENSOR_KINDS:
             return _stack(values)
-    if (
-        isinstance(first, Mapping)
-        and first
-        and all(isinstance(each, torch.Tensor | np.ndarray) for each in first.values())
-    ):
+    members = list(first.values()) if isinstance(first, Mapping) else []
+    if members and all(isinstance(member, torch.Tensor | np.ndarray) for member in members):
         return collate(values)
     return list(values)
 
 
 def _stack(values: Sequence[Any]) -> torch.Tensor:
-    """Each value is copied once, and in a worker straight to the memory that the training process will see."""
+    """Copies the values into one tensor. In a worker it lies in memory that the training process can see."""
     first = np.asarray(values[0])
     shape = (len(values), *first.shape)
     batch = torch.from_numpy(np.empty(shape, first.dtype.newbyteorder("=")))
     if get_worker_info() and first.size:
-        shared = torch.UntypedStorage._new_shared(batch.nbytes)  # type: ignore[no-untyped-call]
-        batch = batch.new_empty(0).set_(shared).view(shape)
+        batch.share_memory_()  # type: ignore[no-untyped-call]
     rows = batch.numpy()
     for number, value in enumerate(values):
         rows[number] = np.asarray(value) if number else first

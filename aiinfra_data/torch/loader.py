@@ -1,39 +1,55 @@
-"""`ShardLoader`: a DataLoader with exact steps and a state."""
+"""Defines `ShardLoader`, a DataLoader with exact steps and a state."""
 
 import logging
 import os
 import time
-import warnings
+import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 from aiinfra_data.errors import UsageError
-from aiinfra_data.host.launchers import Rank
-from aiinfra_data.host.numa import Binding, bind, choose_binding
-from aiinfra_data.reading.epochs import Epochs
-from aiinfra_data.reading.frameworks import current_worker
-from aiinfra_data.reading.mailbox import Mailbox
-from aiinfra_data.reading.order.state import Pass, Position
+from aiinfra_data.host.numa import Binding, choose_binding
+from aiinfra_data.reading.cursor import Cursor
+from aiinfra_data.reading.frameworks import LeftAloneByAccelerate
 from aiinfra_data.reading.reader import ShardReader
-from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.torch.collation import collate
-from aiinfra_data.torch.stats import EpochStats, Meter, own_memory
+from aiinfra_data.torch.stats import EpochStats, Meter
+from aiinfra_data.torch.workers import Delivery, Failure, Workers, WorkerSettings
 
 log = logging.getLogger("aiinfra_data")
-_MEMORY_EVERY = 16  # Batches between two looks at a worker's memory.
+_OPTIONS = ("pin_memory", "pin_memory_device", "generator")
+_OPTIONS_OF_PROCESSES = (
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
 
 
-class ShardLoader(DataLoader[Any]):
+class _Pass(NamedTuple):
+    cursor: Cursor
+    meter: Meter
+
+
+class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
     """Gives each worker whole batches, so `len()` is exact. A finished pass moves on to the next epoch.
 
-    `num_workers` must be the same on all ranks. Other options, such as `prefetch_factor`, go to torch's DataLoader.
-    """
+    Args:
+        reader: The `ShardReader` whose samples are batched. The loader shares its epoch and its state.
+        batch_size: The number of samples in a batch.
+        num_workers: The number of processes that make batches. With 0, this one does. All ranks need the same number.
+        drop_last: Whether a last batch that is not full is left out.
+        collate_fn: The function that makes a batch of a list of samples.
+        numa: Whether each worker keeps to the CPUs and the memory that are nearest to this rank's GPU.
+        **options: Other arguments of torch's DataLoader, such as `prefetch_factor`. By default workers are
+            persistent, and memory is pinned if there is a GPU.
 
-    _is_accelerate_prepared = True  # Makes Accelerate's prepare() hand it back instead of sharding it again.
+    An attribute that is set later, such as `num_workers`, takes effect with the next pass.
+    """
 
     def __init__(
         self,
@@ -52,119 +68,177 @@ class ShardLoader(DataLoader[Any]):
                 "For a PackedDataset, use a DataLoader.",
             )
         if options.get("in_order") is False or {"shuffle", "sampler", "batch_sampler"} & options.keys():
-            raise UsageError(
-                "The reader decides the order.", "Give shuffle and seed to ShardReader, and leave the rest out."
-            )
+            raise _order_error()
         options = {"pin_memory": torch.cuda.is_available(), "persistent_workers": num_workers > 0, **options}
-        self.reader, self._numa = reader, numa
-        self._batches = _Batches(reader._epochs, collate_fn)
-        self._meter: Meter | None = None
-        self._last_stats: EpochStats | None = None
-        self._loader = DataLoader(self._batches, None, num_workers=num_workers, collate_fn=_unchanged, **options)
-        with warnings.catch_warnings(action="ignore"):  # The loader above has given them.
-            shown: Any = reader
-            super().__init__(
-                shown, batch_size, num_workers=num_workers, drop_last=drop_last, collate_fn=collate_fn, **options
-            )
+        dataset: Any = reader
+        super().__init__(
+            dataset, batch_size, num_workers=num_workers, drop_last=drop_last, collate_fn=collate_fn, **options
+        )
         # Lightning announces an epoch to the sampler alone.
         self.sampler.set_epoch = reader.set_epoch  # type: ignore[attr-defined]
+        self._reader, self.numa = reader, numa
+        self._current: _Pass | None = None
+        self._last_stats: EpochStats | None = None
+        self._idle_workers: Workers | None = None
+
+    @property
+    def reader(self) -> ShardReader:
+        """The reader that the loader was made with."""
+        return self._reader
 
     @property
     def epoch(self) -> int:
+        """The epoch that a new pass reads."""
         return self.reader.epoch
 
     @property
     def stats(self) -> EpochStats | None:
-        """Of the pass under way, else of the last one."""
-        return self._meter.stats() if self._meter else self._last_stats
+        """The figures of the pass under way, or else of the last one. It is None before the first pass."""
+        return self._current.meter.stats() if self._current else self._last_stats
 
     def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of `epoch`, which counts from 0. With the current epoch, the position stays."""
         self.reader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Counts the batches handed out, not those that workers have ready."""
+        """Returns the position as small JSON. It counts the batches handed out, not those that workers have ready."""
+        if self._current and self._current.cursor.is_open:
+            return self._current.cursor.save()
         return self.reader.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass start at `state`, which `state_dict` returned on any number of ranks."""
         self.reader.load_state_dict(state)
 
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch."""
-        rank, epochs = self.reader._rank(), self.reader._epochs
-        return epochs.divide(Position(self.epoch).under(epochs.layout(rank, *self._shape))).steps(rank.number)
+        """Counts this rank's batches in a whole epoch."""
+        return self._new_cursor().steps_in_epoch
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        rank, epochs = self.reader._rank(), self.reader._epochs
-        current = self.reader._begin(rank, *self._shape)
-        division = epochs.divide(current.start)
-        self._batches.transform = self.reader.transform
-        self._batches.binding = _binding() if self._numa and self.num_workers else None
-        self._batches.mailbox.post([rank, current.start.to_json()])
-        steps = max(0, division.steps(rank.number) - current.start.stages[-1].steps)
-        self._meter = Meter(self.epoch, epochs.sample_bytes, division.dropped, division.repeated, self._last_stats)
-        return self._deliver(iter(self._loader), current, steps, self._meter)
+        if not getattr(self, "in_order", True):
+            raise _order_error()
+        batches = _BatchIterator(self, self._new_cursor(), self._worker_settings())
+        batches.begin()
+        return batches
 
-    @property
-    def _shape(self) -> tuple[int, int, bool]:
-        return max(1, self.num_workers), self.batch_size or 1, self.drop_last
+    def _new_cursor(self) -> Cursor:
+        if not isinstance(self.num_workers, int) or self.num_workers < 0:
+            raise UsageError(f"num_workers is {self.num_workers!r}.", "Use a whole number of 0 or more.")
+        return self.reader.cursor(
+            workers=max(1, self.num_workers), batch=self.batch_size or 1, drop_last=self.drop_last
+        )
 
-    def _deliver(self, deliveries: Iterator["_Delivery"], current: Pass, steps: int, meter: Meter) -> Iterator[Any]:
-        if not steps:
-            self._finish(current, meter)
-        for _ in range(steps):
-            if self._meter is not meter and self.persistent_workers:
-                raise UsageError("A newer iteration over this loader has taken over its workers.", "Use one at a time.")
-            asked = time.perf_counter()
-            delivery = next(deliveries)
-            meter.record(delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory)
-            current.steps += 1
-            # Before the last batch is handed out, since trainers that know the length never ask again.
-            if current.steps == steps:
-                self._finish(current, meter)
-            yield delivery.batch
-
-    def _finish(self, current: Pass, meter: Meter) -> None:
-        self._last_stats, self._meter = meter.stats(), None
-        log.info("%s", self._last_stats)
-        if current is self.reader._pass:
-            self.set_epoch(self.epoch + 1)
+    def _worker_settings(self) -> WorkerSettings:
+        names = _OPTIONS + _OPTIONS_OF_PROCESSES if self.num_workers else _OPTIONS
+        return WorkerSettings(
+            workers=self.num_workers,
+            transform=self.reader.transform,
+            collate_fn=self.collate_fn,
+            binding=_binding() if self.numa and self.num_workers else None,
+            options={name: getattr(self, name) for name in names},
+        )
 
 
-class _Delivery(NamedTuple):
-    batch: Any
-    samples: int
-    worker: int
-    memory: int
+class _BatchIterator(Iterator[Any]):
+    """Hands out the batches of one pass. It owns its cursor and its workers, so no other pass can disturb it.
+
+    A batch whose transform or `collate_fn` fails counts as a step. After any other error, the step is tried again.
+    """
+
+    def __init__(self, loader: ShardLoader, cursor: Cursor, settings: WorkerSettings) -> None:
+        self._loader, self._cursor, self._settings = loader, cursor, settings
+        self._workers: Workers | None = None
+        self._deliveries: Iterator[Delivery] | None = None
+
+    def begin(self) -> None:
+        loader, cursor = self._loader, self._cursor
+        cursor.begin()
+        meter = Meter(
+            epoch=cursor.start.epoch,
+            sample_bytes=cursor.sample_bytes,
+            dropped=cursor.division.dropped,
+            repeated=cursor.division.repeated,
+            before=loader._last_stats,
+        )
+        self._pass, self._interrupted = _Pass(cursor, meter), loader._current
+        loader._current = self._pass
+        try:
+            self._deliveries = self._start_workers()
+        except BaseException:
+            self.close()
+            raise
+
+    def __next__(self) -> Any:
+        cursor = self._cursor
+        if cursor.is_open and not cursor.steps_in_pass:
+            self._finish()
+        if not cursor.is_open:
+            raise StopIteration
+        asked = time.perf_counter()
+        delivery = self._receive()
+        self._pass.meter.record(delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory)
+        cursor.advance()
+        if self._loader._current is not self._pass:
+            self._interrupted, self._loader._current = self._loader._current, self._pass
+        # The pass ends before its last batch is handed out, since trainers that know the length never ask again.
+        if cursor.steps == cursor.steps_in_pass:
+            self._finish()
+        if isinstance(delivery.batch, Failure):
+            raise delivery.batch.take_error()
+        return delivery.batch
+
+    def close(self) -> None:
+        """Breaks the pass off."""
+        if not self._cursor.is_open:
+            return
+        self._cursor.close()
+        loader, interrupted = self._loader, self._interrupted
+        if loader._current is self._pass and interrupted and interrupted.cursor.is_followed:
+            loader._current = interrupted
+        self._release_workers(keep=loader._current is self._pass)
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _start_workers(self) -> Iterator[Delivery]:
+        cursor = self._cursor
+        route = cursor.route(cursor.steps)
+        self._workers, self._loader._idle_workers = self._loader._idle_workers, None
+        if self._workers is None or self._workers.settings != self._settings:
+            self._workers = Workers(route.feed, self._settings)
+        try:
+            return self._workers.deliver(route, cursor.steps_in_pass - cursor.steps)
+        except BaseException:
+            self._workers = None
+            raise
+
+    def _receive(self) -> Delivery:
+        try:
+            if self._deliveries is None:
+                self._deliveries = self._start_workers()
+            return next(self._deliveries)
+        except BaseException as error:
+            # The frames of torch's iterator would keep its processes alive until the next garbage collection.
+            traceback.clear_frames(error.__traceback__)
+            # Nobody knows how far these workers got, so the next call starts new ones at the cursor.
+            self._release_workers(keep=False)
+            raise
+
+    def _finish(self) -> None:
+        self._cursor.finish(next_epoch=True)
+        self._loader._last_stats, self._loader._current = self._pass.meter.stats(), None
+        log.info("%s", self._loader._last_stats)
+        self._release_workers(keep=True)
+
+    def _release_workers(self, keep: bool) -> None:
+        """Leaves persistent workers to the next pass if `keep` is set. Others end when nothing refers to them."""
+        if keep and self._workers and self._settings.options.get("persistent_workers"):
+            self._loader._idle_workers = self._workers
+        self._workers = self._deliveries = None
 
 
-class _Batches(IterableDataset[_Delivery]):
-    """What the workers run."""
-
-    def __init__(self, epochs: Epochs, collate_fn: Callable[[list[Any]], Any]) -> None:
-        self._epochs, self._collate = epochs, collate_fn
-        self.mailbox = Mailbox()
-        self.transform: Transform | None = None
-        self.binding: Binding | None = None
-
-    def __iter__(self) -> Iterator[_Delivery]:
-        rank, position = self.mailbox.peek()
-        worker = current_worker()
-        if worker and self.binding:
-            bind(self.binding)
-        return self._read(Position.from_json(position), Rank(*rank), worker.number if worker else 0)
-
-    def _read(self, position: Position, rank: Rank, worker: int) -> Iterator[_Delivery]:
-        size = position.stages[-1].layout.batch
-        with closing(self._epochs.read_transformed(position, rank, worker, self.transform)) as groups:
-            batches = (group[first : first + size] for group in groups for first in range(0, len(group), size))
-            for number, samples in enumerate(batches):
-                if number % _MEMORY_EVERY == 0:
-                    memory = own_memory()
-                yield _Delivery(self._collate(samples), len(samples), worker, memory)
-
-
-def _unchanged(delivery: Any) -> Any:
-    return delivery
+def _order_error() -> UsageError:
+    return UsageError("The reader decides the order.", "Give shuffle and seed to ShardReader, and leave the rest out.")
 
 
 def _binding() -> Binding | None:

@@ -1,4 +1,4 @@
-"""What an epoch cost."""
+"""Measures what an epoch cost."""
 
 import time
 from dataclasses import dataclass
@@ -14,21 +14,32 @@ _GPU_INTERVAL = 1.0
 
 @dataclass(frozen=True)
 class EpochStats:
-    """This rank's figures for the current or last pass. What cannot be read on this machine is None."""
+    """Holds this rank's figures for the current or last pass. What cannot be read on this machine is None.
+
+    Attributes:
+        epoch: The epoch that the pass reads.
+        samples: The samples that the pass has handed out.
+        seconds: The time since the pass began.
+        mb_per_second: The rate at which shard bytes were handed out, taken at the dataset's mean sample size.
+        wait_share: The share of the time that training waited for a batch, from 0 to 1.
+        dropped: The samples that no rank gets in this epoch. For a staged part, only this node's ranks count.
+        repeated: The samples that come a second time in this epoch, counted in the same way.
+        worker_memory: The bytes of resident heap in all of this rank's workers.
+        worker_memory_growth: The bytes by which that grew since the last pass, or else since the first batches.
+        available_memory: The bytes of memory that are still available.
+        io_wait: The share of the machine's CPU time that was spent waiting for I/O, from 0 to 1.
+        gpu_utilisation: The share of the time that the GPU was busy, from 0 to 1. It needs nvidia-ml-py.
+    """
 
     epoch: int
     samples: int
     seconds: float
     mb_per_second: float
-    """Of shard bytes, taken at the dataset's mean sample size."""
     wait_share: float
-    """The share of the time that training waited for a batch."""
     dropped: int
     repeated: int
-    """These two count all ranks; of a staged part, all ranks of this node."""
     worker_memory: int | None
     worker_memory_growth: int | None
-    """Since the end of the last pass, or in the first since each worker's first batch."""
     available_memory: int
     io_wait: float | None
     gpu_utilisation: float | None
@@ -51,6 +62,8 @@ class EpochStats:
 
 
 class Meter:
+    """Gathers the figures of one pass."""
+
     def __init__(self, epoch: int, sample_bytes: float, dropped: int, repeated: int, before: EpochStats | None) -> None:
         self._epoch, self._sample_bytes, self._dropped, self._repeated = epoch, sample_bytes, dropped, repeated
         self._memory_before = before.worker_memory if before else None
@@ -74,6 +87,7 @@ class Meter:
         seconds = time.perf_counter() - self._started
         (waiting, total), (waiting_before, total_before) = _cpu_ticks(), self._ticks
         memory = sum(self._memory.values())
+        memory_before = self._memory_before or sum(self._first_memory.values())
         return EpochStats(
             epoch=self._epoch,
             samples=self._samples,
@@ -83,7 +97,7 @@ class Meter:
             dropped=self._dropped,
             repeated=self._repeated,
             worker_memory=memory or None,
-            worker_memory_growth=memory - (self._memory_before or sum(self._first_memory.values())) if memory else None,
+            worker_memory_growth=memory - memory_before if memory else None,
             available_memory=available_memory(),
             io_wait=max(0, waiting - waiting_before) / (total - total_before) if total > total_before else None,
             gpu_utilisation=sum(self._gpu) / len(self._gpu) if self._gpu else None,
@@ -91,12 +105,12 @@ class Meter:
 
 
 def own_memory() -> int:
-    """This process's resident heap, or 0 where it cannot be read."""
+    """Returns this process's resident heap, or 0 where it cannot be read."""
     return kernel_figures(Path("/proc/self/status")).get("RssAnon", 0)
 
 
 def _cpu_ticks() -> tuple[int, int]:
-    """Spent waiting for I/O, and in all."""
+    """Returns the machine's CPU ticks that were spent waiting for I/O, and those spent in all."""
     ticks = [int(word) for word in read_text(Path("/proc/stat")).split(maxsplit=9)[1:9]]
     return (ticks[4], sum(ticks)) if ticks else (0, 0)
 

@@ -7,16 +7,16 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from aiinfra_data.base.hashing import Purpose, order_hash, permutation
-from aiinfra_data.reading.order.v1 import Epoch, RankLayout, Stage, divide
+from aiinfra_data.reading.order.v1 import Arrangement, Epoch, Leg, divide
 from aiinfra_data.reading.order.whole_shards import share_out
 
 shard_counts = st.lists(st.integers(1, 40), min_size=1, max_size=9)
 
 
-def layouts(remainder=st.sampled_from(["drop", "repeat", "keep"]), whole_shards=st.just(False)):  # noqa: B008
+def arrangements(remainder=st.sampled_from(["drop", "repeat", "keep"]), whole_shards=st.just(False)):  # noqa: B008
     small = st.integers(1, 4)
     balance = st.sampled_from([None, "bytes"])
-    return st.builds(RankLayout, small, small, small, small, balance, remainder, whole_shards, st.just(False))
+    return st.builds(Arrangement, small, small, small, small, balance, remainder, whole_shards, st.just(False))
 
 
 def epoch_of(counts, number=0, shuffle=True):
@@ -26,18 +26,18 @@ def epoch_of(counts, number=0, shuffle=True):
 
 def batches(division, rank, after=0):
     """What a DataLoader would give, taking its workers in turn."""
-    layout, lanes = division.layout, []
-    for worker in range(layout.workers):
+    arrangement, lanes = division.arrangement, []
+    for worker in range(arrangement.workers):
         windows = division.lane(rank, worker).windows(int(division.delivered(after)[rank, worker]))
         ids = [sample for window in windows for sample in window.tolist()]
-        lanes.append([ids[first : first + layout.batch] for first in range(0, len(ids), layout.batch)])
-    found = [lanes[step % layout.workers].pop(0) for step in range(after, division.steps(rank))]
+        lanes.append([ids[first : first + arrangement.batch] for first in range(0, len(ids), arrangement.batch)])
+    found = [lanes[step % arrangement.workers].pop(0) for step in range(after, division.steps(rank))]
     assert not any(lanes)
     return found
 
 
 def everything(division, steps=None):
-    ranks = range(division.layout.world)
+    ranks = range(division.arrangement.world)
     return [sample for rank in ranks for batch in batches(division, rank)[:steps] for sample in batch]
 
 
@@ -53,27 +53,27 @@ def test_the_hash_is_pinned():
     assert permutation(8, Purpose.PACK, 0).tolist() == sorted(range(8), key=lambda n: mix(mix(mix(1)) ^ n))
 
 
-@given(shard_counts, layouts(), st.booleans())
-def test_an_epoch_keeps_the_promise_of_its_remainder(counts, layout, shuffle):
-    division, total = divide(epoch_of(counts, shuffle=shuffle), [], layout), sum(counts)
+@given(shard_counts, arrangements(), st.booleans())
+def test_an_epoch_keeps_the_promise_of_its_remainder(counts, arrangement, shuffle):
+    division, total = divide(epoch_of(counts, shuffle=shuffle), [], arrangement), sum(counts)
     seen = Counter(everything(division))
     assert set(seen) <= set(range(total))
     assert (total - len(seen), seen.total() - len(seen)) == (division.dropped, division.repeated)
-    expected = {"drop": (total % layout.world, 0), "repeat": (0, -total % layout.world), "keep": (0, 0)}
-    assert (division.dropped, division.repeated) == expected[layout.remainder]
-    sizes = [list(map(len, batches(division, rank))) for rank in range(layout.world)]
-    assert all(set(own[:-1]) <= {layout.batch} for own in sizes)
-    assert layout.remainder == "keep" or all(own == sizes[0] for own in sizes)
+    expected = {"drop": (total % arrangement.world, 0), "repeat": (0, -total % arrangement.world), "keep": (0, 0)}
+    assert (division.dropped, division.repeated) == expected[arrangement.remainder]
+    sizes = [list(map(len, batches(division, rank))) for rank in range(arrangement.world)]
+    assert all(set(own[:-1]) <= {arrangement.batch} for own in sizes)
+    assert arrangement.remainder == "keep" or all(own == sizes[0] for own in sizes)
 
 
-@given(shard_counts, layouts(whole_shards=st.just(True)))
-def test_whole_shards_are_never_shared(counts, layout):
-    assume(len(counts) >= layout.world)
-    division, shard_of = divide(epoch_of(counts), [], layout), np.repeat(np.arange(len(counts)), counts)
-    owned = [set(shard_of[sum(batches(division, rank), [])]) for rank in range(layout.world)]
+@given(shard_counts, arrangements(whole_shards=st.just(True)))
+def test_whole_shards_are_never_shared(counts, arrangement):
+    assume(len(counts) >= arrangement.world)
+    division, shard_of = divide(epoch_of(counts), [], arrangement), np.repeat(np.arange(len(counts)), counts)
+    owned = [set(shard_of[sum(batches(division, rank), [])]) for rank in range(arrangement.world)]
     assert sum(map(len, owned)) == len(set().union(*owned))
-    assert layout.remainder == "keep" or len(set(division.counts)) == 1
-    assert layout.remainder == "drop" or set(everything(division)) == set(range(sum(counts)))
+    assert arrangement.remainder == "keep" or len(set(division.counts)) == 1
+    assert arrangement.remainder == "drop" or set(everything(division)) == set(range(sum(counts)))
 
 
 def test_whole_shards_are_balanced_where_a_greedy_choice_is_not():
@@ -82,9 +82,9 @@ def test_whole_shards_are_balanced_where_a_greedy_choice_is_not():
 
 
 @settings(max_examples=40)
-@given(shard_counts, layouts())
-def test_a_resume_at_any_step_goes_on_identically(counts, layout):
-    division = divide(epoch_of(counts), [], layout)
+@given(shard_counts, arrangements())
+def test_a_resume_at_any_step_goes_on_identically(counts, arrangement):
+    division = divide(epoch_of(counts), [], arrangement)
     whole = batches(division, 0)
     for step in range(len(whole)):
         assert batches(division, 0, step) == whole[step:]
@@ -95,16 +95,16 @@ def test_a_resume_at_any_step_goes_on_identically(counts, layout):
     shard_counts,
     st.sampled_from(["drop", "keep", "repeat"]).flatmap(
         lambda remainder: st.lists(
-            st.tuples(layouts(st.just(remainder), st.booleans()), st.integers(0, 9)), min_size=2, max_size=4
+            st.tuples(arrangements(st.just(remainder), st.booleans()), st.integers(0, 9)), min_size=2, max_size=4
         )
     ),
 )
 def test_under_other_layouts_each_remaining_sample_comes_once(counts, changes):
     assume(len(counts) >= changes[0][0].world)
     epoch, earlier, seen = epoch_of(counts), [], []
-    for layout, steps in changes[:-1]:
-        seen += everything(divide(epoch, earlier, layout), steps)
-        earlier.append(Stage(layout, steps))
+    for arrangement, steps in changes[:-1]:
+        seen += everything(divide(epoch, earlier, arrangement), steps)
+        earlier.append(Leg(arrangement, steps))
     last = changes[-1][0]
     seen += everything(divide(epoch, earlier, last))
     assert last.remainder == "repeat" or len(seen) == len(set(seen))
@@ -112,6 +112,6 @@ def test_under_other_layouts_each_remaining_sample_comes_once(counts, changes):
 
 
 def test_other_samples_are_dropped_each_epoch():
-    layout = RankLayout(4, 1, 1, 8)
-    dropped = [frozenset(range(103)) - set(everything(divide(epoch_of([103], n), [], layout))) for n in range(5)]
+    arrangement = Arrangement(4, 1, 1, 8)
+    dropped = [frozenset(range(103)) - set(everything(divide(epoch_of([103], n), [], arrangement))) for n in range(5)]
     assert len(set(dropped)) == 5

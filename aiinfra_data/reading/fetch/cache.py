@@ -16,7 +16,8 @@ from aiinfra_data.stores import LocalStore, Location, open_store
 from aiinfra_data.stores.local import explained, write_fully
 from aiinfra_data.stores.locks import locked
 
-CHUNK = 8 * MB  # Not whole shards: the first batch need not wait for them, and a node fetches only what it reads.
+# Chunks are smaller than shards, so the first batch comes early and a node fetches only what it reads.
+CHUNK = 8 * MB
 _OWN_FOLDER = "aiinfra-cache-1"
 _buffer = ReusedBuffer()
 
@@ -27,14 +28,14 @@ class CacheSettings(NamedTuple):
 
     @contextmanager
     def open(self, dataset: StoredDataset) -> Iterator["Cache"]:
-        """No other job evicts this dataset's entries meanwhile."""
+        """Opens the dataset's cache. No other job evicts its entries while it is open."""
         root = LocalStore(os.path.join(self.folder, _OWN_FOLDER))
         entries = root.below(dataset.fingerprint)
         with ExitStack() as stack:
             with explained("create", entries.url):
                 while True:
                     entries.create()
-                    with suppress(FileNotFoundError):  # Evicted just now.
+                    with suppress(FileNotFoundError):  # Another job has evicted it just now.
                         stack.enter_context(locked(entries.url, shared=True))
                         break
             with suppress(OSError):
@@ -57,7 +58,7 @@ class Cache:
         self._source, self._entries, self._space = dataset.store, entries, space
 
     def read_into(self, file: StoredFile, offset: int, buffer: memoryview, again: bool) -> int:
-        """What there is no room to keep is streamed, and in one request."""
+        """Fills the buffer and returns its byte count. Chunks that there is no room for are read in one request."""
         unread, end = offset, min(offset + len(buffer), file.size)
         for number in _chunks(offset, end):
             start, stop = max(offset, number * CHUNK), min(end, (number + 1) * CHUNK)
@@ -98,7 +99,7 @@ class Cache:
         return False
 
     def _fill(self, path: str, descriptor: int, file: StoredFile, number: int, chunk: memoryview) -> bool:
-        """Whether the chunk was fetched, even if it could not be kept."""
+        """Says whether the chunk was fetched, even if it could not be kept."""
         finished = False
         try:
             if fetched := self._stream(file, number * CHUNK, chunk):

@@ -1,4 +1,4 @@
-"""The room in a cache folder that processes share: who may take how much, and what makes way."""
+"""Shares out the room in a cache folder among processes, and evicts entries to make more."""
 
 import os
 import re
@@ -14,9 +14,9 @@ from aiinfra_data.stores.locks import locked
 PARTIAL = ".partial"
 _DATASET = re.compile(r"[0-9a-f]{16}")
 _ENTRY = re.compile(r"[0-9a-f]{16}-\d+(?:\.partial)?")
-_LEDGER = struct.Struct("<qd")  # The bytes in use, and when they were last counted file by file.
-_RECOUNT_AFTER = 300.0  # Seconds. Between counts, a kill or a removal by hand leaves the figure too high.
-_LEFT_FREE = GB  # Or a twentieth of a small disk.
+_LEDGER = struct.Struct("<qd")  # It holds the bytes in use, and when they were last counted file by file.
+_RECOUNT_AFTER = 300.0  # A kill or a removal by hand leaves the figure too high for at most this many seconds.
+_LEFT_FREE = GB  # On a small disk, a twentieth is left free instead.
 
 
 class CacheSpace:
@@ -27,7 +27,7 @@ class CacheSpace:
         self._ledger = os.path.join(folder, "used")
 
     def reserve(self, entry: str, size: int) -> bool:
-        """Makes sure that the entry or its partial file exists. False if there is no room."""
+        """Makes sure that the entry or its partial file exists. Returns False if there is no room."""
         with locked(self._folder):
             if os.path.exists(entry) or os.path.exists(entry + PARTIAL):
                 return True
@@ -35,12 +35,12 @@ class CacheSpace:
                 self._evict(shortfall)
                 if self._shortfall(size):
                     return False
-            self._book(size)
+            self._add_to_ledger(size)
             try:
                 with open(entry + PARTIAL, "xb") as file:
                     file.truncate(size)
             except OSError:
-                self._book(-size)
+                self._add_to_ledger(-size)
                 with suppress(OSError):
                     os.unlink(entry + PARTIAL)
                 raise
@@ -57,7 +57,8 @@ class CacheSpace:
     def _shortfall(self, size: int) -> int:
         disk = shutil.disk_usage(self._folder)
         over_disk = size + min(_LEFT_FREE, disk.total // 20) - disk.free
-        return max(0, over_disk, self._used()[0] + size - self._limit if self._limit else 0)
+        over_limit = self._used()[0] + size - self._limit if self._limit else 0
+        return max(0, over_disk, over_limit)
 
     def _used(self) -> tuple[int, float]:
         with suppress(OSError, struct.error), open(self._ledger, "rb") as file:
@@ -69,7 +70,7 @@ class CacheSpace:
             self._write_ledger(used, time.time())
         return used, time.time()
 
-    def _book(self, size: int) -> None:
+    def _add_to_ledger(self, size: int) -> None:
         used, counted = self._used()
         self._write_ledger(used + size, counted)
 
@@ -84,7 +85,7 @@ class CacheSpace:
         return size
 
     def _evict(self, needed: int) -> None:
-        """From the datasets that were read longest ago, and that nobody is reading."""
+        """Frees this many bytes from the datasets that were read longest ago, and that nobody is reading."""
         others = [folder for folder in self._datasets() if os.path.basename(folder) not in self._spared]
         for folder in sorted(others, key=os.path.getmtime):
             with suppress(OSError), locked(folder, wait=False) as unused:
@@ -92,7 +93,8 @@ class CacheSpace:
                     continue
                 times = os.stat(folder)
                 for entry in _entries(folder):
-                    if (needed := needed - self._remove(entry.path)) <= 0:
+                    needed -= self._remove(entry.path)
+                    if needed <= 0:
                         os.utime(folder, ns=(times.st_atime_ns, times.st_mtime_ns))  # It stays the oldest.
                         return
                 os.rmdir(folder)

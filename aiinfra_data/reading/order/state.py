@@ -1,74 +1,86 @@
-"""Where a reader is in its epochs, and that position as JSON."""
+"""Writes and parses a saved state. docs/format.md fixes the keys, so they never follow the names of attributes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 from aiinfra_data.errors import DatasetError, UsageError
-from aiinfra_data.reading.order.v1 import ORDER_VERSION, RankLayout, Stage
-
-
-class Position(NamedTuple):
-    epoch: int = 0
-    stages: tuple[Stage, ...] = ()
-    """Each layout used so far in this epoch, with the steps that it delivered."""
-
-    def under(self, layout: RankLayout) -> "Position":
-        """The same position, with a last stage that has this layout."""
-        stages = tuple(stage for stage in self.stages if stage.steps)
-        return Position(self.epoch, stages if stages and stages[-1].layout == layout else (*stages, Stage(layout, 0)))
-
-    def after(self, steps: int) -> "Position":
-        if not steps:
-            return self
-        layout, done = self.stages[-1]
-        return Position(self.epoch, (*self.stages[:-1], Stage(layout, done + steps)))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"epoch": self.epoch, "layouts": [{**layout._asdict(), "steps": steps} for layout, steps in self.stages]}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Position":
-        stages = tuple(
-            Stage(RankLayout(*(entry[name] for name in RankLayout._fields)), entry["steps"])
-            for entry in stored["layouts"]
-        )
-        least = [(stored["epoch"], 0), *((steps, 0) for _, steps in stages)]
-        least += [(number, 1) for layout, _ in stages for number in layout[:4]]
-        if not all(isinstance(number, int) and number >= bound for number, bound in least):
-            raise ValueError("a count is out of range")
-        return cls(stored["epoch"], stages)
-
-
-@dataclass
-class Pass:
-    """One iteration: where it began, and how many steps it has handed out."""
-
-    start: Position
-    steps: int = 0
-
-
-class Identity(NamedTuple):
-    """What must be the same for a position to mean the same."""
-
-    fingerprint: str
-    seed: int
-    shuffle: bool
-    parts: int
+from aiinfra_data.reading.order.position import Identity, Position
+from aiinfra_data.reading.order.v1 import ORDER_VERSION, Arrangement, Leg, Remainder
 
 
 def save_state(identity: Identity, position: Position) -> dict[str, Any]:
-    return {"order_version": ORDER_VERSION, **identity._asdict(), **position.to_json()}
+    """Returns a state of order version 1, the lowest version that can express it."""
+    return {
+        "order_version": 1,
+        "fingerprint": identity.fingerprint,
+        "seed": identity.seed,
+        "shuffle": identity.shuffle,
+        "parts": identity.parts,
+        **encode_position(position),
+    }
+
+
+def encode_position(position: Position) -> dict[str, Any]:
+    layouts = [
+        {
+            "world": arrangement.world,
+            "workers": arrangement.workers,
+            "batch": arrangement.batch,
+            "window": arrangement.window,
+            "balance": arrangement.balance,
+            "remainder": arrangement.remainder,
+            "whole_shards": arrangement.whole_shards,
+            "drop_last": arrangement.drop_last,
+            "steps": steps,
+        }
+        for arrangement, steps in position.legs
+    ]
+    return {"epoch": position.epoch, "layouts": layouts}
+
+
+def decode_position(stored: Mapping[str, Any]) -> Position:
+    return Position(_count(stored, "epoch", least=0), tuple(map(_decode_leg, stored["layouts"])))
+
+
+def _decode_leg(stored: Mapping[str, Any]) -> Leg:
+    if stored["remainder"] not in get_args(Remainder):
+        raise ValueError(f"remainder is {stored['remainder']!r}")
+    arrangement = Arrangement(
+        world=_count(stored, "world", least=1),
+        workers=_count(stored, "workers", least=1),
+        batch=_count(stored, "batch", least=1),
+        window=_count(stored, "window", least=1),
+        balance=stored["balance"],
+        remainder=stored["remainder"],
+        whole_shards=stored["whole_shards"],
+        drop_last=stored["drop_last"],
+    )
+    return Leg(arrangement, _count(stored, "steps", least=0))
+
+
+def _count(stored: Mapping[str, Any], key: str, least: int) -> int:
+    number = stored[key]
+    if not isinstance(number, int) or number < least:
+        raise ValueError(f"{key} is {number!r}")
+    return number
+
+
+def _parse_version_1(state: Mapping[str, Any]) -> tuple[Identity, Position]:
+    identity = Identity(
+        fingerprint=state["fingerprint"], seed=state["seed"], shuffle=state["shuffle"], parts=state["parts"]
+    )
+    return identity, decode_position(state)
 
 
 def load_state(state: Mapping[str, Any], identity: Identity, url: str) -> Position:
+    """Returns the saved position, or fails if it would mean something else to this reader."""
     try:
         if state["order_version"] > ORDER_VERSION:
             raise DatasetError(
                 f"The state has order version {state['order_version']}; this aiinfra-data knows up to {ORDER_VERSION}.",
                 "Upgrade aiinfra-data.",
             )
-        saved, position = Identity(*(state[name] for name in Identity._fields)), Position.from_json(state)
+        saved, position = _parse_version_1(state)
     except (KeyError, TypeError, ValueError) as error:
         raise UsageError(f"This is not a reader's state: {error!r}.", "Pass what state_dict() returned.") from None
     advice = "To start an epoch afresh instead, call set_epoch()."
@@ -77,7 +89,7 @@ def load_state(state: Mapping[str, Any], identity: Identity, url: str) -> Positi
             f"The state is of another dataset (fingerprint {saved.fingerprint}) than {url} ({identity.fingerprint}).",
             f"Open the dataset and split that it was saved with. {advice}",
         )
-    if saved.parts != identity.parts and any(stage.steps for stage in position.stages):
+    if saved.parts != identity.parts and any(leg.steps for leg in position.legs):
         raise UsageError(
             f"The state is from mid-epoch with the data in {saved.parts} parts, and {url} is one of {identity.parts}.",
             f"Finish the epoch on as many nodes as before. {advice}",

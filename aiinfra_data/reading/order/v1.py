@@ -1,13 +1,12 @@
-"""Who reads which sample when. Pure, and never builds anything for each sample of the dataset.
+"""Decides who reads which sample when. It is pure, and never builds anything for each sample of the dataset.
 
-A sample's id is its position in the split. An epoch is a line of ids, cut into a run for each rank, and each run into a
-lane for each worker. A lane is read in windows. What an interrupted layout left over is a line again, for the next
-layout to cut. docs/format.md specifies all of it: a change here needs a new ORDER_VERSION.
+An epoch is a line of ids. The line is cut into a run for each rank, and each run into a lane for each worker. A lane is
+read in windows. What an interrupted arrangement left over is a line again, for the next arrangement to cut.
+docs/format.md specifies all of it, and calls an arrangement a layout. A change here needs a new ORDER_VERSION.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -21,39 +20,43 @@ STRANDS = 8  # A window is drawn from this many places of its lane: several shar
 
 Remainder = Literal["drop", "repeat", "keep"]
 Costs = Callable[[str, Ints], Any]
-"""The cost of each of these ids, by the named measure."""
+"""Returns the cost of each of these ids, by the named measure."""
 
 
-class RankLayout(NamedTuple):
-    """All that decides how an epoch is divided."""
+class Arrangement(NamedTuple):
+    """Holds all that decides how an epoch is divided."""
 
     world: int
     workers: int
     batch: int
     window: int
-    """Batches in a worker's window."""
+    """A worker's window holds this many batches."""
     balance: str | None = None
     remainder: Remainder = "drop"
     whole_shards: bool = False
     drop_last: bool = False
 
 
-class Stage(NamedTuple):
-    layout: RankLayout
+class Leg(NamedTuple):
+    """Says how many steps of an epoch were delivered under one arrangement."""
+
+    arrangement: Arrangement
     steps: int
 
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
+    """Holds what the order of one epoch depends on, apart from the arrangement."""
+
     firsts: Ints
     counts: Ints
-    """The first id and the sample count of each shard, or of the piece of it that this node reads."""
+    """These give the first id and the sample count of each shard, or of the piece of it that this node reads."""
     seed: int
     number: int
     shuffle: bool
     costs: Costs
     unevenness: tuple[int, int] = (0, 0)
-    """How many samples fewer the smallest node has than this one, and how many more the largest."""
+    """This says how many samples fewer the smallest node has than this one, and how many more the largest."""
 
 
 class Line(Protocol):
@@ -62,11 +65,11 @@ class Line(Protocol):
     def ids(self, positions: Ints) -> Ints: ...
 
     def landmarks(self, start: int, stop: int) -> Ints:
-        """Positions that between them touch every shard of a stretch."""
+        """Returns positions that between them touch every shard of a stretch."""
 
 
 class ShardLine:
-    """The shards in a seeded order, end to end, each starting at a seeded sample and wrapping round."""
+    """Lays the shards end to end in a seeded order. Each starts at a seeded sample and wraps round."""
 
     def __init__(self, epoch: Epoch, whole_shards_for: int | None) -> None:
         count = len(epoch.counts)
@@ -79,7 +82,7 @@ class ShardLine:
         self._firsts, self._counts = epoch.firsts[order], epoch.counts[order]
         self._starts = np.cumsum(self._counts) - self._counts
         turns = order_hash(self._firsts, Purpose.ROTATION, epoch.seed, epoch.number) % self._counts.astype(np.uint64)
-        self._turns = turns.astype(np.int64) * epoch.shuffle
+        self._turns = turns.astype(np.int64) if epoch.shuffle else np.zeros(count, np.int64)
         self.size = int(self._counts.sum())
 
     def ids(self, positions: Ints) -> Ints:
@@ -91,19 +94,16 @@ class ShardLine:
 
 
 class Division:
-    """A line divided under one layout."""
+    """Divides a line among the ranks and workers of one arrangement."""
 
-    def __init__(self, epoch: Epoch, line: Line, layout: RankLayout, unevenness: tuple[int, int]) -> None:
-        self.epoch, self.line, self.layout = epoch, line, layout
-        world, batch, ranks = layout.world, layout.batch, np.arange(layout.world)
+    def __init__(self, epoch: Epoch, line: Line, arrangement: Arrangement, unevenness: tuple[int, int]) -> None:
+        self.epoch, self.line, self.arrangement = epoch, line, arrangement
+        world, batch = arrangement.world, arrangement.batch
         shares = line.shares if isinstance(line, ShardLine) else None
-        if layout.remainder == "keep":
-            counts = ceil_div(line.size - ranks, world) if shares is None else shares
-        elif layout.remainder == "drop":
-            counts = np.full(world, (line.size - unevenness[0]) // world if shares is None else shares.min())
-        else:
-            counts = np.full(world, ceil_div(line.size + unevenness[1], world) if shares is None else shares.max())
-        self.counts: Ints = np.maximum(counts - counts % batch if layout.drop_last else counts, 0)
+        counts = _rank_counts(line.size, shares, arrangement, unevenness)
+        if arrangement.drop_last:
+            counts = counts - counts % batch
+        self.counts: Ints = np.maximum(counts, 0)
         # A rank's run starts at `_leads` within a stretch of the line, and wraps round at the end of that stretch.
         if shares is None:
             self._bases, self._spans = np.zeros(world, np.int64), np.full(world, line.size)
@@ -115,10 +115,11 @@ class Division:
                 zip((self._bases + self.counts).tolist(), np.maximum(shares - self.counts, 0).tolist(), strict=True)
             )
         # A rank's batches go to its workers in turn, so only its very last one can be short.
-        workers = np.arange(layout.workers)
+        workers = np.arange(arrangement.workers)
         batches = ceil_div(self.counts, batch)[:, None]
-        shortfall = (-self.counts % batch)[:, None] * (workers == (batches - 1) % layout.workers)
-        self.lane_sizes: Ints = ceil_div(batches - workers, layout.workers) * batch - shortfall
+        has_last_batch = workers == (batches - 1) % arrangement.workers
+        shortfall = np.where(has_last_batch, (-self.counts % batch)[:, None], 0)
+        self.lane_sizes: Ints = ceil_div(batches - workers, arrangement.workers) * batch - shortfall
         self._lane_leads = np.cumsum(self.lane_sizes, axis=1) - self.lane_sizes
 
     @property
@@ -130,17 +131,17 @@ class Division:
         return int(self.counts.sum()) + self.dropped - self.line.size
 
     def steps(self, rank: int) -> int:
-        return int(ceil_div(self.counts[rank], self.layout.batch))
+        return int(ceil_div(self.counts[rank], self.arrangement.batch))
 
     def delivered(self, steps: int) -> Ints:
-        """By rank and worker, the samples that this many steps have taken."""
-        workers = self.layout.workers
+        """Counts the samples that this many steps have taken, by rank and worker."""
+        workers = self.arrangement.workers
         return np.asarray(
-            np.minimum(self.lane_sizes, ceil_div(steps - np.arange(workers), workers) * self.layout.batch)
+            np.minimum(self.lane_sizes, ceil_div(steps - np.arange(workers), workers) * self.arrangement.batch)
         )
 
     def landmark_ids(self, rank: int) -> Ints:
-        """Ids that between them touch every shard that the rank reads."""
+        """Returns ids that between them touch every shard that the rank reads."""
         base, span, count = int(self._bases[rank]), int(self._spans[rank]), int(self.counts[rank])
         if not count:
             return np.zeros(0, np.int64)
@@ -151,111 +152,188 @@ class Division:
 
     def lane(self, rank: int, worker: int) -> "Lane":
         lead = int(self._leads[rank] + self._lane_leads[rank, worker])
+        base, span = int(self._bases[rank]), int(self._spans[rank])
 
-        def ids(offsets: Ints) -> Ints:
-            return self.line.ids(self._bases[rank] + (lead + offsets) % self._spans[rank])
+        def positions(offsets: Ints) -> Ints:
+            return base + (lead + offsets) % span
 
-        return Lane(self.epoch, self.layout, worker, int(self.lane_sizes[rank, worker]), ids)
+        return Lane(self, worker, int(self.lane_sizes[rank, worker]), positions)
 
 
 class Lane:
-    """One worker's samples. It is cut into strands, and each window takes the next few samples of every strand."""
+    """Holds one worker's samples. It is cut into strands, and each window takes the next few samples of every strand.
 
-    def __init__(self, epoch: Epoch, layout: RankLayout, worker: int, size: int, ids: Callable[[Ints], Ints]) -> None:
-        self._epoch, self._layout, self._worker, self.size, self.ids = epoch, layout, worker, size, ids
-        self._strands = np.arange(STRANDS if epoch.shuffle else 1)
-        self._strand_sizes = ceil_div(size - self._strands, len(self._strands))
-        self._strand_starts = np.cumsum(self._strand_sizes) - self._strand_sizes
-        batches = max(1, ceil_div(size, layout.batch))
-        self.window_size: int = (
-            ceil_div(batches, ceil_div(batches, layout.window)) * layout.batch
-        )  # Windows of like size.
+    An offset counts from the start of the lane, and `positions` turns offsets into positions on the line.
+    """
+
+    def __init__(self, division: Division, worker: int, size: int, positions: Callable[[Ints], Ints]) -> None:
+        self._epoch, self._arrangement, self._line = division.epoch, division.arrangement, division.line
+        self._worker, self.size, self.positions = worker, size, positions
+        self._strands = STRANDS if self._epoch.shuffle else 1
+        strand_sizes = self.taken_from_strands(size)
+        self.strand_starts = strand_sizes.cumsum() - strand_sizes
+        # The batches are spread evenly over the windows, so that the last window is not a small one.
+        batches = max(1, ceil_div(size, self._arrangement.batch))
+        windows = ceil_div(batches, self._arrangement.window)
+        self.window_size: int = ceil_div(batches, windows) * self._arrangement.batch
 
     def windows(self, delivered: int = 0) -> Iterator[Ints]:
-        """The ids still to come, in the order of delivery."""
+        """Yields the ids still to come, in the order of delivery."""
         while delivered < self.size:
             number, done = divmod(delivered, self.window_size)
-            ids = self.ids(self._window(number)[done:])
-            yield ids
-            delivered += len(ids)
+            ids = self._line.ids(self.positions(self.window_offsets(number)))
+            yield ids[self.delivery_order(number, ids)[done:]]
+            delivered += len(ids) - done
 
-    def remaining(self, delivered: int) -> Callable[[Ints], Ints]:
-        """Numbers what is still to come in the order in which it lies: the open window's rest, then each strand's."""
-        number, done = divmod(delivered, self.window_size)
-        rest = np.sort(self._window(number)[done:]) if done else np.zeros(0, np.int64)
-        taken = ceil_div(delivered + len(rest) - self._strands, len(self._strands))
-        left = self._strand_sizes - taken
-        ends = len(rest) + np.cumsum(left)
+    def taken_from_strands(self, samples: int) -> Ints:
+        """Counts how many each strand gives when this many samples are taken from the strands in turn."""
+        return np.asarray(ceil_div(samples - np.arange(self._strands), self._strands))
 
-        def ids(numbers: Ints) -> Ints:
-            strand = np.searchsorted(ends, numbers, side="right")
-            offsets = (self._strand_starts + self._strand_sizes - ends)[strand] + numbers
-            offsets[numbers < len(rest)] = rest[numbers[numbers < len(rest)]]
-            return self.ids(offsets)
+    def window_offsets(self, number: int) -> Ints:
+        turns = np.arange(number * self.window_size, min(self.size, (number + 1) * self.window_size))
+        return np.asarray(self.strand_starts[turns % self._strands] + turns // self._strands)
 
+    def delivery_order(self, number: int, ids: Ints) -> Ints:
+        """Returns the permutation that shuffles and balances a window's ids."""
+        epoch, batch, balance = self._epoch, self._arrangement.batch, self._arrangement.balance
+        order: Ints = np.arange(len(ids))
+        if epoch.shuffle:
+            order = np.argsort(order_hash(ids, Purpose.WINDOW, epoch.seed, epoch.number), kind="stable")
+        full_batches = len(ids) // batch
+        if balance and full_batches:
+            balanced = order[: full_batches * batch]
+            batches = _like_batches(epoch.costs(balance, ids[balanced]), full_batches)
+            # All ranks use the same order of batches, so that their costliest ones fall in one step.
+            steps = permutation(full_batches, Purpose.BATCHES, epoch.seed, epoch.number, self._worker, number)
+            order[: full_batches * batch] = balanced[batches[steps].ravel()]
+        return order
+
+
+class LaneRest:
+    """Numbers what a lane has not delivered as it lies: first the rest of the open window, then that of each strand.
+
+    Finding ids takes two calls, `question` and `answer`, so that one look at the line can serve many lanes.
+    """
+
+    def __init__(self, lane: Lane, delivered: int) -> None:
+        self._lane = lane
+        self._window, self._done = divmod(delivered, lane.window_size)
+        opened = min(lane.size, ceil_div(delivered, lane.window_size) * lane.window_size)
+        self._open_count = opened - delivered
+        self._open_ids: Ints | None = None
+        strand_sizes = lane.taken_from_strands(lane.size)
+        self._ends = self._open_count + (strand_sizes - lane.taken_from_strands(opened)).cumsum()
+        self._shifts = lane.strand_starts + strand_sizes - self._ends
+
+    def question(self, numbers: Ints) -> Ints:
+        """Returns the positions on the line whose ids `answer` needs."""
+        later = numbers[numbers >= self._open_count]
+        offsets = later + self._shifts[self._ends.searchsorted(later, side="right")]
+        if len(later) < len(numbers) and self._open_ids is None:
+            # What is left of the open window depends on its shuffle, and that depends on all its ids.
+            offsets = np.concatenate([offsets, self._lane.window_offsets(self._window)])
+        return self._lane.positions(offsets)
+
+    def answer(self, numbers: Ints, found: Ints) -> Ints:
+        """Returns the ids of these numbers, given the ids that were found for their question."""
+        is_later = numbers >= self._open_count
+        later_count = np.count_nonzero(is_later)
+        if later_count == len(numbers):
+            return found
+        if self._open_ids is None:
+            window_ids = found[later_count:]
+            left = self._lane.delivery_order(self._window, window_ids)[self._done :]
+            self._open_ids = window_ids[left[self._lane.window_offsets(self._window)[left].argsort()]]
+        ids = np.empty(len(numbers), np.int64)
+        ids[is_later] = found[:later_count]
+        ids[~is_later] = self._open_ids[numbers[~is_later]]
         return ids
 
-    def _window(self, number: int) -> Ints:
-        epoch, layout = self._epoch, self._layout
-        turns = np.arange(number * self.window_size, min(self.size, (number + 1) * self.window_size))
-        offsets = self._strand_starts[turns % len(self._strands)] + turns // len(self._strands)
-        if epoch.shuffle:
-            offsets = offsets[
-                np.argsort(order_hash(self.ids(offsets), Purpose.WINDOW, epoch.seed, epoch.number), kind="stable")
-            ]
-        if layout.balance and (full := len(offsets) // layout.batch):
-            batches = _like_batches(epoch.costs(layout.balance, self.ids(offsets[: full * layout.batch])), full)
-            # The same order on all ranks, so that their dearest batches fall in one step.
-            order = permutation(full, Purpose.BATCHES, epoch.seed, epoch.number, self._worker, number)
-            offsets[: full * layout.batch] = offsets[batches[order].ravel()]
-        return np.asarray(offsets)
+
+class UnreadStretch:
+    """Numbers a stretch of the line that no lane had, with the same two calls as `LaneRest`."""
+
+    def __init__(self, start: int) -> None:
+        self._start = start
+
+    def question(self, numbers: Ints) -> Ints:
+        return self._start + numbers
+
+    def answer(self, numbers: Ints, found: Ints) -> Ints:
+        return found
 
 
 class LeftoverLine:
-    """What each lane had not delivered after some steps, lane after lane, and then what no lane had."""
+    """Lines up what each lane had not delivered after some steps, lane after lane, and then what no lane had."""
 
     def __init__(self, division: Division, steps: int) -> None:
         self._division, self._delivered = division, division.delivered(steps)
-        sizes = np.concatenate(
-            [(division.lane_sizes - self._delivered).ravel(), [count for _, count in division.unread]]
-        )
+        unread_sizes = [count for _, count in division.unread]
+        sizes = np.concatenate([(division.lane_sizes - self._delivered).ravel(), unread_sizes])
         self._ends = np.cumsum(sizes)
         self._starts = self._ends - sizes
         self.size = int(self._ends[-1])
-        self._stretch = lru_cache(4 * STRANDS)(self._make_stretch)
+        self._stretches: dict[int, LaneRest] = {}
 
     def ids(self, positions: Ints) -> Ints:
-        stretches = np.searchsorted(self._ends, positions, side="right")
-        ids = np.zeros(len(positions), np.int64)
-        for stretch in np.unique(stretches).tolist():
-            mine = stretches == stretch
-            ids[mine] = self._stretch(stretch)(positions[mine] - self._starts[stretch])
+        """Asks the earlier line only once. Asking once for each stretch would multiply the work at every leg."""
+        if not len(positions):
+            return positions
+        owners = np.searchsorted(self._ends, positions, side="right")
+        by_owner = np.argsort(owners, kind="stable")
+        touched, firsts = np.unique(owners[by_owner], return_index=True)
+        stretches = [self._stretch(owner) for owner in touched.tolist()]
+        numbers = np.split((positions - self._starts[owners])[by_owner], firsts[1:])
+
+        questions = [stretch.question(own) for stretch, own in zip(stretches, numbers, strict=True)]
+        question_ends = np.cumsum([len(question) for question in questions])
+        found = np.split(self._division.line.ids(np.concatenate(questions)), question_ends[:-1])
+        answers = [stretch.answer(own, ids) for stretch, own, ids in zip(stretches, numbers, found, strict=True)]
+
+        ids = np.empty(len(positions), np.int64)
+        ids[by_owner] = np.concatenate(answers)
         return ids
 
     def landmarks(self, start: int, stop: int) -> Ints:
         return np.arange(start, stop)
 
-    def _make_stretch(self, number: int) -> Callable[[Ints], Ints]:
-        division = self._division
-        if number >= self._delivered.size:
-            return lambda offsets: division.line.ids(division.unread[number - self._delivered.size][0] + offsets)
-        rank, worker = divmod(number, division.layout.workers)
-        return division.lane(rank, worker).remaining(int(self._delivered[rank, worker]))
+    def _stretch(self, number: int) -> LaneRest | UnreadStretch:
+        division, lanes = self._division, self._delivered.size
+        if number >= lanes:
+            return UnreadStretch(division.unread[number - lanes][0])
+        if number not in self._stretches:
+            rank, worker = divmod(number, division.arrangement.workers)
+            self._stretches[number] = LaneRest(division.lane(rank, worker), int(self._delivered[rank, worker]))
+        return self._stretches[number]
 
 
-def divide(epoch: Epoch, earlier: Sequence[Stage], layout: RankLayout) -> Division:
-    """What the earlier stages of this epoch left, divided under a layout."""
-    first = earlier[0].layout if earlier else layout
+def divide(epoch: Epoch, earlier: Sequence[Leg], arrangement: Arrangement) -> Division:
+    """Divides what the earlier legs of this epoch left, under an arrangement."""
+    first = earlier[0].arrangement if earlier else arrangement
     line: Line = ShardLine(epoch, first.world if first.whole_shards else None)
     unevenness = epoch.unevenness
-    for stage in earlier:
-        line = LeftoverLine(Division(epoch, line, stage.layout, unevenness), stage.steps)
-        unevenness = (0, 0) if stage.layout.remainder == "repeat" else unevenness
-    return Division(epoch, line, layout, unevenness)
+    for leg in earlier:
+        line = LeftoverLine(Division(epoch, line, leg.arrangement, unevenness), leg.steps)
+        unevenness = (0, 0) if leg.arrangement.remainder == "repeat" else unevenness
+    return Division(epoch, line, arrangement, unevenness)
+
+
+def _rank_counts(size: int, shares: Ints | None, arrangement: Arrangement, unevenness: tuple[int, int]) -> Ints:
+    """Counts each rank's samples. `shares` are the samples in each rank's own shards, if shards are kept whole."""
+    world = arrangement.world
+    fewer, more = unevenness
+    if arrangement.remainder == "keep":
+        return ceil_div(size - np.arange(world), world) if shares is None else shares
+    if arrangement.remainder == "drop":
+        return np.full(world, (size - fewer) // world if shares is None else shares.min())
+    return np.full(world, ceil_div(size + more, world) if shares is None else shares.max())
 
 
 def _like_batches(costs: Any, count: int) -> Ints:
-    """Rows of positions with like sums, cheapest first: round by round, the cheapest batch takes the dearest sample."""
+    """Returns batches of like cost as rows of positions, cheapest first.
+
+    The samples are dealt in rounds, and in each round the cheapest batch takes the costliest sample.
+    """
     rounds = np.argsort(-costs, kind="stable").reshape(-1, count)
     batches, sums = np.zeros_like(rounds), np.zeros(count)
     for number, dealt in enumerate(rounds):

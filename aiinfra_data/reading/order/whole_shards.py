@@ -1,4 +1,4 @@
-"""Shares whole shards out among ranks as evenly as it can. Pure."""
+"""Shares whole shards out among ranks as evenly as it can. It is pure."""
 
 import heapq
 
@@ -10,7 +10,7 @@ _MOST_EXCHANGES = 256
 
 
 def share_out(counts: Ints, ranks: int) -> Ints:
-    """Each shard's rank. Ties go by position, so shards in another order get other ranks."""
+    """Returns each shard's rank. Ties go by position, so shards in another order get other ranks."""
     owner = np.zeros(len(counts), np.int64)
     lightest = [(0, rank) for rank in range(ranks)]
     for shard in np.argsort(-counts, kind="stable").tolist():
@@ -21,7 +21,9 @@ def share_out(counts: Ints, ranks: int) -> Ints:
         if not _exchange(counts, owner, ranks):
             break
     # Ranks take the groups in the order of their first shards.
-    return np.argsort(np.argsort(np.unique(owner, return_index=True)[1]))[owner]
+    _, first_shards = np.unique(owner, return_index=True)
+    rank_of_group = np.argsort(np.argsort(first_shards))
+    return rank_of_group[owner]
 
 
 def _exchange(counts: Ints, owner: Ints, ranks: int) -> bool:
@@ -31,6 +33,7 @@ def _exchange(counts: Ints, owner: Ints, ranks: int) -> bool:
     gap = int(loads[heavy] - loads[light])
     givers, takers = np.flatnonzero(owner == heavy), np.flatnonzero(owner == light)
     takers = takers[np.argsort(counts[takers], kind="stable")]
+    # The light rank returns nothing or one shard. The best return is nearest to the given shard less half the gap.
     returns = np.concatenate([[0], counts[takers]])
     above = np.searchsorted(2 * returns, 2 * counts[givers] - gap)
     choices = np.clip(np.stack([above - 1, above], axis=1), 0, len(returns) - 1)

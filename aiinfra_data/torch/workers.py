@@ -1,0 +1,155 @@
+"""Makes a pass's batches, in worker processes or in this one. It knows nothing of epochs or states."""
+
+import traceback
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch.utils.data import DataLoader, Dataset
+
+from aiinfra_data.host.launchers import Rank
+from aiinfra_data.host.numa import Binding, bind
+from aiinfra_data.reading.cursor import Route
+from aiinfra_data.reading.feed import Feed, Group
+from aiinfra_data.reading.frameworks import current_worker
+from aiinfra_data.reading.order.position import Position
+from aiinfra_data.reading.seeding import Transform, transform_seeded
+from aiinfra_data.torch.stats import own_memory
+
+_MEMORY_EVERY = 16  # A worker looks at its memory once in this many batches.
+
+
+class WorkerSettings(NamedTuple):
+    """Holds what a worker is given when it starts. Other settings need other workers."""
+
+    workers: int
+    transform: Transform | None
+    collate_fn: Callable[[list[Any]], Any]
+    binding: Binding | None
+    options: dict[str, Any]
+
+
+@dataclass
+class Failure:
+    """Carries an error of a transform or a `collate_fn` to the training loop."""
+
+    error: Exception
+
+    def take_error(self) -> Exception:
+        """Returns the error and forgets it. Otherwise its traceback would form a cycle that keeps the pass alive."""
+        error = self.error
+        del self.error
+        if isinstance(error, StopIteration):  # The training loop would take it for the end of the epoch.
+            replacement = RuntimeError("The collate_fn raised StopIteration.")
+            replacement.__cause__ = error
+            return replacement
+        return error
+
+    def __reduce__(self) -> Any:
+        # Not every error can be pickled, and none takes its traceback along. So its type and text travel instead.
+        text = "".join(traceback.format_exception(self.error))
+        return _rebuild_failure, (type(self.error), f"A DataLoader worker failed.\n{text}")
+
+
+class Delivery(NamedTuple):
+    batch: Any
+    """This is a `Failure` if the samples were read but could not be made into a batch."""
+    samples: int
+    worker: int
+    memory: int
+
+
+class Workers:
+    """Serves one pass at a time. A torch DataLoader runs the processes, and hands them tasks in turn."""
+
+    def __init__(self, feed: Feed, settings: WorkerSettings) -> None:
+        self.settings = settings
+        self._tasks = _Tasks(max(1, settings.workers))
+        with warnings.catch_warnings(action="ignore"):  # ShardLoader has given the same warnings already.
+            self._processes = DataLoader(
+                _BatchMaker(feed, settings),
+                batch_size=None,
+                sampler=self._tasks,
+                num_workers=settings.workers,
+                collate_fn=_unchanged,
+                **settings.options,
+            )
+
+    def deliver(self, route: Route, steps: int) -> Iterator[Delivery]:
+        """Starts on the next steps of a route. After an error of the iterator, these workers are of no more use."""
+        self._tasks.route, self._tasks.steps = route, steps
+        return iter(self._processes)
+
+
+class _Task(NamedTuple):
+    """Asks a worker for one batch. Only its first task of a pass says where to start."""
+
+    worker: int
+    start: tuple[Rank, Position] | None
+    is_last: bool
+
+
+class _Tasks:
+    route: Route
+    steps: int
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+
+    def __iter__(self) -> Iterator[_Task]:
+        for step in range(self.steps):
+            start = (self.route.rank, self.route.start) if step < self._workers else None
+            yield _Task(step % self._workers, start, is_last=step + self._workers >= self.steps)
+
+
+class _BatchMaker(Dataset[Delivery]):
+    """Runs in each worker."""
+
+    def __init__(self, feed: Feed, settings: WorkerSettings) -> None:
+        self._feed, self._binding = feed, settings.binding
+        self._transform, self._collate = settings.transform, settings.collate_fn
+        self._batches: Generator[Group, None, None] | None = None
+        self._made = self._memory = 0
+
+    def __getitem__(self, task: _Task) -> Delivery:
+        worker = current_worker()
+        if worker and worker.number != task.worker:
+            raise RuntimeError("This version of torch does not hand tasks to its workers in turn.")
+        if task.start:
+            self._stop()
+            if self._binding:
+                bind(self._binding)
+            self._batches, self._made = Route(self._feed, *task.start).read_batches(task.worker), 0
+        group = next(self._batches, None) if self._batches else None
+        if group is None:
+            raise RuntimeError("This worker's reading has ended early.")
+        if self._made % _MEMORY_EVERY == 0:
+            self._memory = own_memory()
+        self._made += 1
+        if task.is_last:
+            self._stop()
+        return Delivery(self._make_batch(group), len(group.samples), task.worker, self._memory)
+
+    def _make_batch(self, group: Group) -> Any:
+        try:
+            if self._transform is None:
+                return self._collate(group.samples)
+            return self._collate(transform_seeded(self._transform, group.samples, group.seeds()))
+        except Exception as error:
+            return Failure(error)
+
+    def _stop(self) -> None:
+        if self._batches:
+            self._batches.close()
+
+
+def _rebuild_failure(kind: type[Exception], text: str) -> Failure:
+    try:
+        return Failure(kind(text))
+    except Exception:  # This type of error takes other arguments.
+        return Failure(RuntimeError(text))
+
+
+def _unchanged(delivery: Any) -> Any:
+    return delivery

@@ -1,0 +1,206 @@
+"""What a user may do in the middle of a pass, or between two."""
+
+import copy
+import multiprocessing
+import os
+import pickle
+import traceback
+from functools import partial
+from itertools import islice
+
+import pytest
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+
+from aiinfra_data import CorruptDataError, ShardReader, UsageError
+from aiinfra_data.torch import ShardLoader
+from tests.support import flip, labels, numbered_dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+WORKERS = {
+    "none": {"num_workers": 0},
+    "persistent": {"num_workers": 2},
+    "new": {"num_workers": 2, "persistent_workers": False},
+}
+each_kind_of_workers = pytest.mark.parametrize("options", WORKERS.values(), ids=WORKERS)
+
+
+@pytest.fixture(autouse=True)
+def data(in_empty_folder):
+    numbered_dataset(60)
+
+
+def loader_of(transform=None, collate_fn=labels, **options):
+    return ShardLoader(ShardReader("data", window="32KB", transform=transform), 4, collate_fn=collate_fn, **options)
+
+
+def steps_of(loader):
+    return sum(layout["steps"] for layout in loader.state_dict()["layouts"])
+
+
+def failing_at(label, kind, sample):
+    if sample["label"] == label:
+        raise kind("a broken picture")
+    return sample
+
+
+def collate_failing_at(label, kind, samples):
+    return labels([failing_at(label, kind, sample) for sample in samples])
+
+
+def outcomes(iterator, errors):
+    """Returns all that the iterator gives, with None for each error."""
+    found = []
+    while True:
+        try:
+            found.append(next(iterator))
+        except StopIteration:
+            return found
+        except errors:
+            found.append(None)
+
+
+@each_kind_of_workers
+def test_a_peek_leaves_the_pass_its_state_its_stats_and_its_workers(options):
+    loader = loader_of(collate_fn=lambda samples: (os.getpid(), labels(samples)), **options)
+    found = []
+    for step, batch in enumerate(loader, 1):
+        found.append(batch)
+        if step in (1, 5):
+            assert next(iter(loader))[1] == found[0][1]
+            assert (steps_of(loader), loader.stats.samples) == (step, 4 * step)
+    assert [batch for _, batch in found] == list(loader_of(**options))
+    assert loader.epoch == 1
+    if options == WORKERS["persistent"]:
+        assert {process for process, _ in loader} == {process for process, _ in found}
+
+
+def test_a_peek_that_is_never_let_go_of_does_not_spoil_later_passes():
+    loader = loader_of(num_workers=0)
+    peek = iter(loader)
+    next(peek)
+    list(islice(loader, 6))
+    assert steps_of(loader) == 6
+    list(loader)
+    assert (loader.state_dict()["epoch"], steps_of(loader)) == (1, 0)
+
+
+def test_two_loaders_over_one_reader_each_save_their_own_pass():
+    reader = ShardReader("data")
+    loaders = [ShardLoader(reader, batch, num_workers=0, collate_fn=labels) for batch in (4, 5)]
+    passes = list(map(iter, loaders))
+    heads = [list(islice(passes[0], 3)), list(islice(passes[1], 7))]
+    for loader, head, rest in zip(loaders, heads, passes, strict=True):
+        resumed = ShardLoader(ShardReader("data"), loader.batch_size, num_workers=0, collate_fn=labels)
+        resumed.load_state_dict(loader.state_dict())
+        tail = list(resumed)
+        assert list(rest) == tail
+        assert sorted(sum(head + tail, [])) == list(range(60))
+    assert reader.epoch == 1
+
+
+@each_kind_of_workers
+@pytest.mark.parametrize(("kind", "raised"), [(OSError, OSError), (StopIteration, RuntimeError)])
+@pytest.mark.parametrize("place", ["transform", "collate_fn"])
+def test_a_failed_batch_counts_and_the_pass_goes_on(options, kind, raised, place):
+    expected = list(loader_of(**options))
+    failing = {"transform": failing_at, "collate_fn": collate_failing_at}[place]
+    loader = loader_of(**{place: partial(failing, expected[3][1], kind)}, **options)
+    assert outcomes(iter(loader), raised) == [*expected[:3], None, *expected[4:]]
+    assert loader.epoch == 1
+
+
+def test_spawned_workers_report_errors_and_get_a_new_transform():
+    loader = loader_of(partial(failing_at, 7, KeyError), num_workers=1, multiprocessing_context="spawn")
+    with pytest.raises(KeyError, match="While transforming the sample"):
+        list(loader)
+    loader.reader.transform = None
+    assert sorted(sum(loader, [])) == list(range(60))
+
+
+def test_a_bare_reader_goes_on_after_a_failed_transform():
+    expected = labels(ShardReader("data"))
+    found = outcomes(iter(ShardReader("data", transform=partial(failing_at, expected[9], OSError))), OSError)
+    assert [sample and sample["label"] for sample in found] == [*expected[:9], None, *expected[10:]]
+
+
+@pytest.mark.parametrize("options", [None, *WORKERS.values()], ids=["bare", *WORKERS])
+def test_damage_is_raised_again_until_it_is_mended(options):
+    def make():
+        return loader_of(**options) if options else ShardReader("data", window="32KB")
+
+    expected, subject, found = list(make()), make(), []
+    flip("data/part-00001.tar", 600)
+    iterator = iter(subject)
+    for _ in range(2):
+        with pytest.raises(CorruptDataError, match=r"part-00001\.tar"):
+            found.extend(iterator)
+        assert steps_of(subject) == len(found)
+    flip("data/part-00001.tar", 600)
+    assert found + list(iterator) == expected
+
+
+@each_kind_of_workers
+def test_settings_take_effect_with_the_next_pass(options):
+    loader = loader_of(**options)
+    for workers in (0, 3):
+        found = []
+        for batch in loader:
+            found += batch
+            loader.num_workers, loader.prefetch_factor = workers, 3
+        assert sorted(found) == list(range(60))
+    loader.reader.transform = lambda sample: {"label": 1}
+    assert list(loader) == [[1] * 4] * 15
+    loader.collate_fn = len
+    assert list(loader) == [4] * 15
+
+
+def test_settings_that_cannot_change_are_refused():
+    loader = loader_of(num_workers=0)
+    for name in ("batch_size", "drop_last", "dataset", "reader"):
+        with pytest.raises((ValueError, AttributeError), match=name):
+            setattr(loader, name, 1)
+    loader.in_order = False
+    with pytest.raises(UsageError, match="decides the order"):
+        iter(loader)
+
+
+def test_a_plain_loader_s_persistent_workers_refuse_to_keep_an_old_transform():
+    reader = ShardReader("data")
+    loader = DataLoader(reader, 4, num_workers=1, persistent_workers=True)
+    copy.copy(reader).transform = len
+    list(loader)
+    reader.transform = len
+    with pytest.raises(UsageError, match="still have the old one") as caught:
+        list(loader)
+    traceback.clear_frames(caught.tb)  # Left to the garbage collector, torch takes seconds to end a worker.
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda reader: pickle.loads(pickle.dumps(reader))])
+def test_a_copy_of_a_reader_has_its_own_state(duplicate):
+    reader = ShardReader("data")
+    samples = iter(reader)
+    list(islice(samples, 5))
+    other = duplicate(reader)
+    next(samples)
+    assert steps_of(other) == 5
+    other.set_epoch(3)
+    assert (reader.epoch, steps_of(reader)) == (0, 6)
+
+
+def test_workers_end_with_their_loader():
+    before = set(multiprocessing.active_children())
+    loader = loader_of(num_workers=2)
+    for _ in loader:
+        next(iter(loader))
+        break
+    assert len(set(multiprocessing.active_children()) - before) == 2
+    del loader
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_accelerate_still_honours_the_private_mark():
+    accelerator, loader = Accelerator(cpu=True), loader_of(num_workers=0)
+    assert accelerator.prepare(loader) is loader
+    plain = DataLoader(range(4))
+    assert accelerator.prepare(plain) is not plain
