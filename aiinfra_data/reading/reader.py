@@ -204,7 +204,7 @@ class ShardReader(IterableForTorch):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_bookmark": self._bookmark.copy()}
+        state: dict[str, Any] = vars(self) | {"_bookmark": self._bookmark.copy()}
         with suppress(UsageError):  # Whoever needs the rank gets the error again.
             state["_rank_of_parent"] = self._global_rank()  # A spawned worker has no process group to ask.
         if state["_rank_of_parent"]:

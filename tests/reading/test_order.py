@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from aiinfra_data.base.hashing import Purpose, order_hash, permutation
-from aiinfra_data.reading.order.v1 import Arrangement, Epoch, Leg, divide
+from aiinfra_data.reading.order.v1 import Arrangement, Epoch, Leg, ShardLine, divide
 from aiinfra_data.reading.order.whole_shards import share_out
 
 shard_counts = st.lists(st.integers(1, 40), min_size=1, max_size=9)
@@ -115,3 +115,12 @@ def test_other_samples_are_dropped_each_epoch():
     arrangement = Arrangement(4, 1, 1, 8)
     dropped = [frozenset(range(103)) - set(everything(divide(epoch_of([103], n), [], arrangement))) for n in range(5)]
     assert len(set(dropped)) == 5
+
+
+def test_a_resume_after_64_changes_looks_at_the_shards_once_for_a_window(monkeypatch):
+    looks, ids = [], ShardLine.ids
+    monkeypatch.setattr(ShardLine, "ids", lambda line, positions: looks.append(1) or ids(line, positions))
+    earlier = [Leg(Arrangement((16, 14)[change % 2], 4, 8, 9), 5) for change in range(64)]
+    window = next(divide(epoch_of([5000] * 10), earlier, Arrangement(12, 1, 1, 500)).lane(3, 0).windows())
+    assert len(set(window.tolist())) == len(window) > 0
+    assert len(looks) == 1
