@@ -55,6 +55,12 @@ EXPECTED = {
     "HDF5": ("mnist.h5/2", {"label": 2}),
     "Text": ("b.jsonl/0", {"text": "two"}),
 }
+# The fork server imports torch once, so that each worker need not.
+START_WORKERS_AFRESH = """
+import multiprocessing
+multiprocessing.set_start_method("forkserver", force=True)
+multiprocessing.set_forkserver_preload(["torch"])
+"""
 
 
 def blocks(page):
@@ -67,8 +73,8 @@ def without_figures(text):
 
 
 def run_as_script(code):
-    """Runs Python code from a file."""
-    Path("example.py").write_text(code)
+    """Runs Python code from a file, with workers that import that file again, as on Python 3.14 and macOS."""
+    Path("example.py").write_text(START_WORKERS_AFRESH + code)
     run([sys.executable, "example.py"])
 
 
