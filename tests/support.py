@@ -21,7 +21,8 @@ from PIL import Image
 from aiinfra_data import Layout, PackedDataset, pack
 from aiinfra_data.cli import main
 from aiinfra_data.dataset.fields import Field
-from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard, encode_manifest
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard
+from aiinfra_data.dataset.manifest_file import encode_manifest
 from aiinfra_data.stores import open_store
 
 ROOT = Path(__file__).parent.parent

@@ -20,12 +20,12 @@ def file_checksum(data: Bytes) -> str:
 
 
 def digest(*parts: Bytes) -> str:
-    """One checksum for a sequence of byte strings."""
+    """Returns one checksum for a sequence of byte strings."""
     return file_checksum("".join(map(file_checksum, parts)).encode())
 
 
 class Purpose(IntEnum):
-    """Keeps the orders drawn from one seed independent of each other."""
+    """Keeps the orders that are drawn from one seed independent of each other."""
 
     PACK = 1
     SHARDS = 2
@@ -36,7 +36,7 @@ class Purpose(IntEnum):
 
 
 def order_hash(positions: Ints, purpose: Purpose, *context: int) -> Hashes:
-    """One hash for each position. Distinct positions never collide."""
+    """Returns one hash for each position. Distinct positions never collide."""
     state = np.zeros(1, np.uint64)
     for value in (purpose, *context):
         state = _splitmix64(state ^ np.uint64(value % 2**64))
@@ -44,6 +44,7 @@ def order_hash(positions: Ints, purpose: Purpose, *context: int) -> Hashes:
 
 
 def permutation(count: int, purpose: Purpose, *context: int) -> Ints:
+    """Returns the numbers below `count` in the order of their hashes."""
     return np.argsort(order_hash(np.arange(count), purpose, *context))
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def progress_bar(
     title: str, total: int | None, shown: bool = True, unit: str = "B"
 ) -> Iterator[Callable[[int], object]]:
-    """Gives the function that advances the bar."""
+    """Gives the function that advances the bar by an amount."""
     if not (shown and sys.stderr.isatty()):
         yield lambda _: None
         return

@@ -14,12 +14,12 @@ from aiinfra_data.base.hashing import Ints
 
 Rows = Ints | NDArray[np.bool_] | slice
 Category = TypeVar("Category", bound=Hashable)
-_STEP = 65536  # Rows turned into Python objects at a time.
-_SHORT = 127
+_STEP = 65536  # Only this many rows become Python objects at a time.
+_SHORT = 127  # Strings up to this length are joined by numpy, with 8-bit arithmetic.
 
 
 def to_text(name: bytes) -> str:
-    """Bytes that are not UTF-8 survive as surrogates, as in `os.fsdecode`."""
+    """Decodes a name. Bytes that are not UTF-8 survive as surrogates, as in `os.fsdecode`."""
     return name.decode("utf-8", "surrogateescape")
 
 
@@ -28,13 +28,15 @@ def to_bytes(name: str) -> bytes:
 
 
 def categorise(values: Iterable[Category]) -> tuple[Ints, list[Category]]:
-    """The distinct values in order of appearance, and for each value its place among them."""
+    """Numbers the distinct values in order of appearance, and returns each value's number and those values."""
     ids: defaultdict[Category, int] = defaultdict(count().__next__)
     return np.fromiter(map(ids.__getitem__, values), np.int64), list(ids)
 
 
 @dataclass(frozen=True, eq=False)
 class Strings:
+    """A sequence of byte strings, each of which is a range of one blob."""
+
     blob: bytes
     starts: Ints
     ends: Ints
@@ -99,7 +101,7 @@ class Strings:
         return Strings(self.blob, self.starts[rows], self.ends[rows])
 
     def packed(self) -> "Strings":
-        """The same strings, end to end in a blob that holds nothing else."""
+        """Returns the same strings, end to end in a blob that holds nothing else."""
         lengths = self.lengths
         if lengths.sum() == len(self.blob) and np.array_equal(self.starts, np.cumsum(lengths) - lengths):
             return self
@@ -118,8 +120,8 @@ class Strings:
         return bytes(windows[columns - skipped[:, None] < lengths[:, None]].tobytes())
 
     def prefixed(self, prefix: bytes) -> "Strings":
-        """A prefix before each string that is not empty."""
-        return Strings.of(item and prefix + item for item in self) if prefix else self
+        """Puts a prefix before each string that is not empty."""
+        return Strings.of(prefix + item if item else b"" for item in self) if prefix else self
 
     def argsort(self) -> Ints:
         return np.argsort(np.fromiter(self, object, len(self)), kind="stable")

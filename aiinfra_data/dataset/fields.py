@@ -24,10 +24,10 @@ class Field:
     name: str
     kind: Kind
     extension: str = ""
-    """Of `bytes`: the commonest extension among the values."""
+    """For the kind `bytes`, this is the commonest extension among the values."""
     dtype: str = ""
     shape: tuple[int, ...] = ()
-    """Of an `array` whose values are all alike and stored raw. With no `dtype`, each value is an .npy file."""
+    """Arrays that all have this `dtype` and `shape` are stored raw. With no `dtype`, each one is an .npy file."""
 
     @property
     def is_number(self) -> bool:
@@ -42,21 +42,28 @@ class Field:
         return f"{self.name} ({self.kind}, {detail})" if detail else f"{self.name} ({self.kind})"
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value or name == "name"}
+        optional = {"extension": self.extension, "dtype": self.dtype, "shape": self.shape}
+        return {"name": self.name, "kind": self.kind} | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Field":
-        return cls(**{**stored, "shape": tuple(stored.get("shape", ()))})
+        return cls(
+            name=stored["name"],
+            kind=stored["kind"],
+            extension=stored.get("extension", ""),
+            dtype=stored.get("dtype", ""),
+            shape=tuple(stored.get("shape", ())),
+        )
 
     def parser(self) -> Callable[[bytes], Any] | None:
-        """What makes the user's value of the stored bytes; None if they are the value."""
+        """Returns the function that makes a value of its stored bytes, or None if the bytes are the value."""
         if self.kind == "array":
             return self._parse_raw_array if self.dtype else parse_npy
         parsers: dict[str, Callable[[bytes], Any]] = {"str": bytes.decode, "json": json.loads}
         return parsers.get(self.kind)
 
     def npy_header(self) -> bytes:
-        """What turns a raw array value into an .npy file."""
+        """Returns the bytes that turn a raw array into an .npy file. Other fields need none."""
         if not self.dtype:
             return b""
         header = io.BytesIO()
@@ -68,7 +75,7 @@ class Field:
         return {"str": "txt", "json": "json", "array": "npy"}.get(self.kind, self.extension or "bin")
 
     def _parse_raw_array(self, data: bytes) -> Any:
-        # A copy, because torch will not take a read-only array.
+        # The bytes are copied, because torch will not take a read-only array.
         return np.frombuffer(bytearray(data), self.dtype).reshape(self.shape)
 
 
@@ -77,7 +84,8 @@ def parse_npy(data: bytes) -> Any:
 
 
 def unlabelled_note(count: int, split: str) -> str:
+    samples = f"samples of {split}" if split else "samples"
     return (
-        f"{count:,} samples{split and f' of {split}'} have no label, and get -1. "
+        f"{count:,} {samples} have no label, and get -1. "
         "If a table holds their labels, pack with: --table FILE --label COLUMN"
     )

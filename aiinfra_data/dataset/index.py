@@ -1,4 +1,4 @@
-"""The index of a shard: each sample's key and numbers, and the place and checksum of each of its other values."""
+"""The index of a shard. It holds each sample's key and numbers, and the place and checksum of its other values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from aiinfra_data.dataset.sample_table import MISSING, Numbers
 
 
 class Spans(NamedTuple):
-    """Where one field's values lie in a shard. The integers may be narrow: widen them before arithmetic."""
+    """Says where one field's values lie in a shard. The integers may be narrow, so widen them before arithmetic."""
 
     offset: NDArray[Any]
     size: NDArray[Any]
@@ -65,6 +65,6 @@ class ShardIndex:
         return index
 
     def payload(self) -> NDArray[np.int64]:
-        """The bytes of each sample's values."""
+        """Returns how many bytes each sample's values take."""
         sizes = (np.maximum(spans.size, 0) for spans in self.values.values())
         return sum(sizes, np.zeros(len(self.keys), np.int64))

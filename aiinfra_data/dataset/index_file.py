@@ -1,4 +1,4 @@
-"""Named arrays and a JSON header in one file: the container of a shard's index."""
+"""Named arrays and a JSON header in one file. A shard's index is stored in this way."""
 
 import json
 from typing import Any
@@ -49,7 +49,7 @@ def strings_from_columns(role: str, field: str, columns: Columns) -> Strings:
 
 
 def numbers_to_columns(field: str, numbers: "np.ma.MaskedArray[Any, Any]") -> Columns:
-    """The column that marks missing numbers is left out if there are none."""
+    """Leaves out the column that marks missing numbers if there are none."""
     columns = {f"value:{field}": numbers.filled(0)}
     if np.ma.getmaskarray(numbers).any():
         columns[f"missing:{field}"] = np.ma.getmaskarray(numbers)
@@ -62,6 +62,7 @@ def numbers_from_columns(field: str, kind: str, columns: Columns) -> "np.ma.Mask
 
 
 def _narrowest(array: NDArray[Any]) -> NDArray[Any]:
+    """Returns the array in little-endian order, and integers in the narrowest type that holds them."""
     if array.dtype.kind == "i" and len(array):
         low, high = int(array.min()), int(array.max())
         for dtype in ("<i1", "<i2", "<i4"):

@@ -1,4 +1,4 @@
-"""Which files are pictures, sound or video."""
+"""Tells which files are pictures, sound or video."""
 
 import re
 
@@ -17,7 +17,7 @@ _SIGNATURES = re.compile(
 
 
 def media_of(extension: str) -> str | None:
-    """`image`, `audio`, `video` or None."""
+    """Returns "image", "audio", "video" or None."""
     return _MEDIA.get(extension.lower())
 
 
@@ -26,6 +26,6 @@ def usual_spelling(extension: str) -> str:
 
 
 def sniff_extension(data: bytes) -> str:
-    """The extension that a value's first bytes suggest, for values that come with no name."""
+    """Returns the extension that a value's first bytes suggest, for values that come with no name."""
     match = _SIGNATURES.match(data)
     return match.lastgroup if match and match.lastgroup else "bin"

@@ -1,4 +1,4 @@
-"""A node's share of a split that is too large for its disk: one of N fixed runs of equal sample count."""
+"""A part is one node's share of a split that is too large for its disk. The N parts have equal sample counts."""
 
 import re
 from typing import NamedTuple
@@ -22,18 +22,18 @@ class Part(NamedTuple):
         return f"{self.number}/{self.total}"
 
     def pieces(self, first_ids: Ints) -> tuple[Ints, Ints]:
-        """For each shard, the first id and the count of its samples that are in this part."""
+        """Returns two arrays: for each shard, the first id and the count of its samples that are in this part."""
         samples = int(first_ids[-1])
         bounds = np.clip(first_ids, samples * self.number // self.total, samples * (self.number + 1) // self.total)
         return bounds[:-1], np.diff(bounds)
 
     def unevenness(self, first_ids: Ints) -> tuple[int, int]:
-        """How many samples fewer the smallest part has than this one, and how many more the largest."""
+        """Returns how many samples fewer than this one the smallest part has, and how many more the largest."""
         samples, own = int(first_ids[-1]), int(self.pieces(first_ids)[1].sum())
         return own - samples // self.total, ceil_div(samples, self.total) - own
 
     def rank_within(self, rank: Rank, url: str) -> Rank:
-        """Among the ranks of this node. Refuses where two nodes might be reading one part."""
+        """Returns the rank among those of this node. Refuses where two nodes might be reading one part."""
         ranks, spare = divmod(rank.world, self.total)
         on_own_node = slurm_node() == self
         place = slurm_place_on_node(rank) if on_own_node else None
@@ -60,10 +60,10 @@ def parse_part(given: str | tuple[int, int] | None) -> Part:
         return WHOLE
     if given == "auto":
         if not (node := detect_node()):
-            raise UsageError("Neither torchrun nor SLURM says which node this is.", "Give the part as I/N.")
+            raise UsageError("Neither torchrun nor SLURM says which node this is.", "Give --part as I/N.")
         given = node
     text = given if isinstance(given, str) else "/".join(map(str, given))
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or int(match[1]) >= int(match[2]):
-        raise UsageError(f"{text!r} is no part.", "Write I/N with I from 0 to N-1, such as 0/4, or auto.")
+        raise UsageError(f"--part is {text!r}.", "Write I/N with I from 0 to N-1, such as 0/4, or auto.")
     return Part(int(match[1]), int(match[2]))

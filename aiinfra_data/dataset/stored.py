@@ -1,4 +1,4 @@
-"""A dataset in a store. Everything read through here has been checked."""
+"""A dataset in a store. Everything that is read through here has been checked."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,8 @@ from aiinfra_data.base.buffers import Bytes
 from aiinfra_data.base.hashing import Ints, file_checksum
 from aiinfra_data.base.sealing import unseal
 from aiinfra_data.dataset.index import ShardIndex
-from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard, decode_manifest, fingerprint
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard
+from aiinfra_data.dataset.manifest_file import decode_manifest, fingerprint
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
 from aiinfra_data.stores import Location, Store, join_url, open_store
@@ -38,7 +39,7 @@ class StoredDataset:
     encoded_manifest: bytes
     part: Part = WHOLE
     siblings: tuple[str, ...] = ()
-    """The fingerprints of the splits that this one was packed with, if it was opened through their root."""
+    """Holds the fingerprints of all splits of the dataset, if this one was opened through their root."""
 
     @classmethod
     def open(cls, location: Location) -> "StoredDataset":
@@ -68,18 +69,19 @@ class StoredDataset:
 
     @cached_property
     def first_ids(self) -> Ints:
-        """The id of each shard's first sample, and then the number of samples."""
+        """The id of each shard's first sample is followed by the number of all samples."""
         return np.cumsum([0, *(shard.samples for shard in self.manifest.shards)])
 
     @cached_property
     def shards(self) -> list[Shard]:
-        """Those that are here: all, unless only a part was staged."""
+        """Lists the shards that are here, which are all of them unless only a part was staged."""
         return list(compress(self.manifest.shards, self.part.pieces(self.first_ids)[1].tolist()))
 
     def files(self) -> list[StoredFile]:
         return [file for shard in self.shards for file in (shard_file(shard), index_file(shard))]
 
     def whole(self) -> "StoredDataset":
+        """Returns this dataset, or refuses if only a part of it is here."""
         if self.part != WHOLE:
             raise DatasetError(
                 f"{self.url} holds only part {self.part} of a dataset.",
@@ -92,7 +94,7 @@ class StoredDataset:
         return self.store.url
 
     def split(self, name: str | None) -> "StoredDataset":
-        """The split of that name; with no name, the only one."""
+        """Opens the split of that name. With no name, there must be only one."""
         names = list(self.manifest.splits)
         if not names and name in (None, self.manifest.split):
             return self
@@ -115,7 +117,7 @@ class StoredDataset:
         return [self.split(name) for name in self.manifest.splits] or [self]
 
     def extras(self) -> "StoredDataset":
-        """The source's other files, which are stored as the samples of hidden shards."""
+        """Opens the source's other files, which are stored as the samples of hidden shards."""
         return replace(self, manifest=Manifest("wds", EXTRAS_FIELDS, shards=self.manifest.extras), part=WHOLE)
 
     def read_index(self, shard: Shard) -> ShardIndex:

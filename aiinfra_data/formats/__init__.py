@@ -12,6 +12,6 @@ _CLASSES = {"wds": "WebDatasetFormat", "parquet": "ParquetFormat", "lmdb": "Lmdb
 
 def format_named(name: str) -> type[Format]:
     if name not in _CLASSES:
-        raise UsageError(f"There is no format {name!r}.", f"Choose one of: {', '.join(_CLASSES)}.")
+        raise UsageError(f"There is no format {name!r}.", f"Give --format one of: {', '.join(_CLASSES)}.")
     format_class: type[Format] = getattr(import_module(f"{__name__}.{name}"), _CLASSES[name])
     return format_class

@@ -18,7 +18,7 @@ Fill = Callable[[Field, memoryview, Ints], None]
 class Encoded(NamedTuple):
     size: int
     offsets: dict[str, Ints]
-    """By field: where each sample's value lies, verbatim."""
+    """Says for each field where each sample's value lies, verbatim."""
 
 
 class Format(Protocol):
@@ -28,7 +28,10 @@ class Format(Protocol):
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None: ...
 
     def running_size(self, samples: Samples) -> Ints:
-        """For each sample, a close upper bound on the size of a shard that ends with it, or of any subset of that."""
+        """Returns for each sample a close upper bound on the size of a shard that ends with it.
+
+        The bound also holds if some of the samples are left out.
+        """
 
     def encode(self, samples: Samples, first: int, fill: Fill, buffer: memoryview) -> Encoded:
         """Builds a shard in a buffer that holds old bytes. `first` is the first sample's position in its split."""
@@ -38,14 +41,14 @@ class Format(Protocol):
 
 
 def number_texts(numbers: Numbers, missing: bytes = b"null") -> Strings:
-    """Each number as JSON."""
+    """Returns each number as JSON text."""
     distinct, rows = np.unique(numbers.filled(0).view(f"u{numbers.itemsize}"), return_inverse=True)
     texts = Strings.of([*(json.dumps(value).encode() for value in distinct.view(numbers.dtype).tolist()), missing])
     return texts.take(np.where(np.ma.getmaskarray(numbers), len(distinct), rows))
 
 
 def decimal_digits(values: Ints, width: int) -> Any:
-    """A row of ASCII digits for each value."""
+    """Returns a row of ASCII digits for each value."""
     return (values[:, None] // 10 ** np.arange(width - 1, -1, -1) % 10 + ord("0")).astype(np.uint8)
 
 
@@ -57,7 +60,7 @@ def scatter(buffer: memoryview, offsets: Ints, strings: Strings) -> None:
 
 
 def repeated(string: bytes, present: Ints) -> Strings:
-    """The string in each row where `present` is true."""
+    """Returns the string in each row where `present` is true, and an empty one elsewhere."""
     return Strings.of([b"", string]).take(present.astype(np.int64))
 
 

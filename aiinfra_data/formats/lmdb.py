@@ -25,11 +25,11 @@ _META_PAGES = 2
 _BRANCH, _LEAF, _OVERFLOW, _META = 1, 2, 4, 8
 _DIGITS = 10
 _LARGEST_KEY = 511
-_LENGTH_KEY = b"__len__"  # Sorts after every sample's keys.
+_LENGTH_KEY = b"__len__"  # It sorts after every sample's keys.
 
 
 class _Column(NamedTuple):
-    """One entry of every sample that has it: a made text, then the value of a field if there is one."""
+    """One entry of every sample that has it. It holds a text made here, and then a field's value if it has a field."""
 
     name: bytes
     text: Strings
@@ -39,7 +39,7 @@ class _Column(NamedTuple):
 
 
 class _Nodes(NamedTuple):
-    """All entries in key order."""
+    """Describes all entries, in the order of their keys."""
 
     row: Ints
     column: Ints
@@ -61,7 +61,7 @@ class LmdbFormat:
     def running_size(self, samples: Samples) -> Ints:
         nodes = _nodes(_columns(samples))
         last_nodes = np.searchsorted(nodes.row, np.arange(len(samples)), side="right") - 1
-        level = np.searchsorted(_first_nodes(nodes.node_size), last_nodes, side="right") + 1  # One more for __len__.
+        level = np.searchsorted(_first_nodes(nodes.node_size), last_nodes, side="right") + 1  # __len__ may need a leaf.
         pages = _META_PAGES + level + np.cumsum(nodes.overflow_pages)[last_nodes]
         while level.max() > 1:
             level = np.where(level > 1, ceil_div(level, self._fanout), 0)
@@ -132,7 +132,7 @@ def _nodes(columns: list[_Column]) -> _Nodes:
 
 
 def _first_nodes(node_sizes: Ints) -> Ints:
-    """The first node of each leaf, when every leaf takes as many as fit."""
+    """Returns the first node of each leaf, when every leaf takes as many as fit."""
     ends = np.cumsum(node_sizes + _POINTER)
     following = np.searchsorted(ends, ends - node_sizes - _POINTER + _ROOM, side="right")
     firsts = [0]
@@ -142,7 +142,7 @@ def _first_nodes(node_sizes: Ints) -> Ints:
 
 
 def _write_leaves(buffer: memoryview, firsts: Ints, node_sizes: Ints) -> Ints:
-    """Headers and pointers. Returns where each node belongs: they fill a page from its end."""
+    """Writes the leaves' headers and pointers, and returns where each node belongs. Nodes fill a page from its end."""
     counts = np.diff(firsts, append=len(node_sizes))
     pages = _META_PAGES + np.arange(len(firsts))
     ends = np.cumsum(node_sizes)
@@ -165,7 +165,7 @@ def _write_overflow_headers(buffer: memoryview, starts: Ints, counts: Ints) -> N
 
 
 def _write_nodes(buffer: memoryview, positions: Ints, column: _Column, overflow: Ints) -> Ints:
-    """Headers and keys. Returns where each value belongs."""
+    """Writes the nodes' headers and keys, and returns where each value belongs."""
     rows, large = np.flatnonzero(column.present), overflow > 0
     digits = decimal_digits(rows, _DIGITS)
     name = np.tile(np.frombuffer(b"/" + column.name, np.uint8), (len(rows), 1))
@@ -179,7 +179,7 @@ def _write_nodes(buffer: memoryview, positions: Ints, column: _Column, overflow:
 def _write_branches(
     buffer: memoryview, children: list[tuple[bytes, int]], first_page: int, fanout: int
 ) -> list[tuple[bytes, int]]:
-    """One level of the tree. Children are shared out evenly, since a branch needs at least two."""
+    """Writes one level of the tree. Children are shared out evenly, since a branch needs at least two."""
     count = ceil_div(len(children), fanout)
     parents = []
     for number in range(count):

@@ -16,9 +16,9 @@ from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.sample_table import Numbers, Samples
 from aiinfra_data.formats.base import Encoded, Fill, zero
 
-_ROW_GROUP = 8 * MB  # One range read for readers that fetch whole groups.
-_LEAST_ROW = 512  # Keeps a group under the 20,000 rows at which pyarrow starts another page.
-_CHUNK_OVERHEAD = 224  # A page header and a footer entry, less the column's name, with room to spare.
+_ROW_GROUP = 8 * MB  # Readers that fetch whole groups get one in a single range.
+_LEAST_ROW = 512  # This keeps a group under the 20,000 rows at which pyarrow starts another page.
+_CHUNK_OVERHEAD = 224  # This is more than a page header and a footer entry take, less the column's name.
 _LENGTH_PREFIX = 4
 _TRAILER = 8
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "json": pa.string()}
@@ -72,7 +72,7 @@ class ParquetFormat:
         return Encoded(size, self._locate(samples, groups, buffer[:size]))
 
     def pad(self, buffer: memoryview, size: int) -> None:
-        """Zeros go before the footer, where no reader looks."""
+        """Puts the zeros before the footer, where no reader looks."""
         footer_start = size - _TRAILER - int.from_bytes(buffer[size - _TRAILER : size - 4], "little")
         footer = bytes(buffer[footer_start:size])
         zero(buffer[footer_start:])
@@ -123,7 +123,7 @@ class ParquetFormat:
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
     def _locate(self, samples: Samples, groups: list[slice], shard: memoryview) -> dict[str, Ints]:
-        """A chunk ends with its values, each led by its length, so they are found by counting back."""
+        """Finds each value by counting back, since a chunk ends with its values, each led by its length."""
         metadata = pq.read_metadata(pa.BufferReader(pa.py_buffer(shard)))
         leaves = np.cumsum([1, *(2 if field.media else 1 for field in self._fields)]).tolist()
         offsets = {}
@@ -156,14 +156,14 @@ def _weights(costs: Any) -> Ints:
 
 
 def _as_utf8(names: Strings) -> Strings:
-    """Parquet strings must be UTF-8; the index keeps the exact name."""
+    """Escapes bytes that are not UTF-8, which Parquet's strings cannot hold. The index keeps the exact name."""
     names = names.packed()
     if names.blob.isascii():
         return names
     return Strings.of(name.decode("utf-8", "backslashreplace").encode() for name in names)
 
 
-# Arrays are made from buffers: it copies nothing, and `pa.array` would import pandas.
+# Arrays are made from buffers because that copies nothing, and `pa.array` would import pandas.
 def _bitmap(flags: Any) -> Any:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 

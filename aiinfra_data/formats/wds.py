@@ -1,4 +1,4 @@
-"""WebDataset: a plain USTAR file in which adjacent members with one stem are one sample."""
+"""WebDataset, which is a plain USTAR file in which adjacent members with one stem are one sample."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_text
 _BLOCK = 512
 _END_MARKER = 2 * _BLOCK
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
-# A member's 100 bytes of name: the position, then the end of the source path, then the suffix.
+# A member's name has 100 bytes for the position, the end of the source path and the suffix.
 _POSITION_DIGITS, _PATH_BYTES, _SUFFIX_BYTES = 10, 48, 32
 # webdataset ends a key at its first dot, and other readers garble or skip names that are not plain ASCII.
 _PLAIN = (string.ascii_letters + string.digits + "_-").encode()
@@ -27,7 +27,7 @@ _READABLE = bytes(byte if byte in _PLAIN else ord("-" if byte == ord("/") else "
 
 
 class _Member(NamedTuple):
-    """One member of every sample: a made text, then the value of a field if there is one."""
+    """One member of every sample. It holds a text made here, and then a field's value if it has a field."""
 
     suffix: bytes
     text: Strings
@@ -36,7 +36,7 @@ class _Member(NamedTuple):
 
 class WebDatasetFormat:
     suffix = "tar"
-    largest_value = 8**11 - _BLOCK  # Eleven octal digits.
+    largest_value = 8**11 - _BLOCK  # A header has eleven octal digits for the size.
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
         self._suffixes = member_suffixes(fields)
@@ -79,7 +79,7 @@ class WebDatasetFormat:
         numbers = {field.name: samples.numbers[field.name] for field in samples.number_fields}
         if any(map(_is_class, samples.fields)):
             members.append(_Member(b"cls", number_texts(numbers.pop(LABEL), b"-1")))
-        if numbers:  # One member for all of them, since each member costs a kilobyte.
+        if numbers:  # They share one member, since each member costs a kilobyte.
             template = ",".join(json.dumps(name).replace("%", "%%") + ":%s" for name in numbers)
             rows = zip(*(number_texts(column) for column in numbers.values()), strict=True)
             members.append(_Member(b"numbers.json", Strings.of(map(f"{{{template}}}".encode().__mod__, rows))))
@@ -87,13 +87,21 @@ class WebDatasetFormat:
 
 
 def member_suffixes(fields: tuple[Field, ...]) -> dict[str, str]:
-    """`jpg` for the first field and for sidecars, `mask.png` for the rest; distinct even when lower-cased."""
+    """Gives the first field and sidecars a suffix like `jpg`, and the others one like `mask.png`.
+
+    The suffixes stay distinct when webdataset turns them to lower case.
+    """
     taken = {"numbers.json", *(["cls"] if any(map(_is_class, fields)) else [])}
     suffixes = {}
     for position, field in enumerate(field for field in fields if not field.is_number):
         name, extension = (re.sub(r"[^a-z0-9_.-]", "_", text.lower()) for text in (field.name, field.file_extension()))
         bare = field.kind == "bytes" and "." not in name and (position == 0 or name == extension)
-        suffix = extension if bare else name if name.endswith(f".{extension}") else f"{name}.{extension}"
+        if bare:
+            suffix = extension
+        elif name.endswith(f".{extension}"):
+            suffix = name
+        else:
+            suffix = f"{name}.{extension}"
         suffix = suffix[-_SUFFIX_BYTES:]
         suffixes[field.name] = f"{position}.{suffix}" if suffix in taken else suffix
         taken.add(suffixes[field.name])
@@ -109,7 +117,7 @@ def _is_json(field: Field) -> bool:
 
 
 def _stems(keys: Strings, first: int) -> Any:
-    """`0000000042-cat-1.` for `cat/1.jpg`: unique by the position, and readable by the end of the path."""
+    """Turns `cat/1.jpg` into `0000000042-cat-1.`, which the position makes unique and the path readable."""
     keys = keys.packed()
     blob = np.frombuffer(keys.blob, np.uint8)
     dots, slashes = (np.concatenate([[-1], np.flatnonzero(blob == ord(mark))]) for mark in "./")
@@ -131,6 +139,7 @@ def _sizes(members: list[_Member], samples: Samples) -> Ints:
 
 
 def _blocks(sizes: Ints) -> Ints:
+    """Counts the blocks of each member, with its header."""
     return np.asarray(1 + ceil_div(sizes, _BLOCK))
 
 
@@ -139,7 +148,7 @@ def _octal(values: Ints, width: int) -> Any:
 
 
 def _write_headers(blocks: Any, rows: Ints, names: Any, sizes: Ints) -> None:
-    """All headers at once, from one template with no time and no owner."""
+    """Writes all headers at once, from one template with no time and no owner."""
     template = np.frombuffer(bytearray(tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)), np.uint8)
     template[_SIZE] = 0
     template[_CHECKSUM] = 0

@@ -1,4 +1,4 @@
-"""Which rank this process is. The one place that reads the launchers' variables."""
+"""Finds out which rank this process is. This is the one place that reads the launchers' variables."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aiinfra_data.errors import UsageError
 
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
-_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM's ids for the batch script and the interactive shell.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # From here on, SLURM's ids stand for the batch script and the interactive shell.
 
 
 class Rank(NamedTuple):
@@ -46,10 +46,11 @@ def detect_rank(environment: Mapping[str, str] = os.environ) -> Rank:
 
 
 def detect_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:
-    """This node's number, and how many nodes the job has."""
+    """Returns this node's number, and how many nodes the job has."""
     number, nodes = _integer(environment, "GROUP_RANK"), _integer(environment, "GROUP_WORLD_SIZE")
     world, per_node = _integer(environment, "WORLD_SIZE"), _integer(environment, "LOCAL_WORLD_SIZE")
-    nodes = nodes or (world and per_node and world // per_node)
+    if not nodes and world and per_node:
+        nodes = world // per_node
     return (number, nodes) if number is not None and nodes else slurm_node(environment)
 
 
@@ -64,7 +65,7 @@ def ranks_on_node(environment: Mapping[str, str] = os.environ) -> int:
 
 
 def slurm_first_host(environment: Mapping[str, str] = os.environ) -> str | None:
-    """`gpu03` for `gpu[03-08,11],big1`."""
+    """Returns the job's first host, such as `gpu03` for `gpu[03-08,11],big1`."""
     hosts = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).partition(",")[0] or None
 
@@ -77,7 +78,7 @@ def slurm_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] |
 
 
 def slurm_place_on_node(rank: Rank, environment: Mapping[str, str] = os.environ) -> int | None:
-    """Where SLURM itself started this rank, since it may deal ranks out to the nodes in turn."""
+    """Returns the rank's number on its node, if SLURM started it. SLURM may deal ranks out to the nodes in turn."""
     return _integer(environment, "SLURM_LOCALID") if _slurm_rank(environment) == rank else None
 
 
@@ -86,12 +87,13 @@ def slurm_array_task(environment: Mapping[str, str] = os.environ) -> int | None:
 
 
 def _other_launcher(environment: Mapping[str, str], tried: str) -> Rank | None:
+    """Detects the rank as if the variables of the launcher that was tried were not set."""
     names = next(pair for pair in _LAUNCHERS if pair[0] == tried)
     return detect_rank({name: value for name, value in environment.items() if name not in (*names, "LOCAL_RANK")})
 
 
 def _lightning_rank(environment: Mapping[str, str]) -> int | None:
-    """Its launcher sets no RANK."""
+    """Works out the rank under Lightning's launcher, which sets no RANK."""
     local, node, per_node = (_integer(environment, name) for name in ("LOCAL_RANK", "NODE_RANK", "LOCAL_WORLD_SIZE"))
     if local is None or node is None or (node and per_node is None):
         return None

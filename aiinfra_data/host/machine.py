@@ -8,7 +8,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def read_text(path: Path) -> str:
-    """A file of /proc or /sys, or "" on a machine that has none."""
+    """Reads a file of /proc or /sys, and gives "" on a machine that lacks it."""
     try:
         return path.read_text().strip()
     except OSError:
@@ -16,6 +16,7 @@ def read_text(path: Path) -> str:
 
 
 def usable_cpus() -> int:
+    """Counts the CPUs that both the affinity and the cgroups' quotas allow."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group in _cgroups("cpu"):
         limit = read_text(group / "cpu.max").split() or [
@@ -27,7 +28,7 @@ def usable_cpus() -> int:
 
 
 def kernel_figures(path: Path) -> dict[str, int]:
-    """The `Name: 123 kB` lines of a /proc file, in bytes."""
+    """Returns the figures of the `Name: 123 kB` lines of a /proc file, in bytes."""
     lines = (line.split() for line in read_text(path).splitlines())
     return {words[0].rstrip(":"): int(words[1]) * 1024 for words in lines if words[-1] == "kB"}
 
@@ -48,7 +49,7 @@ def available_memory() -> int:
 
 
 def _cgroups(controller: str) -> list[Path]:
-    """This process's groups and all above them, in cgroup v1 and v2: a limit on any of them binds."""
+    """Lists this process's groups and all above them, in cgroup v1 and v2. A limit on any of them binds."""
     groups = []
     for line in read_text(Path("/proc/self/cgroup")).splitlines():
         _, controllers, name = line.split(":", 2)

@@ -11,7 +11,7 @@ from aiinfra_data.host.machine import read_text
 
 SYSFS = Path("/sys")
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}
-_PREFERRED = 1  # Not MPOL_BIND: a full node should spill over, not have the worker killed.
+_PREFERRED = 1  # Under MPOL_BIND, a full node would have the worker killed instead of spilling over.
 
 
 class Binding(NamedTuple):
@@ -35,7 +35,7 @@ def device_node(pci_address: str, sysfs: Path = SYSFS) -> int | None:
 
 
 def choose_binding(pci_address: str, allowed: Set[int], sysfs: Path = SYSFS) -> Binding | None:
-    """None where there is nothing to gain, or where this process may not use the GPU's CPUs."""
+    """Returns None where there is nothing to gain, or where this process may not use the GPU's CPUs."""
     nodes, node = node_cpus(sysfs), device_node(pci_address, sysfs)
     if len(nodes) < 2 or node is None or not (cpus := nodes.get(node, frozenset()) & allowed):
         return None
@@ -43,7 +43,7 @@ def choose_binding(pci_address: str, allowed: Set[int], sysfs: Path = SYSFS) -> 
 
 
 def bind(binding: Binding) -> bool:
-    """Binds this thread and those it starts. Returns whether memory could be bound too: containers may forbid it."""
+    """Binds this thread and those it starts. Says whether memory was bound too, which containers may forbid."""
     os.sched_setaffinity(0, binding.cpus)
     if platform.machine() not in _SET_MEMPOLICY:
         return False

@@ -1,4 +1,4 @@
-"""Threads that can be called off. The standard pool would hold up an exit for as long as a server stalls."""
+"""Threads that can be cancelled. The standard pool would hold up an exit for as long as a server stalls."""
 
 import atexit
 import threading
@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_PATIENCE = 2.0  # Seconds for running tasks to clean up. A thread that is stuck longer ends by itself.
-_own = threading.local()
+_PATIENCE = 2.0  # Running tasks get this many seconds to clean up. A thread that is stuck longer ends by itself.
+_this_thread = threading.local()
 
 
 class Cancelled(BaseException):
@@ -40,6 +40,7 @@ class ThreadPool:
         return future
 
     def close(self) -> None:
+        """Cancels all tasks, and waits briefly for the running ones to end."""
         atexit.unregister(self.close)
         self.closed.set()
         for interrupt in list(self.interrupts):
@@ -54,19 +55,20 @@ class ThreadPool:
                 thread.join(max(0, deadline - time.monotonic()))
 
     def _work(self) -> None:
-        _own.pool = self
+        _this_thread.pool = self
         while (task := self._tasks.get()) and not self.closed.is_set():
+            future, call = task
             try:
-                task[0].set_result(task[1]())
+                future.set_result(call())
             except BaseException as error:
-                task[0].set_exception(error)
-            del task  # An idle thread should not keep its last result alive.
+                future.set_exception(error)
+            del task, future, call  # An idle thread should not keep its last result alive.
 
 
 def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
-    """Results in order. The first failure calls off the rest."""
+    """Yields the results in order. The first failure cancels the rest."""
     pending: deque[Future[Result]] = deque()
     with closing(ThreadPool(threads)) as pool:
         for item in items:
@@ -79,27 +81,27 @@ def map_in_threads(
 
 def pause(seconds: float = 0) -> None:
     """Sleeps, or raises Cancelled in a thread whose pool has closed."""
-    if not hasattr(_own, "pool"):
+    if not hasattr(_this_thread, "pool"):
         time.sleep(seconds)
-    elif _own.pool.closed.wait(seconds):
+    elif _this_thread.pool.closed.wait(seconds):
         raise Cancelled
 
 
 @contextmanager
 def cleaning_up() -> Iterator[None]:
-    """The body may wait, even in a thread that has been called off."""
-    pool = vars(_own).pop("pool", None)
+    """Lets the body wait, even in a thread that has been cancelled."""
+    pool = vars(_this_thread).pop("pool", None)
     try:
         yield
     finally:
         if pool:
-            _own.pool = pool
+            _this_thread.pool = pool
 
 
 @contextmanager
 def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
     """If this thread's pool closes during the body, `interrupt` is called to unblock it."""
-    interrupts = _own.pool.interrupts if hasattr(_own, "pool") else set()
+    interrupts = _this_thread.pool.interrupts if hasattr(_this_thread, "pool") else set()
     interrupts.add(interrupt)
     try:
         pause()

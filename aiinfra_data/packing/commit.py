@@ -4,7 +4,8 @@ import posixpath
 from dataclasses import replace
 from typing import NamedTuple
 
-from aiinfra_data.dataset.manifest import MANIFEST, Manifest, encode_manifest, fingerprint
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest
+from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
 from aiinfra_data.errors import MissingFileError, SourceError, some_of
 from aiinfra_data.packing.journal import Receipt
 from aiinfra_data.packing.plan import Plan, ShardPath
@@ -12,7 +13,7 @@ from aiinfra_data.stores import Store
 
 
 class Outline(NamedTuple):
-    """All that the manifests need of a plan."""
+    """Holds as much of a plan as the manifests need."""
 
     root: Manifest
     splits: tuple[str, ...]
@@ -20,21 +21,11 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "Outline":
-        corpus, options = plan.corpus, plan.options
-        root = Manifest(
-            options.format,
-            corpus.samples.fields,
-            corpus.classes,
-            shard_size=options.shard_size,
-            shuffled=options.shuffle,
-            skipped=tuple(corpus.bad_files),
-            layout=corpus.layout,
-        )
-        return cls(root, corpus.splits, tuple(shard.at for shard in plan.shards))
+        return cls(plan.root_manifest(), plan.corpus.splits, tuple(shard.at for shard in plan.shards))
 
 
 def make_manifests(outline: Outline, receipts: dict[str, Receipt]) -> dict[str, Manifest]:
-    """By folder, in the order in which they must be written."""
+    """Returns the manifests by their folders, in the order in which they must be written."""
     base, manifests = replace(outline.root, skipped=(), layout={}), {}
     for split in outline.splits:
         mine = [receipts[shard.path] for shard in outline.shards if shard.folder == split and not shard.is_extras]
@@ -54,7 +45,7 @@ def make_manifests(outline: Outline, receipts: dict[str, Receipt]) -> dict[str, 
 
 
 def commit(store: Store, manifests: dict[str, Manifest]) -> bool:
-    """Returns whether anything had to be written."""
+    """Writes the manifests that are not there already, and says whether there were any."""
     changed = False
     for folder, manifest in manifests.items():
         name, data = posixpath.join(folder, MANIFEST), encode_manifest(manifest)

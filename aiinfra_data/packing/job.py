@@ -90,13 +90,13 @@ def pack(
     """
     started = time.monotonic()
     options = ShardOptions(format, parse_size(shard_size), pad, shuffle, seed)
-    format_named(format)  # Imported before the fork, so that each worker need not.
+    format_named(format)  # The format is imported before the fork, so that each worker need not import it.
     if on_error not in ("fail", "skip"):
-        raise UsageError(f"on_error is {on_error!r}.", "Use 'fail' or 'skip'.")
+        raise UsageError(f"--on-error is {on_error!r}.", "Use 'fail' or 'skip'.")
     if engine not in ("local", "ray") or (ray_address and engine != "ray"):
-        raise UsageError(f"The engine is {engine!r}.", "Use 'local' or 'ray'; a Ray address needs --engine ray.")
+        raise UsageError(f"--engine is {engine!r}.", "Use 'local' or 'ray'; --ray-address needs --engine ray.")
     if tasks is not None and tasks < 1:
-        raise UsageError(f"tasks is {tasks}.", "Use 1 or more, or leave it out.")
+        raise UsageError(f"--tasks is {tasks}.", "Use 1 or more, or leave it out.")
     paths, rows = _paths_or_rows(source)
     store = open_store(default_output(paths, format) if output is None else output, replication=replication)
     require_apart(store, [""], paths)
@@ -105,14 +105,18 @@ def pack(
 
     with (
         closing(cluster or LocalEngine(local_workers)) as runner,
-        closing(Scratch(scratch, lasting=tasks is not None)) as spools,
+        closing(Scratch(scratch, lasting=tasks is not None)) as scratch_space,
     ):
         if cluster:
             cluster.require_same_view(paths, None if dry_run else store)
-        spools.shared = not (tasks and scratch is None) and (not cluster or cluster.shares(str(spools.folder)))
-        scan = Scan(layout or Layout(), images or ImageOptions(), on_error == "skip", runner, spools, progress)
-        plan = make_plan(scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan), options)
-        report = report_plan(plan, store.url, spools.bytes_used())
+        if tasks and scratch is None:
+            scratch_space.shared = False  # The tasks run on other machines, which have other temporary folders.
+        elif cluster:
+            scratch_space.shared = cluster.shares(str(scratch_space.folder))
+        scan = Scan(layout or Layout(), images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
+        corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
+        plan = make_plan(corpus, options)
+        report = report_plan(plan, store.url, scratch_space.bytes_used())
         on_plan(report)
         if dry_run:
             return report
@@ -157,7 +161,7 @@ def _write_and_commit(store: Store, plan: Plan, journal: Journal, planned: PackR
 
 def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:
     if not (cluster := RayEngine.connect(address, workers)):
-        log.warning("No Ray cluster is running here, so this machine does the packing. To name one: --ray-address")
+        log.warning("No Ray cluster is running here and none was named, so this machine does the packing.")
     return cluster
 
 

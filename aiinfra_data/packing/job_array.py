@@ -1,4 +1,7 @@
-"""A pack in three steps, for a job array: plan once, let each task write its share, commit. It needs no locks."""
+"""A pack in three steps, for a job array: one plans, each task writes its shards, and one commits.
+
+No step needs a lock, so the tasks may run on any machines that see the source and the output.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,7 +10,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from aiinfra_data.base.sealing import seal, unseal
-from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Skip, decode_manifest, encode_manifest
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Skip
+from aiinfra_data.dataset.manifest_file import decode_manifest, encode_manifest
 from aiinfra_data.errors import DatasetError, MissingFileError, UsageError
 from aiinfra_data.host.launchers import slurm_array_task
 from aiinfra_data.host.processes import LocalEngine
@@ -30,6 +34,8 @@ _PLAN_AGAIN = "Run the pack command with --tasks N first; shards that are finish
 
 @dataclass(frozen=True)
 class _Array:
+    """Holds what all tasks and the commit must know. Each task also has a file with its own shards."""
+
     job: str
     tasks: int
     outline: Outline
@@ -42,7 +48,16 @@ class _Array:
 
     def encode(self) -> bytes:
         outline = [encode_manifest(self.outline.root).decode(), self.outline.splits, self.outline.shards]
-        return seal({**vars(self), "outline": outline, "report": asdict(self.report)})
+        return seal(
+            {
+                "job": self.job,
+                "tasks": self.tasks,
+                "outline": outline,
+                "report": asdict(self.report),
+                "scratch": self.scratch,
+                "replication": self.replication,
+            }
+        )
 
     @classmethod
     def read(cls, store: Store) -> "_Array":
@@ -54,8 +69,7 @@ class _Array:
         paths = tuple(ShardPath(*shard) for shard in shards)
         report = PackReport(**stored["report"] | {"skipped": [Skip(*skip) for skip in stored["report"]["skipped"]]})
         outline = Outline(decode_manifest(root.encode(), store.url), tuple(splits), paths)
-        stored.update(outline=outline, report=report)
-        return cls(**stored)
+        return cls(stored["job"], stored["tasks"], outline, report, stored["scratch"], stored["replication"])
 
 
 def write_array(
@@ -71,7 +85,7 @@ def write_array(
 
 
 def discard_array(store: Store, *, keep_summary: bool = False) -> None:
-    """Removes what only the tasks needed."""
+    """Removes the task files and the scratch space. The summary lets a repeated commit say that all is up to date."""
     try:
         array = _Array.read(store)
     except DatasetError:

@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
-from aiinfra_data.dataset.stored import StoredFile, index_file, shard_file
+from aiinfra_data.dataset.stored import index_file, shard_file
 from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, some_of
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.plan import Plan, ShardPath
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.base import FileInfo, list_beside
-from aiinfra_data.stores.stream import stored_checksum
+from aiinfra_data.stores.stream import is_intact
 
 JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 
@@ -22,37 +22,47 @@ class Receipt(NamedTuple):
     """Says that a planned shard is finished."""
 
     shard: Shard | None
-    """None if every sample was skipped."""
+    """This is None if every sample was skipped."""
     skipped: tuple[Skip, ...]
     unlabelled: int
 
 
 @dataclass(frozen=True)
 class Journal:
+    """Says which job an output belongs to, and which files that job writes."""
+
     plan: str
     source: str
-    """A hash of the name, size and time of every source file."""
+    """This hash covers the name, size and time of every source file."""
     options: dict[str, Any]
     files: list[str]
 
     @classmethod
     def of(cls, plan: Plan) -> "Journal":
-        options = json.loads(json.dumps({**asdict(plan.options), **plan.corpus.layout}))
+        options = json.loads(json.dumps(plan.options.to_json() | plan.corpus.layout))
         return cls(plan.hash(), plan.corpus.stamp, options, plan.files())
 
     @property
     def job(self) -> str:
         return self.plan + self.source
 
+    def encode(self) -> bytes:
+        return seal({"plan": self.plan, "source": self.source, "options": self.options, "files": self.files})
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Journal":
+        stored = unseal(data)
+        return cls(stored["plan"], stored["source"], stored["options"], stored["files"])
+
 
 def read_journal(store: Store) -> Journal | None:
     try:
-        journal = Journal(**unseal(store.read(JOURNAL)))
+        journal = Journal.decode(store.read(JOURNAL))
         if not all(map(stays_inside, journal.files)):
             raise ValueError("a name leads outside the dataset")
     except MissingFileError:
         return None
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, KeyError):
         raise DatasetError(
             f"The journal {join_url(store.url, JOURNAL)} is damaged, so it is not known which files pack wrote.",
             "Remove that output folder yourself, or choose another with -o.",
@@ -67,10 +77,10 @@ def claim_output(store: Store, journal: Journal, overwrite: bool, before_removal
         _require_same_job(store, earlier, journal)
         return
     existing = list_beside(store, journal.files)
-    strangers = sorted(set(journal.files).intersection(existing).difference(earlier.files if earlier else ()))
-    if strangers:
+    foreign = sorted(set(journal.files).intersection(existing).difference(earlier.files if earlier else ()))
+    if foreign:
         raise DatasetError(
-            f"{store.url} holds files that pack did not write there: {some_of(strangers)}.",
+            f"{store.url} holds files that pack did not write there: {some_of(foreign)}.",
             "Pack never replaces those. Choose another output with -o, or remove them yourself.",
         )
     if earlier:
@@ -79,26 +89,23 @@ def claim_output(store: Store, journal: Journal, overwrite: bool, before_removal
         for name in (*earlier.files, *receipts, JOURNAL):
             store.delete(name)
     try:
-        store.write(JOURNAL, seal(asdict(journal)), exclusive=True)
+        store.write(JOURNAL, journal.encode(), exclusive=True)
     except FileConflictError:
         _require_same_job(store, read_journal(store) or journal, journal)
 
 
 def write_receipt(store: Store, job: str, at: ShardPath, receipt: Receipt) -> None:
     found = [store.stat(name) for name in (at.path, at.index_path)] if receipt.shard else []
-    store.write(_receipt_name(at.path), seal([job, [file and file.version for file in found], *receipt]))
+    store.write(
+        _receipt_name(at.path),
+        seal([job, [file and file.version for file in found], receipt.shard, receipt.skipped, receipt.unlabelled]),
+    )
 
 
 def finished_shards(
     store: Store, job: str, shards: Sequence[ShardPath], stat: Callable[[str], FileInfo | None]
 ) -> dict[str, Receipt]:
-    """The receipts of the shards that need no more work, by path. A file that was touched since is read again."""
-
-    def is_intact(name: str, file: StoredFile, version: str) -> bool:
-        found = stat(name)
-        if not found or found.size != file.size:
-            return False
-        return found.version == version or stored_checksum(store, name, file.size) == file.checksum
+    """Returns the receipts of the shards that need no more work, by the shards' paths."""
 
     def valid_receipt(at: ShardPath) -> Receipt | None:
         try:
@@ -107,8 +114,11 @@ def finished_shards(
             return None
         shard = shard and Shard(*shard)
         files = (shard_file(shard), index_file(shard)) if shard else ()
-        if own_job != job or not all(map(is_intact, (at.path, at.index_path), files, versions)):
+        if own_job != job:
             return None
+        for path, file, version in zip((at.path, at.index_path), files, versions, strict=False):
+            if not is_intact(store, stat(path), file.size, file.checksum, version):
+                return None
         return Receipt(shard, tuple(Skip(*skip) for skip in skipped), unlabelled)
 
     begun = [at for at in shards if stat(_receipt_name(at.path))]

@@ -20,7 +20,7 @@ def default_output(sources: Sequence[str], format_name: str) -> str:
 
 
 def require_apart(store: Store, names: Iterable[str], sources: Iterable[str]) -> None:
-    """Refuses if one of the files that pack may write or remove is in a source."""
+    """Refuses if one of the files that pack may write or remove lies in a source."""
     resolved = {open_store(source).resolved_url(): source for source in sources}
     root = store.resolved_url()
     for name in names:

@@ -1,23 +1,23 @@
-"""Assigns samples to shards before a byte is read. Pure: the same corpus and options give the same plan."""
+"""Assigns samples to shards before a byte is read. The same corpus and options give the same plan."""
 
 import json
 import posixpath
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, Purpose, digest, permutation
 from aiinfra_data.base.sizes import MB, format_size
-from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, FORMAT_VERSION, MANIFEST, METADATA, index_name
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, METADATA, Manifest, index_name
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import Format, format_named
 from aiinfra_data.sources.corpus import Corpus
 
-_FIRST_GUESS = 1024  # Samples in a shard, until the first cut tells better.
+_FIRST_GUESS = 1024  # A shard is taken to hold this many samples, until the first one shows better.
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,20 @@ class ShardOptions:
     shuffle: bool
     seed: int
 
+    def to_json(self) -> dict[str, Any]:
+        """A rerun compares these keys with an earlier release's, so a new option may appear only where it is set."""
+        return {
+            "format": self.format,
+            "shard_size": self.shard_size,
+            "pad": self.pad,
+            "shuffle": self.shuffle,
+            "seed": self.seed,
+        }
+
 
 class ShardPath(NamedTuple):
     folder: str
-    """The split's folder; empty for a dataset with no splits, and for extras."""
+    """This is the split's folder. It is empty for extras, and in a dataset with no splits."""
     name: str
 
     @property
@@ -50,9 +60,10 @@ class ShardPath(NamedTuple):
 class PlannedShard(NamedTuple):
     at: ShardPath
     first: int
+    """This is the position of the shard's first sample in its split."""
     rows: Ints
     size: int
-    """At most this many bytes; exactly this many if `padded`."""
+    """The shard has at most this many bytes, and exactly this many if it is `padded`."""
     padded: bool = False
 
 
@@ -65,15 +76,27 @@ class Plan:
     def samples_of(self, shard: PlannedShard) -> Samples:
         return (self.corpus.extra_samples if shard.at.is_extras else self.corpus.samples).take(shard.rows)
 
+    def root_manifest(self) -> Manifest:
+        """Returns what is known of the root's manifest before any shard is written."""
+        return Manifest(
+            format=self.options.format,
+            fields=self.corpus.samples.fields,
+            classes=self.corpus.classes,
+            shard_size=self.options.shard_size,
+            shuffled=self.options.shuffle,
+            skipped=tuple(self.corpus.bad_files),
+            layout=self.corpus.layout,
+        )
+
     def files(self) -> list[str]:
-        """Every file of the finished dataset, in an order in which it is safe to remove them."""
+        """Lists every file of the finished dataset, in an order in which it is safe to remove them."""
         manifests = [MANIFEST, *(posixpath.join(split, MANIFEST) for split in self.corpus.splits if split)]
         return [*manifests, *(path for shard in self.shards for path in (shard.at.path, shard.at.index_path))]
 
     def hash(self) -> str:
         """Covers all that decides the output, except the bytes of the values, which the corpus's stamp stands for."""
         samples = self.corpus.samples
-        settings = [FORMAT_VERSION, asdict(self.options), self.corpus.layout, self.corpus.classes]
+        settings = [self.root_manifest().version, self.options.to_json(), self.corpus.layout, self.corpus.classes]
         fields = [field.to_json() for field in samples.fields]
         cuts = [(shard.at.path, len(shard.rows)) for shard in self.shards]
         arrays = [
@@ -101,7 +124,7 @@ def make_plan(corpus: Corpus, options: ShardOptions) -> Plan:
 
 
 def cut(samples: Samples, rows: Ints, shard_format: Format, cap: int) -> Iterator[tuple[int, int, int]]:
-    """The first row, the end and the size of each shard, when each takes as many of the rows as fit."""
+    """Fills each shard with as many of the rows as fit, and yields its first row, its end and its size."""
     first, guess = 0, _FIRST_GUESS
     while first < len(rows):
         sizes = shard_format.running_size(samples.take(rows[first : first + guess]))
@@ -126,10 +149,11 @@ def _refuse_large_values(samples: Samples, shard_format: Format, name: str) -> N
     for entries in samples.values.values():
         row = int(entries.size.argmax())
         if entries.size[row] > shard_format.largest_value:
+            alternative = "" if name == "wds" else ", or use --format wds"
             raise UsageError(
                 f"{samples.keys.text(row)} has {format_size(entries.size[row])}; one value in {name} can have at most "
                 f"{format_size(shard_format.largest_value)}.",
-                "Leave it out with --exclude" + ("." if name == "wds" else ", or use --format wds."),
+                f"Leave it out with --exclude{alternative}.",
             )
 
 

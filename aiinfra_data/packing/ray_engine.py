@@ -14,7 +14,7 @@ from aiinfra_data.stores import LocalStore, Store, open_store
 from aiinfra_data.stores.temporary import temporary_name
 
 log = logging.getLogger("aiinfra_data")
-_RETRIES = 5  # Of a task whose worker or node died.
+_RETRIES = 5  # A task whose worker or node died is run again this many times.
 _LIBRARIES = ("aiinfra-data", "numpy", "pyarrow", "pillow")  # They decide the bytes of a shard.
 ANSWER_TIMEOUT = 120
 
@@ -27,7 +27,7 @@ class RayEngine:
 
     @classmethod
     def connect(cls, address: str | None, workers: int | None) -> "RayEngine | None":
-        """None if no address is given and no cluster is running: one started here would only be slower."""
+        """Returns None if no address is given and no cluster is running. One started here would only be slower."""
         try:
             import ray
         except ImportError:
@@ -59,7 +59,7 @@ class RayEngine:
         for reference in self._running:
             with suppress(self._ray.exceptions.RayError):
                 self._ray.cancel(reference, force=True)
-        if self._running:  # So that none writes after the clean-up.
+        if self._running:  # No task may write after the clean-up.
             self._ray.wait(list(self._running), num_returns=len(self._running), timeout=10)
         self._running.clear()
         if self._owns_connection:
@@ -79,16 +79,18 @@ class RayEngine:
                 self._require(_holds, marker, f"cannot see the output {output.url}", advice)
 
     def shares(self, folder: str) -> bool:
+        """Says whether every node sees this folder of the driver."""
         with suppress(StoreError), _marker(LocalStore(folder)) as marker:
-            return not self._dissenters(_holds, marker, True)
+            return not self._nodes_that_differ(_holds, marker, True)
         return False
 
     def _require(self, look: Callable[[Any], Any], at: Any, problem: str, advice: str) -> None:
         seen = look(at)
-        if nodes := self._dissenters(look, at, seen):
+        if nodes := self._nodes_that_differ(look, at, seen):
             raise AiinfraError(f"Ray nodes {problem.replace('{seen}', str(seen))}: {some_of(nodes, 3)}.", advice)
 
-    def _dissenters(self, look: Callable[[Any], Any], at: Any, expected: Any) -> list[str]:
+    def _nodes_that_differ(self, look: Callable[[Any], Any], at: Any, expected: Any) -> list[str]:
+        """Calls `look(at)` on every node, and names those where it fails or does not give what is expected."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         nodes = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -109,7 +111,7 @@ class RayEngine:
         for node, reference in zip(nodes, asked, strict=True):
             try:
                 seen, error = self._ray.get(reference)
-            except self._ray.exceptions.RayTaskError as failure:  # Such as a failed import.
+            except self._ray.exceptions.RayTaskError as failure:  # An import may have failed there.
                 seen, error = None, AiinfraError(_last_line(failure))
             except self._ray.exceptions.RayError:  # The node has died, and will get no tasks.
                 continue
@@ -138,6 +140,7 @@ def _last_line(failure: Exception) -> str:
 
 @contextmanager
 def _marker(store: Store) -> Iterator[tuple[Store, str]]:
+    """Writes a file for the nodes to look for, and removes it afterwards."""
     name = temporary_name(f"{JOURNAL_FOLDER}/probe")
     store.write(name, b"")
     try:
@@ -151,7 +154,7 @@ def _holds(marker: tuple[Store, str]) -> bool:
 
 
 def _glance(store: Store) -> Any:
-    """Enough to tell a shared folder from an empty mount point, without listing it."""
+    """Returns enough to tell a shared folder from an empty mount point, without listing it."""
     if store.is_local and os.path.isdir(store.url):
         return os.stat(store.url).st_mtime_ns
     return store.stat("")

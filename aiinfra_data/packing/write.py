@@ -64,10 +64,10 @@ def write_shard(task: ShardTask) -> Receipt:
 
 def worker_count(workers: int | None, shard_size: int) -> int:
     if workers is None:
-        # Two for each CPU, since a worker waits for the disk about half the time. Each holds up to two shards.
+        # A worker waits for the disk about half the time, so each CPU gets two. Each holds up to two shards.
         return max(1, min(2 * usable_cpus(), 32, available_memory() // (4 * shard_size)))
     if workers < 1:
-        raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
+        raise UsageError(f"--workers is {workers}.", "Use 1 or more, or leave it out.")
     return workers
 
 
@@ -76,6 +76,7 @@ def release_buffer() -> None:
 
 
 def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, dict[int, str]]:
+    """Returns the shard's bytes, its index, and the reason for each row that could not be read."""
     checksums: dict[str, Hashes] = {}
     failures: dict[int, str] = {}
 
@@ -83,8 +84,8 @@ def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, d
         entries = samples.values[field.name]
         checksums[field.name], failed = load_values(entries, buffer, offsets)
         for row, reason in failed.items():
-            own_file = entries.names[row] in (b"", samples.keys[row])
-            failures[row] = reason if own_file else f"{entries.names.text(row)}: {reason}"
+            named_by_key = entries.names[row] in (b"", samples.keys[row])
+            failures[row] = reason if named_by_key else f"{entries.names.text(row)}: {reason}"
 
     shard_format = format_named(task.format)(samples.fields, task.classes)
     buffer = _buffer.view(task.shard.size)
@@ -99,7 +100,7 @@ def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, d
 
 
 def _require_sources_in_sight(samples: Samples) -> None:
-    """Or `--on-error skip` would skip every sample on a machine that lacks a mount."""
+    """Fails if this machine cannot see the source. Otherwise a missing mount would look like many bad files."""
     for place in (place for entries in samples.values.values() for place in entries.places):
         if place.path and not os.path.exists(place.path):
             raise SourceError(

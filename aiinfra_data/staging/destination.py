@@ -12,7 +12,7 @@ from aiinfra_data.staging.plan import StagePlan
 from aiinfra_data.staging.record import RECORD, Record
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
-from aiinfra_data.stores.stream import stored_checksum
+from aiinfra_data.stores.stream import is_intact
 from aiinfra_data.stores.temporary import sweep
 
 
@@ -24,7 +24,7 @@ class Destination:
         self._record = Record(job.fingerprint, job.part, *((earlier.own, earlier.checked) if earlier else ()))
 
     def clear_other_job(self, due: list[StoredFile]) -> None:
-        """Manifests go first. Files that the new plan shares with the old are kept."""
+        """Removes the earlier job's files, its manifests first. Files that the new plan needs as they are stay."""
         kept = {file.name for file in self._plan.copies} - {file.name for file in due}
         own = sorted(self._record.own, key=lambda name: (name != MANIFEST, not name.endswith(MANIFEST)))
         for name in own:
@@ -34,22 +34,20 @@ class Destination:
         self._record.checked = {name: mark for name, mark in self._record.checked.items() if name in kept}
 
     def find_due(self, threads: int, verify: bool, replacing: bool) -> list[StoredFile]:
-        """The files that are missing or wrong. Refuses if writing one would harm what stage did not write."""
+        """Returns the files that are missing or wrong. Refuses if writing one would replace a foreign file."""
         own, files = set(self._record.own), self._plan.files
         there = [file for file in files if file.name in self._found]
         wrong = {file.name for file in there if self._found[file.name].size != file.size}
-        if MANIFEST in self._found and any(
-            name.endswith(PART_FILE) for name in self._plan.closing.keys() - self._found
-        ):
-            wrong |= {MANIFEST} - own  # A part file would change what that dataset means.
-        self._refuse_strangers(wrong - own)
+        adds_a_part_file = any(name.endswith(PART_FILE) for name in self._plan.closing.keys() - self._found)
+        if adds_a_part_file and MANIFEST in self._found:
+            wrong |= {MANIFEST} - own  # A part file would change what someone else's dataset means.
+        self._refuse_foreign_files(wrong - own)
         if replacing:  # What cannot be right is not worth reading.
             wrong |= {file.name for file in there if file.name in own and not self._is_vouched_for(file)}
         doubtful = [file for file in there if file.name not in wrong and (verify or not self._is_vouched_for(file))]
-        checksums = map_in_threads(lambda file: stored_checksum(self._store, file.name, file.size), doubtful, threads)
-        for file, checksum in zip(doubtful, checksums, strict=True):
-            if checksum != file.checksum:
-                self._refuse_strangers({file.name} - own)
+        for file, intact in zip(doubtful, map_in_threads(self._reads_intact, doubtful, threads), strict=True):
+            if not intact:
+                self._refuse_foreign_files({file.name} - own)
                 wrong.add(file.name)
         due = [file for file in files if file.name in wrong or file.name not in self._found]
         for name in wrong:
@@ -63,6 +61,7 @@ class Destination:
         return due
 
     def claim(self, due: list[StoredFile]) -> None:
+        """Records the files as stage's own, before any of them is written."""
         self.sweep()
         self._store.require_space(sum(file.size for file in due))
         self._record.own = sorted({*self._record.own, *(file.name for file in due)})
@@ -75,7 +74,7 @@ class Destination:
                 ) from None
 
     def note_copied(self, files: list[StoredFile]) -> None:
-        """So that a later run need not read them again."""
+        """Records that these files are right, so that a later run need not read them again."""
         found = list_beside(self._store, (file.name for file in files))
         for file in files:
             if file.name not in found or found[file.name].size != file.size:
@@ -86,10 +85,13 @@ class Destination:
     def sweep(self) -> None:
         sweep(self._store, self._names)
 
+    def _reads_intact(self, file: StoredFile) -> bool:
+        return is_intact(self._store, self._found[file.name], file.size, file.checksum, known_version=None)
+
     def _is_vouched_for(self, file: StoredFile) -> bool:
         return self._record.vouches_for(file, self._found.get(file.name))
 
-    def _refuse_strangers(self, names: Iterable[str]) -> None:
+    def _refuse_foreign_files(self, names: Iterable[str]) -> None:
         if names := sorted(names):
             raise DatasetError(
                 f"{self._store.url} holds other files that stage did not write: {some_of(names)}.",

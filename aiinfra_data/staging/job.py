@@ -24,7 +24,7 @@ from aiinfra_data.stores.locks import writer_lock
 from aiinfra_data.stores.stream import StoredStream
 
 _THREADS = 8  # One connection to S3 gives about a gigabit a second.
-_RECORD_EVERY = 60.0  # Seconds. After a kill, what was copied since is read and checked again.
+_RECORD_EVERY = 60.0  # After a kill, the files of up to this many seconds are read and checked again.
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def stage(
     share, limit = parse_part(part), None if bandwidth is None else parse_size(str(bandwidth).removesuffix("/s"))
     read_size = _read_size(parse_size(prefetch), limit)
     if workers is not None and workers < 1:
-        raise UsageError(f"workers is {workers}.", "Use 1 or more, or leave it out.")
+        raise UsageError(f"--workers is {workers}.", "Use 1 or more, or leave it out.")
     threads = workers or max(1, min(_THREADS, available_memory() // (2 * max(read_size, 256 * MB))))
     store = open_store(destination, replication=replication)
     if share != WHOLE and not store.is_local:
@@ -144,13 +144,13 @@ def stage(
 
 
 def _read_size(prefetch: int, bandwidth: int | None) -> int:
-    """Whole pages, for direct I/O; and small enough that a limited rate stays even."""
+    """Returns whole pages, as direct I/O needs, and few enough that a limited rate stays even."""
     size = max(64 * KB, min(prefetch, bandwidth // 8) if bandwidth else prefetch)
     return size - size % PAGE
 
 
 def _open_splits(dataset: StoredDataset, names: Sequence[str] | dict[str, str]) -> dict[str, StoredDataset]:
-    """By folder."""
+    """Returns the splits by their folders. A dataset with no splits has the folder ""."""
     splits = [dataset.split(name) for name in names] or [dataset]
     return {"" if each is dataset else each.manifest.split: each.whole() for each in splits}
 
@@ -191,6 +191,7 @@ class _Copier:
         return file
 
     def _count(self, size: int) -> None:
+        """Counts bytes that were read, and waits as long as the limit on the bandwidth asks."""
         with self._lock:
             self._advance(size)
             if self._bandwidth:

@@ -1,4 +1,4 @@
-"""The files that a staged copy consists of. Pure."""
+"""Works out the files that a staged copy consists of, with no I/O."""
 
 import posixpath
 from collections.abc import Mapping
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.base.sealing import seal
-from aiinfra_data.dataset.manifest import MANIFEST, Shard, encode_manifest
+from aiinfra_data.dataset.manifest import MANIFEST, Shard
+from aiinfra_data.dataset.manifest_file import encode_manifest
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import UsageError
@@ -16,7 +17,7 @@ from aiinfra_data.errors import UsageError
 class StagePlan(NamedTuple):
     copies: list[StoredFile]
     closing: dict[str, bytes]
-    """The small files that make a dataset of the copies, in the order in which they must be written."""
+    """These small files make a dataset of the copies. They must be written last, and in this order."""
     shards: list[Shard]
     samples: int
 
@@ -29,7 +30,7 @@ class StagePlan(NamedTuple):
 
 
 def plan_stage(dataset: StoredDataset, splits: Mapping[str, StoredDataset], part: Part) -> StagePlan:
-    """`splits` are by folder, which is "" for a dataset that has none."""
+    """Takes the splits by their folders. A dataset with no splits has the folder ""."""
     copies, closing, shards, samples = dataset.extras().files(), {}, [], 0
     for folder, whole in splits.items():
         if whole.manifest.samples < part.total and part != WHOLE:

@@ -1,6 +1,6 @@
 """What stage leaves in its destination: which files are its own, and which it has checked."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
@@ -17,26 +17,29 @@ class Record:
     fingerprint: str
     part: str
     own: list[str] = field(default_factory=list)
-    """Written before the files are, since only these may ever be replaced or removed."""
+    """Only these files may be replaced or removed, so they are recorded before they are written."""
     checked: dict[str, str] = field(default_factory=dict)
+    """Gives each file's checksum, size and version from when it was last read or written."""
 
     @classmethod
     def read(cls, store: Store) -> "Record | None":
         """A damaged record counts as none: every file is then checked, and none is replaced."""
         try:
-            record = cls(**unseal(store.read(RECORD)))
-        except (MissingFileError, ValueError, TypeError):
+            stored = unseal(store.read(RECORD))
+            record = cls(stored["fingerprint"], stored["part"], stored["own"], stored["checked"])
+        except (MissingFileError, ValueError, TypeError, KeyError):
             return None
         return record if all(map(stays_inside, record.own)) else None
 
     def write(self, store: Store, *, exclusive: bool = False) -> None:
-        store.write(RECORD, seal(asdict(self)), exclusive=exclusive)
+        content = {"fingerprint": self.fingerprint, "part": self.part, "own": self.own, "checked": self.checked}
+        store.write(RECORD, seal(content), exclusive=exclusive)
 
     def is_same_job(self, other: "Record") -> bool:
         return (self.fingerprint, self.part) == (other.fingerprint, other.part)
 
     def vouches_for(self, file: StoredFile, found: FileInfo | None) -> bool:
-        """Whether the file had this checksum when it was last read or written, and has not changed since."""
+        """Says whether the file had this checksum when it was last read or written, and has not changed since."""
         return found is not None and self.checked.get(file.name) == _mark(file, found)
 
     def vouch_for(self, file: StoredFile, found: FileInfo) -> None:

@@ -13,7 +13,7 @@ Location = str | os.PathLike[str]
 
 
 def open_store(location: Location, *, replication: int | None = None) -> Store:
-    """Opens no connection. Each kind's library is imported only when it is needed."""
+    """Returns the store at a path or URL. It opens no connection, and imports only the library that it needs."""
     url = os.fspath(location).removeprefix("file://")
     match = re.match(r"([a-z][\w+.:-]+)://", url)
     scheme = match[1] if match else ""
@@ -22,7 +22,7 @@ def open_store(location: Location, *, replication: int | None = None) -> Store:
 
         return HdfsStore(url, replication)
     if replication is not None:
-        raise UsageError(f"Replication is a setting of HDFS, and {url} is no hdfs:// URL.", "Leave it out.")
+        raise UsageError(f"Replication is a setting of HDFS, and {url} is no hdfs:// URL.", "Leave --replication out.")
     if scheme in ("s3", "s3a"):
         from aiinfra_data.stores.s3 import S3Store
 

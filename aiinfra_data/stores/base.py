@@ -12,7 +12,7 @@ class FileInfo(NamedTuple):
     name: str
     size: int
     version: str
-    """Changes when the file does: a time or an ETag."""
+    """This is a time or an ETag, which changes when the file does."""
 
 
 class Stream(ABC):
@@ -23,7 +23,7 @@ class Stream(ABC):
 
     @abstractmethod
     def pieces(self, least: int = 0) -> Iterator[memoryview]:
-        """All but the last have one size, of `least` or more. Each is valid until the next is asked for."""
+        """Yields pieces that all but the last have one size, of `least` or more. Each is valid until the next."""
 
 
 Content = Bytes | Stream
@@ -42,44 +42,47 @@ class Store(ABC):
     url: str
     """Names the store in messages, so it shows no password."""
     is_local = False
-    """Whether `url` is a path that this machine can open, so that a request costs no round trip."""
+    """Says whether `url` is a path that this machine can open, so that a request costs no round trip."""
     is_seen_by_other_processes = True
-    """False for a store that lives in this process's memory."""
+    """This is false for a store that lives in this process's memory."""
 
     @abstractmethod
     def below(self, folder: str) -> "Store":
-        """The store of a folder in this one."""
+        """Returns the store of a folder in this one."""
 
     @abstractmethod
     def stat(self, name: str) -> FileInfo | None:
-        """None if there is no such file. The name "" asks whether the store's own URL is a file."""
+        """Returns None if there is no such file. The name "" asks whether the store's own URL is a file."""
 
     @abstractmethod
     def read(self, name: str) -> bytes:
-        """A whole file, or MissingFileError."""
+        """Returns a whole file, or raises MissingFileError."""
 
     @abstractmethod
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
-        """Fills the buffer, or less at the file's end. `again` says that the bytes are worth caching."""
+        """Fills the buffer, or less at the file's end, and returns the count. `again` asks to cache the bytes."""
 
     @abstractmethod
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
-        """The file appears whole and durable, or not at all. With `exclusive`, FileConflictError if it exists."""
+        """Makes the file appear whole and durable, or not at all.
+
+        With `exclusive`, it raises FileConflictError if the file exists.
+        """
 
     @abstractmethod
     def delete(self, name: str) -> None:
-        """A missing file is no error."""
+        """Removes a file. A missing file is no error."""
 
     @abstractmethod
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
-        """The files in a folder, named relative to the store; none if the folder is missing."""
+        """Lists the files in a folder, with names relative to the store. A missing folder has none."""
 
     def size(self, name: str) -> int | None:
         found = self.stat(name)
         return None if found is None else found.size
 
     def walk(self) -> Iterator[FileInfo]:
-        """All files, for a caller that may stop early."""
+        """Yields all files, for a caller that may stop early."""
         yield from self.list(recursive=True)
 
     def resolved_url(self) -> str:
@@ -94,7 +97,7 @@ class Store(ABC):
         return None
 
     def has_ranges(self) -> bool:
-        """Whether a read from the middle of the file at the store's own URL costs no more than one from its start."""
+        """Says whether the file at the store's own URL can be read from its middle as cheaply as from its start."""
         return True
 
 
@@ -104,5 +107,5 @@ def join_url(url: str, name: str) -> str:
 
 
 def list_beside(store: Store, names: Iterable[str]) -> dict[str, FileInfo]:
-    """Every file in the folders of these names."""
+    """Lists every file in the folders that these names lie in."""
     return {file.name: file for folder in set(map(posixpath.dirname, names)) for file in store.list(folder)}

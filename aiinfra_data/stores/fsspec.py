@@ -78,7 +78,7 @@ class FsspecStore(Store):
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         with suppress(MissingFileError), self._request("list", folder) as (system, path):
             found = system.find(path, detail=True).values() if recursive else system.ls(path, detail=True)
-            lead = path.strip("/") and path.strip("/") + "/"
+            lead = posixpath.join(path.strip("/"), "")
             return [
                 _file_info(posixpath.join(folder, info["name"].lstrip("/")[len(lead) :]), info)
                 for info in found

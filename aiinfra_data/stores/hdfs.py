@@ -21,7 +21,7 @@ from aiinfra_data.stores.temporary import temporary_name
 _USUAL_BLOCK = 128 * MB
 _IDLE_CONNECTION = 3.2
 _WRITE_PIECE = 4 * MB
-_LASTING = {
+_LASTING_FAILURES = {
     "AccessControl": "Check the permissions, and HADOOP_USER_NAME or the Kerberos ticket.",
     "SASL": "Check the Kerberos ticket with klist.",
     "GSSAPI": "Check the Kerberos ticket with klist, and that libgssapi_krb5 is installed.",
@@ -33,8 +33,10 @@ _LASTING = {
 
 
 class _ForkGuard:
-    """hdfs-native keeps idle DataNode connections for 3 s, for the whole process, and a forked child that takes one
-    hangs. So after a fork, neither side reads until those have expired."""
+    """Keeps both sides of a fork from reading until hdfs-native's idle DataNode connections have expired.
+
+    It keeps them for 3 s, for the whole process, and a forked child that takes one hangs.
+    """
 
     def __init__(self) -> None:
         self._expiry = self._quiet_until = 0.0
@@ -60,10 +62,10 @@ class HdfsStore(Store):
     def __init__(self, url: str, replication: int | None = None) -> None:
         require_extra("hdfs_native", "hdfs", "hdfs-native")
         if replication is not None and replication < 1:
-            raise UsageError(f"The replication is {replication}.", "Use 1 or more, or leave it out.")
+            raise UsageError(f"--replication is {replication}.", "Use 1 or more, or leave it out.")
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
-        self._cluster = f"{scheme}://{host}" if host else None  # Else fs.defaultFS.
+        self._cluster = f"{scheme}://{host}" if host else None  # With None, hdfs-native takes fs.defaultFS.
         self._root, self._replication = posixpath.normpath("/" + path.lstrip("/")), replication
         self.url = f"{scheme}://{host}{self._root}"
 
@@ -101,7 +103,7 @@ class HdfsStore(Store):
 
         configured = hadoop_settings().get("dfs.replication", "")
         options = WriteOptions(
-            block_size=max(_USUAL_BLOCK, round_up(len(data), MB)),  # So that a shard is one block.
+            block_size=max(_USUAL_BLOCK, round_up(len(data), MB)),  # A shard is then one block.
             replication=self._replication or (int(configured) if configured.isdecimal() else None),
             create_parent=True,
         )
@@ -171,17 +173,17 @@ class HdfsStore(Store):
         except FileExistsError:
             raise FileConflictError(f"{failure}: it already exists.") from None
         except BaseException as error:  # A panic in Rust is no Exception.
-            cause = str(error).split("\n\tat ")[0].split("\\n")[0].strip()  # Without the server's stack.
+            cause = str(error).split("\n\tat ")[0].split("\\n")[0].strip()  # This drops the server's stack.
             if verb != "write" and (isinstance(error, FileNotFoundError) or "is not a directory" in cause):
                 raise MissingFileError(f"{failure}: it does not exist.") from None
-            advice = next((advice for mark, advice in _LASTING.items() if mark in str(error)), None)
-            raise (
-                StoreError(f"{failure}: {cause}", advice) if advice else TransientError(f"{failure}: {cause}")
-            ) from None
+            advice = next((advice for mark, advice in _LASTING_FAILURES.items() if mark in str(error)), None)
+            if advice:
+                raise StoreError(f"{failure}: {cause}", advice) from None
+            raise TransientError(f"{failure}: {cause}") from None
 
 
 def hadoop_settings() -> dict[str, str]:
-    """From the client's own XML files, which hdfs-native reads for the cluster's address but not for writing."""
+    """Reads the client's XML files. hdfs-native takes the cluster's address from them, but not how to write."""
     home = os.environ.get("HADOOP_HOME")
     folder = os.environ.get("HADOOP_CONF_DIR") or (home and f"{home}/etc/hadoop")
     settings = {}

@@ -17,7 +17,8 @@ from aiinfra_data.stores.base import Content, FileInfo, Store, join_url
 from aiinfra_data.stores.remote import TransientError, own_client, read_body, retried
 
 _ONLY_REDIRECTS = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=10)
-_paused = threading.local()  # From a server that knows no ranges: the last response, in case the next read goes on.
+# A server that knows no ranges sends the whole file. Its response is kept here, in case the next read goes on from it.
+_paused = threading.local()
 
 
 class HttpStore(Store):
@@ -31,11 +32,11 @@ class HttpStore(Store):
     @retried
     def stat(self, name: str) -> FileInfo | None:
         with suppress(MissingFileError), self._explained(name):
-            response = self._get(name, "0-0")  # Not HEAD, which a signed URL does not allow.
+            response = self._get(name, "0-0")  # A signed URL would not allow HEAD.
             response.close()
             size = response.headers.get("Content-Range", response.headers.get("Content-Length", "")).rpartition("/")[2]
             if not name and response.headers.get("Content-Type", "").startswith("text/html"):
-                return None  # A folder's page.
+                return None  # This is a folder's page.
             if not size.isdecimal():
                 raise StoreError(f"The server does not say how large {join_url(self.url, name)} is.", "Download it.")
             return FileInfo(name, int(size), "")

@@ -72,7 +72,7 @@ class LocalStore(Store):
         with explained("list", self.path(folder)), suppress(*_ABSENT), os.scandir(self.path(folder)) as entries:
             for entry in entries:
                 name = os.path.join(folder, entry.name)
-                with suppress(FileNotFoundError):  # Renamed or removed since it was listed.
+                with suppress(FileNotFoundError):  # It was renamed or removed since it was listed.
                     if entry.is_file():
                         files.append(FileInfo(name, entry.stat().st_size, str(entry.stat().st_mtime_ns)))
                     elif recursive and entry.is_dir(follow_symlinks=False):
@@ -106,7 +106,7 @@ class LocalStore(Store):
 
 
 def read_fully(descriptor: int, buffer: memoryview, offset: int) -> int:
-    """One read may return less than asked: over 2 GB, and on network file systems."""
+    """Reads until the buffer is full or the file ends. One call may give less, over 2 GB or on a network."""
     done = 0
     while done < len(buffer) and (count := os.preadv(descriptor, [buffer[done:]], offset + done)):
         done += count
@@ -120,7 +120,7 @@ def write_fully(descriptor: int, data: memoryview, offset: int) -> None:
 
 
 def publish(path: str, data: Content, *, exclusive: bool = False, durable: bool = True) -> None:
-    """Temporary name, sync, rename, sync of the folder: every local file is written this way."""
+    """Writes under a temporary name, syncs, renames and syncs the folder. Every local file is written this way."""
     folder = os.path.dirname(path)
     _make_folders(folder)
     temporary = temporary_name(path)
@@ -142,7 +142,7 @@ def publish(path: str, data: Content, *, exclusive: bool = False, durable: bool 
 
 def _write_pieces(descriptor: int, data: Content, direct: bool) -> None:
     if direct:
-        with suppress(AttributeError, OSError):  # Only a hint: if the disk is full, the write says so.
+        with suppress(AttributeError, OSError):  # It is only a hint. If the disk is full, the write says so.
             os.posix_fallocate(descriptor, 0, len(data))
     offset = 0
     for piece in pieces_of(data):
@@ -156,7 +156,7 @@ def _write_pieces(descriptor: int, data: Content, direct: bool) -> None:
 
 @contextmanager
 def _past_the_page_cache(descriptor: int) -> Iterator[None]:
-    """The body is abandoned if the file system wants another alignment, and buffered if it has no direct I/O."""
+    """Turns direct I/O on where there is any. Abandons the body if the file system wants another alignment."""
     with suppress(OSError):
         fcntl.fcntl(descriptor, fcntl.F_SETFL, _O_DIRECT)
     try:
@@ -186,7 +186,7 @@ def _rename_if_absent(temporary: str, path: str) -> None:
             raise FileConflictError(f"{path} already exists.") from None
         if error.errno in _FULL:
             raise
-        os.replace(temporary, path)  # No hard links here: exFAT, some FUSE mounts.
+        os.replace(temporary, path)  # exFAT and some FUSE mounts have no hard links.
 
 
 def _make_folders(folder: str) -> None:
@@ -198,7 +198,7 @@ def _make_folders(folder: str) -> None:
 
 
 def _sync_folder(folder: str) -> None:
-    with suppress(OSError):  # Not every file system can.
+    with suppress(OSError):  # Not every file system can sync a folder.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -208,6 +208,7 @@ def _sync_folder(folder: str) -> None:
 
 @contextmanager
 def explained(verb: str, path: str, needed: int = 0) -> Iterator[None]:
+    """Turns an OSError in the body into a StoreError that names the path and the next step."""
     try:
         yield
     except OSError as error:

@@ -52,7 +52,7 @@ def writer_lock(store: Store, *, wait: bool) -> Iterator[bool]:
 
 
 def _acquire(descriptor: int, kind: int, wait: bool) -> bool:
-    """Asks again and again, since a thread that blocked could not be called off."""
+    """Asks again and again, since a thread that blocked could not be cancelled."""
     delay = 0.0005
     while True:
         try:

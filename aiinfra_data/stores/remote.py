@@ -15,20 +15,23 @@ from aiinfra_data.host.threads import interruptible, pause
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)  # At most, in seconds: enough to outlast throttling or a failover.
+# These are the longest pauses between tries, in seconds. Together they outlast throttling or a failover.
+PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 CONNECT_TIMEOUT, SILENCE_TIMEOUT = 10.0, 20.0
 CONNECTIONS = 64
-_BODY_PIECE = MB // 4  # Stays in the CPU's cache on its way to the buffer.
-_jitter = random.SystemRandom()  # Neither disturbed by the user's seeds nor shared by forked workers.
+_BODY_PIECE = MB // 4  # A piece of this size stays in the CPU's cache on its way to the buffer.
+_jitter = random.SystemRandom()  # The user's seeds do not reach it, and forked workers do not share it.
 _clients: dict[tuple[int, Hashable], Any] = {}
 _client_locks: dict[int, threading.Lock] = {}
 
 
 class TransientError(Exception):
-    """Worth another try. Says what failed, as in "Cannot read X: the connection was reset"."""
+    """A failure that is worth another try. Its text is like "Cannot read X: the connection was reset"."""
 
 
 def retried(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Calls the function again after a TransientError, and raises StoreError when the tries run out."""
+
     @wraps(function)
     def with_retries(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         for longest in (*PAUSES, 0):
@@ -46,7 +49,10 @@ def retried(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
 
 
 def own_client(key: Hashable, make: Callable[[], Any]) -> Any:
-    """An inherited client gives wrong bytes or hangs. It is kept all the same, since closing it may hang too."""
+    """Returns this process's client for the key, and makes it on first use.
+
+    A client from before a fork gives wrong bytes or hangs. It is kept all the same, since closing it may hang too.
+    """
     pid = os.getpid()
     with _client_locks.setdefault(pid, threading.Lock()):
         if (pid, key) not in _clients:
@@ -70,7 +76,7 @@ def require_size(url: str, stored: int | None, sent: int) -> None:
 
 
 def read_body(response: Any, buffer: memoryview) -> int:
-    """From a urllib3 response."""
+    """Fills the buffer from a urllib3 response, in a way that closing the thread's pool can interrupt."""
     done = 0
     with interruptible(response.shutdown):
         while done < len(buffer) and (piece := response.read(min(_BODY_PIECE, len(buffer) - done))):

@@ -58,9 +58,9 @@ class S3Store(Store):
         if not len(buffer):
             return 0
         with suppress(EOFError), self._request("read", name) as (client, place):
-            body = client.get_object(**place, Range=f"bytes={offset}-{offset + len(buffer) - 1}")["Body"]
-            with closing(body):
-                return read_body(body._raw_stream, buffer)  # Only urllib3's own response can be interrupted.
+            answer = client.get_object(**place, Range=f"bytes={offset}-{offset + len(buffer) - 1}")
+            with closing(answer["Body"]):
+                return read_body(answer["RawResponse"], buffer)
         return 0
 
     @retried
@@ -89,12 +89,13 @@ class S3Store(Store):
         return self._files("", {})
 
     def _files(self, folder: str, options: dict[str, str]) -> Iterator[FileInfo]:
-        prefix = self._key(folder) and self._key(folder) + "/"
+        prefix = posixpath.join(self._key(folder), "")
+        lead = posixpath.join(folder, "")
         while True:
             page = self._page(folder, Prefix=prefix, **options)
             for item in page.get("Contents", ()):
-                if not item["Key"].endswith("/"):  # Some tools mark folders so.
-                    yield FileInfo(folder + "/" * bool(folder) + item["Key"][len(prefix) :], item["Size"], item["ETag"])
+                if not item["Key"].endswith("/"):  # Some tools mark a folder with such a key.
+                    yield FileInfo(lead + item["Key"].removeprefix(prefix), item["Size"], item["ETag"])
             if not page.get("IsTruncated"):
                 return
             options = {**options, "ContinuationToken": page["NextContinuationToken"]}
@@ -106,7 +107,8 @@ class S3Store(Store):
 
     def _write_parts(self, name: str, data: Content, condition: dict[str, str]) -> None:
         with self._request("write", name) as (client, place):
-            with suppress(client.exceptions.ClientError):  # Those that a killed process left, if they may be listed.
+            # Uploads that a killed process left are aborted, if the credentials may list them.
+            with suppress(client.exceptions.ClientError):
                 for stale in client.list_multipart_uploads(Bucket=self._bucket, Prefix=place["Key"]).get("Uploads", ()):
                     if stale["Key"] == place["Key"]:
                         client.abort_multipart_upload(**place, UploadId=stale["UploadId"])
@@ -149,7 +151,7 @@ class S3Store(Store):
 
 
 def _new_client() -> tuple[Any, bool]:
-    """With no credentials, public buckets can still be read."""
+    """Returns a client, and whether it has no credentials. Public buckets can be read without any."""
     import boto3
     from botocore import UNSIGNED
     from botocore.config import Config
@@ -168,13 +170,20 @@ def _new_client() -> tuple[Any, bool]:
         s3={"payload_signing_enabled": False},
     )
     try:
-        return session.client("s3", config=config), anonymous
+        client = session.client("s3", config=config)
     except ValueError:
         raise StoreError("The S3 endpoint is not a URL.", "Set AWS_ENDPOINT_URL as in https://HOST:PORT.") from None
+    client.meta.events.register("after-call.s3.GetObject", _add_raw_response)
+    return client, anonymous
+
+
+def _add_raw_response(http_response: Any, parsed: dict[str, Any], **_: Any) -> None:
+    """Hands on urllib3's own response, because a read of botocore's body cannot be interrupted."""
+    parsed["RawResponse"] = http_response.raw
 
 
 def _sort_refusal(response: dict[str, Any], failure: str, bucket: str, anonymous: bool) -> Exception:
-    """Names only the code: a server's own text may quote the credentials."""
+    """Returns the error for a server's refusal. It names only the code, since the text may quote the credentials."""
     code, status = response["Error"].get("Code", ""), response["ResponseMetadata"]["HTTPStatusCode"]
     if code == "NoSuchBucket":
         return StoreError(

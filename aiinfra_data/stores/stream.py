@@ -11,7 +11,7 @@ from aiinfra_data.base.buffers import ReusedBuffer
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import CorruptDataError
 from aiinfra_data.host.threads import pause
-from aiinfra_data.stores.base import Store, Stream, join_url
+from aiinfra_data.stores.base import FileInfo, Store, Stream, join_url
 
 _PIECE = 16 * MB
 _buffer = ReusedBuffer()
@@ -62,6 +62,13 @@ def stored_checksum(store: Store, name: str, size: int) -> str:
         piece = _buffer.view(min(_PIECE, size - offset))
         checksum.update(piece[: store.read_into(name, offset, piece)])
     return checksum.hexdigest()
+
+
+def is_intact(store: Store, found: FileInfo | None, size: int, checksum: str, known_version: str | None) -> bool:
+    """Says whether a file has this content. It is read only if it has changed since it was `known_version`."""
+    if found is None or found.size != size:
+        return False
+    return found.version == known_version or stored_checksum(store, found.name, size) == checksum
 
 
 def open_file(store: Store, name: str) -> io.BufferedReader:

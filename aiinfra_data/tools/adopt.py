@@ -13,7 +13,8 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.index import ShardIndex, Spans
-from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard, encode_manifest, fingerprint
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard
+from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
 from aiinfra_data.dataset.sample_table import MISSING
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import (

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import CorruptDataError, DatasetError, PackedDataset, UsageError, pack
-from aiinfra_data.dataset.manifest import Manifest, Shard, encode_manifest
+from aiinfra_data.dataset.manifest import Manifest, Shard
+from aiinfra_data.dataset.manifest_file import encode_manifest
 from aiinfra_data.host import machine
 from tests.support import AIINFRA, SHAPES, class_files, cli, cli_json, flip, read_tree, write_tree
 
