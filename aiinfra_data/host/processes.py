@@ -3,22 +3,31 @@
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.context import ForkProcess
 from typing import Any, Protocol, TypeVar
 
 from aiinfra_data.errors import AiinfraError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_FRESH_WORKER = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.path[:] = sys.argv[3:]
+from {__name__} import Connection, _serve
+_serve(Connection(int(sys.argv[1])), Connection(int(sys.argv[2])))
+"""
 
 
 class Engine(Protocol):
     def run(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[int, Result]]:
-        """Each task's number and result, as they finish. Tasks are drawn only as workers come free."""
+        """Yields each task's number and result as it finishes. Tasks are drawn only as workers come free."""
 
     def close(self) -> None:
         """Stops all work at once."""
@@ -34,29 +43,49 @@ def run_in_order(engine: Engine, function: Callable[[Task], Result], tasks: Iter
             due += 1
 
 
+def is_safe_to_fork() -> bool:
+    """A forked child hangs on any lock that another thread held, and macOS's own libraries do not survive a fork."""
+    return sys.platform == "linux" and threading.active_count() == 1
+
+
+class _Process(Protocol):
+    def kill(self) -> None: ...
+
+    def wait(self) -> int:
+        """Returns the exit status, or the negative number of the signal that ended the process."""
+
+
+class _ForkedProcess(ForkProcess):
+    def wait(self) -> int:
+        self.join()
+        return self.exitcode or 0
+
+
 class LocalEngine:
-    """Unlike the standard pools, it can stop tasks midway and cannot hang on a worker killed in mid-reply."""
+    """Unlike the standard pools, it can stop tasks midway and cannot hang on a worker killed in mid-reply.
+
+    Workers are forked where that is safe, since it is quickest. Otherwise they are new interpreters that do not import
+    the caller's script, so that a script needs no main guard either way.
+    """
 
     def __init__(self, workers: int) -> None:
-        self._processes: dict[Connection, BaseProcess] = {}
-        if workers == 1 or multiprocessing.current_process().daemon:
-            return
-        # Forked, so that a caller's script needs no main guard; and forked now, while this process is small.
-        context = multiprocessing.get_context("fork")
-        for _ in range(workers):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs,), daemon=True)
-            process.start()
-            theirs.close()
-            self._processes[ours] = process
+        self._most = 0 if workers == 1 or multiprocessing.current_process().daemon else workers
+        self._processes: dict[Connection, _Process] = {}
+        # Nothing is ever sent here. A worker ends when it sees that the parent's end has closed.
+        self._lifeline, self._parent_end = Pipe(duplex=False)
+        if is_safe_to_fork():
+            for _ in range(self._most):  # They are forked now, while this process is small and has no threads.
+                self._start_worker(self._fork)
 
     def run(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[int, Result]]:
-        if not self._processes:
+        if not self._most:
             yield from enumerate(map(function, tasks))
             return
         idle = list(self._processes)
         busy: dict[Connection, int] = {}
         for number, task in enumerate(tasks):
+            if not idle and len(self._processes) < self._most:
+                idle.append(self._start_worker(self._launch))
             finished = [] if idle else self._collect(busy, idle)
             worker = idle.pop()
             busy[worker] = number
@@ -72,11 +101,35 @@ class LocalEngine:
         for process in self._processes.values():
             process.kill()
         for connection, process in self._processes.items():
-            process.join()
+            process.wait()
             connection.close()
         self._processes.clear()
+        self._most = 0
+        self._lifeline.close()
+        self._parent_end.close()
+
+    def _start_worker(self, start: Callable[[Connection], _Process]) -> Connection:
+        ours, theirs = Pipe()
+        with theirs:
+            self._processes[ours] = start(theirs)
+        return ours
+
+    def _fork(self, connection: Connection) -> _Process:
+        def serve() -> None:
+            self._parent_end.close()
+            _serve(connection, self._lifeline)
+
+        process = _ForkedProcess(target=serve, daemon=True)
+        process.start()
+        return process
+
+    def _launch(self, connection: Connection) -> _Process:
+        descriptors = (connection.fileno(), self._lifeline.fileno())
+        command = [sys.executable, "-P", "-c", _FRESH_WORKER, *map(str, descriptors), *sys.path]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
 
     def _collect(self, busy: dict[Connection, int], idle: list[Connection]) -> list[tuple[int, Any]]:
+        """Waits for at least one result, and moves the workers that gave one from `busy` to `idle`."""
         ready = wait(list(busy))
         finished = []
         for worker in [worker for worker in busy if worker in ready]:
@@ -91,29 +144,16 @@ class LocalEngine:
         return finished
 
     def _death(self, worker: Connection) -> AiinfraError:
-        process = self._processes[worker]
-        process.join()
-        code = process.exitcode or 0
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
+        status = self._processes[worker].wait()
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
         return AiinfraError(
             f"A worker process {how}.",
             "Run the same command again to go on. If memory ran out, lower --workers or --shard.",
         )
 
 
-def _serve(connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    while True:
-        try:
-            function, task = connection.recv()
-        except (EOFError, OSError):
-            return
-        connection.send(outcome_of(function, task))
-
-
 def outcome_of(function: Callable[[Task], Result], task: Task) -> tuple[Result | None, Exception | None]:
-    """A failure as a value, so that it reaches the caller as the same kind of error."""
+    """Returns a failure as a value, so that it reaches the caller as the same kind of error."""
     try:
         return function(task), None
     except Exception as error:
@@ -122,7 +162,17 @@ def outcome_of(function: Callable[[Task], Result], task: Task) -> tuple[Result |
         return None, error
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _serve(connection: Connection, lifeline: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
+    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
+    while True:
+        try:
+            function, task = connection.recv()
+        except (EOFError, OSError):
+            return
+        connection.send(outcome_of(function, task))
+
+
+def _exit_with_parent(lifeline: Connection) -> None:
+    wait([lifeline])
+    os._exit(1)

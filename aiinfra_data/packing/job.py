@@ -100,7 +100,8 @@ def pack(
     paths, rows = _paths_or_rows(source)
     store = open_store(default_output(paths, format) if output is None else output, replication=replication)
     require_apart(store, [""], paths)
-    local_workers = worker_count(workers, options.shard_size) if store.is_seen_by_other_processes else 1
+    shared = all(each.is_seen_by_other_processes for each in (store, *map(open_store, paths)))
+    local_workers = worker_count(workers, options.shard_size) if shared else 1
     cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None
 
     with (
