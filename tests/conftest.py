@@ -1,7 +1,6 @@
 import gc
 import multiprocessing
 import os
-import shutil
 import signal
 import uuid
 from contextlib import closing
@@ -51,12 +50,6 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # The libraries imported so far hold very many objects, which every full collection would walk through again.
     gc.freeze()
-
-
-def pytest_runtest_setup(item):
-    # This fixture finds the workers of a running pack with pgrep, and its tests watch them with ps.
-    if "under_way" in item.fixturenames and not (shutil.which("pgrep") and shutil.which("ps")):
-        _skip_unless_in_ci("pgrep and ps are not installed")
 
 
 def _skip_unless_in_ci(reason):

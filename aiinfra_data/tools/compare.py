@@ -30,14 +30,14 @@ from aiinfra_data.tools.verify import Verdict
 _buffer = ReusedBuffer()
 
 
-def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], verdict: Verdict) -> None:
+def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], verdict: Verdict, progress: bool) -> None:
     settings = dict(dataset.manifest.layout)
     if settings.pop("resize", None):
         raise UsageError(f"{dataset.url} was packed with --resize, so no picture can be restored.", "Keep the source.")
     with closing(LocalEngine(2 * usable_cpus())) as engine, closing(Scratch(None)) as scratch:
 
         def new_scan() -> Scan:
-            return Scan(Layout(**settings), ImageOptions(), True, engine, scratch, progress=True)
+            return Scan(Layout(**settings), ImageOptions(), True, engine, scratch, progress=progress)
 
         indexes = [part.read_index(shard) for part in dataset.splits() for shard in part.whole().shards]
         named = named_sources(sources, new_scan())

@@ -75,7 +75,7 @@ def verify(
         # Only a comparison needs the code that reads sources, which is slow to import.
         from aiinfra_data.tools.compare import compare_with_sources
 
-        compare_with_sources(stored, sources, verdict)
+        compare_with_sources(stored, sources, verdict, progress)
     return VerifyReport(ok=not verdict.problems, **asdict(verdict))
 
 

@@ -9,6 +9,7 @@ from aiinfra_data.errors import AiinfraError, StoreError
 from aiinfra_data.host.launchers import detect_rank, local_rank, ranks_on_node
 from aiinfra_data.stores import Store, open_store
 from aiinfra_data.stores.base import FileInfo
+from aiinfra_data.stores.hdfs import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check
 from aiinfra_data.tools.doctor.contents import check_dataset, check_loose_files, check_short_circuit, list_briefly
 from aiinfra_data.tools.doctor.memory import check_memory
@@ -54,4 +55,5 @@ def _storage(store: Store, dataset: StoredDataset | None, ranks: int, look_insid
         yield from check_loose_files(store, found)
     else:
         yield from check_storage(store, [])
-    yield check_short_circuit()
+    if hadoop_settings():
+        yield check_short_circuit()
