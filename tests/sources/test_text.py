@@ -11,7 +11,7 @@ PICTURES = {f"{name}.jpg": name for name in ("one", "two", "three")}
 
 
 @pytest.mark.parametrize(("encoding", "mark"), SAVED_AS)
-@pytest.mark.parametrize("column", ["text", "été", "имя", "一名", "😀"])
+@pytest.mark.parametrize("column", ["text", "a", "été", "имя", "一名", "😀"])
 def test_a_table_opens_in_every_unicode_encoding_whatever_its_first_letter(encoding, mark, column):
     table = f"{mark}{column},file_name\ncafé,one.jpg\n猫,two.jpg\n"
     samples = packed(PICTURES | {"metadata.csv": table.encode(encoding)})
@@ -30,6 +30,12 @@ def test_json_lines_and_classes_open_in_every_unicode_encoding(encoding, mark):
 def test_a_table_that_was_not_joined_is_noticed_in_every_unicode_encoding(encoding, mark):
     write_tree("in", PICTURES | {"list.txt": (mark + "\n".join(PICTURES)).encode(encoding)})
     assert any("--table list.txt" in note for note in pack("in", "out").notes)
+
+
+@pytest.mark.parametrize(("encoding", "mark"), SAVED_AS)
+def test_a_short_table_with_a_letter_of_two_units_opens(encoding, mark):
+    samples = packed({"rows.csv": f"{mark}a,b\n1,😀\n".encode(encoding)})
+    assert samples == {"rows.csv/0": {"__key__": "rows.csv/0", "a": 1, "b": "😀"}}
 
 
 @pytest.mark.parametrize("text", ["été,n\na,1\n", "name,n\ncafé,1\n", "name,n\ncafés,1\n"])

@@ -5,7 +5,7 @@ import re
 
 HEAD_SIZE = 64
 # This matches what comes before the first two Latin letters of UTF-16 text that has no byte order mark.
-_BEFORE_LATIN_LETTERS = re.compile(rb"\A(?![\xfe\xff]{2})(?:..)*?(?=(?:[^\0]\0){2}|(?:\0[^\0]){2})", re.DOTALL)
+_BEFORE_LATIN_LETTERS = re.compile(rb"\A(?![\xfe\xff]{2}|\0\0)(?:..)*?(?=(?:[^\0]\0){2}|(?:\0[^\0]){2})", re.DOTALL)
 
 
 def encoding_of(head: bytes) -> str:
