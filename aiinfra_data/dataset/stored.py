@@ -103,7 +103,9 @@ class StoredDataset:
         if name is None:
             raise UsageError(f"{self.url} has several splits: {', '.join(names)}.", f"Choose one: split={names[0]!r}.")
         if name not in names:
-            advice = f"Its splits are: {', '.join(names)}." if names else "It has no splits: leave the split out."
+            advice = (
+                f"Its splits are: {', '.join(names)}. Give --split one." if names else "Leave --split out: it has none."
+            )
             raise UsageError(f"{self.url} has no split {name!r}.", advice)
         split = StoredDataset.at(self.store.below(name))
         if split.fingerprint != self.manifest.splits[name]:

@@ -89,7 +89,7 @@ def pack(
         on_plan: Is called with the planned report before anything is written. By default it logs the notes.
     """
     started = time.monotonic()
-    options = ShardOptions(format, parse_size(shard_size), pad, shuffle, seed)
+    options = ShardOptions(format, parse_size(shard_size, "--shard"), pad, shuffle, seed)
     format_named(format)  # The format is imported before the fork, so that each worker need not import it.
     if on_error not in ("fail", "skip"):
         raise UsageError(f"--on-error is {on_error!r}.", "Use 'fail' or 'skip'.")

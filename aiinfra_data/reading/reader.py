@@ -82,8 +82,8 @@ class ShardReader(IterableForTorch):
             remainder=remainder,
             whole_shards=whole_shards,
             balance=balance,
-            window=parse_size(window),
-            prefetch=parse_size(prefetch),
+            window=parse_size(window, "window"),
+            prefetch=parse_size(prefetch, "prefetch"),
             cache=cache_settings(cache, cache_size),
         )
         self._bookmark = Bookmark(self._feed)

@@ -44,7 +44,9 @@ class Layout:
         try:
             codecs.lookup(self.zip_encoding or "utf-8")
         except LookupError:
-            raise UsageError(f"There is no encoding {self.zip_encoding!r}.", "Try gbk, cp932 or cp866.") from None
+            raise UsageError(
+                f"There is no encoding {self.zip_encoding!r}.", "Try --zip-encoding with gbk, cp932 or cp866."
+            ) from None
 
     def to_json(self) -> dict[str, Any]:
         """Returns the arguments that were given, as the manifest records them."""

@@ -87,8 +87,9 @@ def stage(
         progress: Shows a progress bar if stderr is a terminal.
     """
     started = time.monotonic()
-    share, limit = parse_part(part), None if bandwidth is None else parse_size(str(bandwidth).removesuffix("/s"))
-    read_size = _read_size(parse_size(prefetch), limit)
+    share = parse_part(part)
+    limit = None if bandwidth is None else parse_size(str(bandwidth).removesuffix("/s"), "--bandwidth")
+    read_size = _read_size(parse_size(prefetch, "--prefetch"), limit)
     if workers is not None and workers < 1:
         raise UsageError(f"--workers is {workers}.", "Use 1 or more, or leave it out.")
     threads = workers or max(1, min(_THREADS, available_memory() // (2 * max(read_size, 256 * MB))))

@@ -14,6 +14,9 @@ Location = str | os.PathLike[str]
 
 def open_store(location: Location, *, replication: int | None = None) -> Store:
     """Returns the store at a path or URL. It opens no connection, and imports only the library that it needs."""
+    # An empty path is most often a variable that was not set, so it must not stand for the current folder.
+    if not isinstance(location, str | os.PathLike) or location == "":
+        raise UsageError(f"{location!r} is not a path or a URL.", "Give one as text. The current folder is `.`.")
     url = os.fspath(location).removeprefix("file://")
     match = re.match(r"([a-z][\w+.:-]+)://", url)
     scheme = match[1] if match else ""

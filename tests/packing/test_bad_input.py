@@ -140,7 +140,9 @@ def test_too_little_space_is_seen_before_writing():
 
 
 def test_sizes_are_binary():
-    assert {parse_size(text) for text in ("128MB", "128MiB", "128m", "134217728", "0.125 GB", 2**27)} == {2**27}
+    assert {parse_size(text, "--shard") for text in ("128MB", "128MiB", "128m", "134217728", "0.125 GB", 2**27)} == {
+        2**27
+    }
     for text in ("", "0", "-1MB", "12 parsecs", "MB"):
         with pytest.raises(UsageError):
-            parse_size(text)
+            parse_size(text, "--shard")

@@ -50,7 +50,7 @@ def cache_settings(folder: Location | None, size: int | str | None) -> CacheSett
     if store is None or not store.is_local:
         raise UsageError("A cache needs a local folder.", "For example: cache='/nvme/cache', cache_size='500GB'.")
     LocalStore(store.url).create()
-    return CacheSettings(store.url, None if size is None else parse_size(size))
+    return CacheSettings(store.url, None if size is None else parse_size(size, "cache_size"))
 
 
 class Cache:

@@ -107,7 +107,7 @@ def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]
             if len({shapes[path][:1] for path in chosen.values()}) > 1 or not firsts[number].shape:
                 found = ", ".join(f"{path} {list(shapes[path])}" for path in chosen.values())
                 raise UsageError(
-                    f"In {name}, the chosen arrays do not have the same rows: {found}.", "Choose arrays that do."
+                    f"In {name}, the chosen arrays do not have the same rows: {found}.", "Give --field arrays that do."
                 )
             tables.append(RowTable(split, _group_of(list(chosen.values()), split), firsts[number].shape[0], chosen))
         return tables

@@ -41,7 +41,8 @@ def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[
         return samples, ()
     if choice not in (None, "folder", *fields):
         raise UsageError(
-            f"There is no column {choice!r} to take the label from.", f"The fields are: {', '.join(fields)}."
+            f"There is no column {choice!r} to take the label from.",
+            f"Give --label one of the fields: {', '.join(fields)}.",
         )
     name = next((name for name in (choice, LABEL) if name in fields), None) or "cls"  # WebDataset calls it `cls`.
     if name not in fields or (name == "cls" and choice != name and fields[name].kind != "bytes"):
@@ -71,11 +72,13 @@ def read_classes(path: Location) -> tuple[str, ...]:
         lines = io.StringIO(content.decode(encoding_of(content)), newline=None)
     except (OSError, UnicodeError) as error:
         raise UsageError(
-            f"Cannot read the classes in {path}: {error}.", "Give a UTF-8 file with one name a line."
+            f"Cannot read the classes in {path}: {error}.", "Give --classes a UTF-8 file with one name a line."
         ) from None
     classes = tuple(line.strip() for line in lines if line.strip())
     if not classes or len(set(classes)) < len(classes):
-        raise UsageError(f"{path} is empty, or names a class twice.", "Give each class once, on a line of its own.")
+        raise UsageError(
+            f"{path} is empty, or names a class twice.", "Give --classes each class once, on a line of its own."
+        )
     return classes
 
 

@@ -39,7 +39,10 @@ def compile_pattern(pattern: str, *, anywhere: bool = False) -> re.Pattern[str]:
         elif not _TOKEN.fullmatch(token):
             expressions.append(re.escape(token))
         elif not name.isidentifier():
-            raise UsageError(f"The pattern {pattern!r} has a capture with no usable name.", "Write one like {id}.")
+            raise UsageError(
+                f"The pattern {pattern!r} has a capture with no usable name.",
+                "In --field and --table, write one like {id}.",
+            )
         elif name in seen:
             expressions.append(f"(?P={name})")
         else:
@@ -57,7 +60,7 @@ def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches
     for field, matches in found.items():
         if not matches:
             raise UsageError(
-                f"The pattern {patterns[field]!r} of the field {field} matches nothing.",
+                f"The pattern {patterns[field]!r} of --field {field} matches nothing.",
                 f"Names in the source look like this: {some_of(names[:: max(1, len(names) // 3)], 3)}.",
             )
     capture_names = [list(next(iter(matches.values()))) for matches in found.values()]

@@ -40,7 +40,7 @@ def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
         found = _on_disk(pattern, listing) or _in_source(pattern, listing, scan)
         if not found:
             raise UsageError(
-                f"No table matches {pattern!r}.", "Give its path, from here or from the top of the source."
+                f"No table matches {pattern!r}.", "Give --table its path, from here or from the top of the source."
             )
         # VOC's trainval.txt, beside train.txt and val.txt, is not another split.
         tables += [table for table in found if is_split_word(table.split or "")] or found

@@ -25,5 +25,5 @@ def preview(dataset: str, output: str, *, split: str | None, samples: int, seed:
         raise UsageError(f"A preview is a PNG file, and {output} is not named like one.", "End the name with .png.")
     found = survey(StoredDataset.open(dataset).split_or_largest(split), samples, seed)
     folder, name = os.path.split(output)
-    open_store(folder).write(name, draw_sheet(found))
+    open_store(folder or ".").write(name, draw_sheet(found))
     return PreviewReport(output, keys=[sample[KEY] for _, sample in found.samples], classes=found.class_counts)
