@@ -2,12 +2,14 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import uuid
 from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from aiinfra_data.host import processes
 from aiinfra_data.stores import remote
 from tests.servers.hdfs import Hdfs
 from tests.servers.minio import Minio
@@ -62,6 +64,12 @@ def _skip_unless_in_ci(reason):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def forked_workers(monkeypatch):
+    """Idle threads that libraries left behind would otherwise decide how workers start, by the order of the tests."""
+    monkeypatch.setattr(processes, "is_safe_to_fork", lambda: sys.platform == "linux")
 
 
 @pytest.fixture(params=["wds", "parquet", "lmdb"])

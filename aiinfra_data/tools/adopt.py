@@ -89,9 +89,10 @@ def _adopt(folder: Location, *, one_split: bool, progress: bool) -> None:
     tasks = [(store.below(split), name.removeprefix(split + "/"), sizes[name]) for name, split in splits.items()]
     shards: dict[str, list[Shard]] = {split: [] for split in splits.values()}
     field_names: dict[str, None] = {}
+    workers = min(len(tasks), usable_cpus()) if store.is_seen_by_other_processes else 1
     store.delete(MANIFEST)
     with (
-        closing(LocalEngine(min(len(tasks), usable_cpus()))) as engine,
+        closing(LocalEngine(workers)) as engine,
         progress_bar("Indexing", sum(sizes.values()), progress) as advance,
     ):
         for split, (shard, fields) in zip(splits.values(), run_in_order(engine, _index_tar, tasks), strict=True):

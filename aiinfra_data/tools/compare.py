@@ -25,6 +25,7 @@ from aiinfra_data.sources.kinds.packed import is_packed
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.sources.scratch import Scratch
+from aiinfra_data.stores import open_store
 from aiinfra_data.tools.verify import Verdict
 
 _buffer = ReusedBuffer()
@@ -34,7 +35,8 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], verdict
     settings = dict(dataset.manifest.layout)
     if settings.pop("resize", None):
         raise UsageError(f"{dataset.url} was packed with --resize, so no picture can be restored.", "Keep the source.")
-    with closing(LocalEngine(2 * usable_cpus())) as engine, closing(Scratch(None)) as scratch:
+    shared = all(open_store(source).is_seen_by_other_processes for source in sources)
+    with closing(LocalEngine(2 * usable_cpus() if shared else 1)) as engine, closing(Scratch(None)) as scratch:
 
         def new_scan() -> Scan:
             return Scan(Layout(**settings), ImageOptions(), True, engine, scratch, progress=progress)

@@ -54,9 +54,10 @@ def unpack(dataset: Location, folder: Location, *, progress: bool = True) -> Unp
     stored = StoredDataset.open(dataset)
     shards = [_only(holder, shard) for holder in (*stored.splits(), stored.extras()) for shard in holder.shards]
     sizes = [shard.manifest.bytes for shard in shards]
+    workers = min(len(shards), usable_cpus()) if stored.store.is_seen_by_other_processes else 1
     files = size = 0
     with (
-        closing(LocalEngine(min(len(shards), usable_cpus()))) as engine,
+        closing(LocalEngine(workers)) as engine,
         progress_bar("Unpacking", sum(sizes), progress) as advance,
     ):
         for number, done in engine.run(_unpack_shard, [(shard, real_folder) for shard in shards]):

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from aiinfra_data import pack
-from tests.support import class_files, dataset_bytes, is_alive, run, wait_until, write_tree
+from aiinfra_data import index, pack, unpack, verify
+from aiinfra_data.host import processes
+from aiinfra_data.stores import open_store
+from tests.support import class_files, dataset_bytes, is_alive, read_tree, run, tar_bytes, wait_until, write_tree
 
 # The script has no main guard, and a forked worker would wait for ever for the lock that its thread holds.
 HOLDS_A_LOCK = """
@@ -35,6 +37,18 @@ def test_a_caller_with_threads_gets_the_same_bytes_and_needs_no_main_guard():
     pack(write_tree("src", class_files()), "alone", shard_size="32KB", workers=1)
     assert run([sys.executable, "script.py"], timeout=60).stdout == "60\n"
     assert dataset_bytes("out") == dataset_bytes("alone")
+
+
+def test_a_store_in_this_process_s_memory_gets_no_workers(monkeypatch, tmp_path):
+    monkeypatch.setattr(processes, "is_safe_to_fork", lambda: False)
+    store = open_store(f"memory://{tmp_path}")
+    for number in range(2):
+        store.write(f"tars/{number}.tar", tar_bytes({f"{number}.bin": b"x"}))
+    assert index(f"{store.url}/tars").samples == 2
+    unpack(f"{store.url}/tars", "back")
+    assert read_tree("back") == {"0.bin": b"x", "1.bin": b"x"}
+    assert pack(f"{store.url}/tars", "out").samples == 2
+    assert verify("out", source=f"{store.url}/tars").samples == 2
 
 
 def test_a_busy_worker_that_was_not_forked_ends_with_its_parent():
