@@ -1,17 +1,21 @@
 """Keeps count of passes. Each iterator owns a `Cursor`, and a reader's `Bookmark` says which one a state follows."""
 
 import copy
+import logging
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from functools import cached_property
 from typing import Any
 
+from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.reading.feed import Feed, Group
 from aiinfra_data.reading.mailbox import Mailbox
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.order.state import load_state, save_state
 from aiinfra_data.reading.order.v1 import Arrangement, Division
+
+log = logging.getLogger("aiinfra_data")
 
 
 class Route:
@@ -34,10 +38,14 @@ class Route:
 class Cursor:
     """Counts the steps of one pass. It has no effect on the reader's state until `begin` is called."""
 
-    def __init__(self, bookmark: "Bookmark", rank: Rank, start: Position) -> None:
+    def __init__(self, bookmark: "Bookmark", rank: Rank, start: Position, owner: object = None) -> None:
         self._bookmark, self.rank, self.start = bookmark, rank, start
-        self.steps = 0
-        self.is_open = False
+        self.owner = owner
+        """This stands for the loader that made the pass. It is None for a pass over the bare reader."""
+        self.number = self.steps = 0
+        self.is_open = self.is_finished = False
+        self.is_left_behind = False
+        """This is set when `set_epoch` or a loaded state moves the reader elsewhere."""
         self._ended_epoch = False
 
     @property
@@ -67,8 +75,8 @@ class Cursor:
 
     @property
     def is_followed(self) -> bool:
-        """Says whether the reader's state is this pass's."""
-        return self._bookmark.followed is self
+        """Says whether its owner's state is this pass's."""
+        return self._bookmark.followed(self.owner) is self
 
     def route(self, steps: int) -> Route:
         """Returns what is to be read after this many steps of the pass."""
@@ -82,26 +90,44 @@ class Cursor:
         self.is_open = True
         self._bookmark.add(self)
 
+    def renewed(self) -> "Cursor":
+        """Returns the pass that replaces one that was left behind. It fails if this one has taken a step."""
+        if self.steps:
+            raise UsageError(
+                "set_epoch() or load_state_dict() moved the position while this iterator was under way.",
+                "Leave the loop, and start a new one.",
+            )
+        return self._bookmark.cursor(self.rank, self.arrangement, self.owner)
+
+    def warn_if_skipped(self) -> None:
+        """Warns of a resumed pass that was never read, because a trainer's old count had reached the new length."""
+        counted = sum(leg.steps for leg in self.start.legs)
+        if not self.steps and self.steps_in_pass and counted >= self.steps_in_epoch:
+            log.warning(
+                f"The last {self.steps_in_pass} steps of epoch {self.start.epoch} are skipped. If the trainer counts "
+                "batches itself, as Lightning does, resume with the checkpoint's batch size and number of ranks."
+            )
+
     def advance(self) -> None:
         self.steps += 1
-        if self._bookmark.followed is not self:
-            self._bookmark.follow(self)
+        self._bookmark.follow(self)
 
     def finish(self, *, next_epoch: bool) -> None:
         """Ends a pass that has taken all its steps. Later passes start the next epoch, or this one afresh."""
-        self._ended_epoch, self.is_open = next_epoch, False
+        self._ended_epoch, self.is_open, self.is_finished = next_epoch, False, True
         self._bookmark.finish(self, self.start.epoch + 1 if next_epoch else self.start.epoch)
+
+    def take_back_finish(self) -> None:
+        """Says that nobody asked this finished pass for more. If it was only a look, its epoch is not over."""
+        is_resumed = any(leg.steps for leg in self.start.legs)
+        if self.steps == 1 and is_resumed:
+            self._bookmark.reopen_epoch(self)
 
     def close(self) -> None:
         """Ends a pass that was broken off."""
         if self.is_open:
             self.is_open = False
             self._bookmark.drop(self)
-
-    def save(self) -> dict[str, Any]:
-        """Returns this pass's state while it counts, and the reader's after that."""
-        counts = self.is_open and self in self._bookmark.passes
-        return save_state(self._bookmark.feed.identity, self.position) if counts else self._bookmark.save()
 
 
 class Bookmark:
@@ -111,71 +137,115 @@ class Bookmark:
         self.feed = feed
         self.start = Position()
         self.passes: list[Cursor] = []
-        """The pass that began or advanced last comes last. Only that one may be closed."""
-        self.followed: Cursor | None = None
+        """The pass that began or advanced last comes last."""
         self.mailbox = Mailbox()
         """Tells the workers of a plain DataLoader where to start."""
+        self._passes_begun = 0
 
-    def cursor(self, rank: Rank, arrangement: Arrangement) -> Cursor:
-        return Cursor(self, rank, self.start.under(arrangement))
+    def cursor(self, rank: Rank, arrangement: Arrangement, owner: object = None) -> Cursor:
+        return Cursor(self, rank, self.start.under(arrangement), owner)
 
-    def save(self) -> dict[str, Any]:
-        return save_state(self.feed.identity, self.followed.position if self.followed else self.start)
+    def cursor_aside(self, rank: Rank, arrangement: Arrangement) -> Cursor:
+        """Returns a pass over the whole of the current epoch, which never moves this bookmark."""
+        return Cursor(Bookmark(self.feed), rank, Position(self.start.epoch).under(arrangement))
+
+    def followed(self, owner: object = None) -> Cursor | None:
+        """Returns the pass that moved last. A loader prefers its own passes, and ignores those of the bare reader."""
+        moved = [each for each in self.passes if each.steps or each.is_finished]
+        if owner is not None:
+            own = [each for each in moved if each.owner is owner]
+            moved = own or [each for each in moved if each.owner is not None]
+        return moved[-1] if moved else None
+
+    def save(self, owner: object = None) -> dict[str, Any]:
+        followed = self.followed(owner)
+        if followed is None:
+            return save_state(self.feed.identity, self.start)
+        for rival in self._rivals_of(followed):
+            if rival.number < followed.number and rival.position != followed.position:
+                log.warning(
+                    f"The state may be wrong: it follows a pass at step {followed.steps}, but an earlier pass stands "
+                    f"at step {rival.steps}. Close iterators that you are done with, and look at batches with "
+                    "next(iter(loader)) or through another ShardReader."
+                )
+        return save_state(self.feed.identity, followed.position)
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self._move_to(load_state(state, self.feed.identity, self.feed.dataset.url))
+        position = load_state(state, self.feed.identity, self.feed.dataset.url)
+        self._start_at(position)
+        self._keep([each for each in self.passes if each.is_open and each.steps and each.position == position])
 
     def set_epoch(self, epoch: int) -> None:
         if epoch == self.start.epoch:
             self._keep([cursor for cursor in self.passes if cursor.start.epoch == epoch])
         else:
-            self._move_to(Position(epoch))
+            for cursor in self.passes:
+                cursor.warn_if_skipped()
+            self._start_at(Position(epoch))
+            self._keep([])
 
     def add(self, cursor: Cursor) -> None:
-        self.passes = [*self.passes, cursor]
-        self.follow(cursor)
+        self._passes_begun += 1
+        cursor.number = self._passes_begun
+        self.passes = [*(each for each in self.passes if not each.is_finished), cursor]
         self._start_at(self.start)
 
     def follow(self, cursor: Cursor) -> None:
-        """Lets the state follow this pass, unless `set_epoch` or a loaded state has left it behind."""
-        if cursor in self.passes:
-            self._keep([*self._open_passes_but(cursor), cursor])
+        """Lets the state follow this pass. Its second step shows that it is no look, so older breaks are forgotten."""
+        is_settled = cursor.steps > 2 and self.passes and self.passes[-1] is cursor
+        if is_settled or cursor not in self.passes:
+            return
+        others = [each for each in self.passes if each is not cursor]
+        if cursor.steps > 1:
+            others = [each for each in others if each.is_open or each.owner is not cursor.owner]
+        self.passes = [*others, cursor]
 
     def drop(self, cursor: Cursor) -> None:
-        """Hands the state back to the pass under way, if the pass that was broken off was only a look."""
-        others = self._open_passes_but(cursor)
-        if cursor is not self.followed:
-            self._keep([each for each in self.passes if each is not cursor])
-        elif others and cursor.steps <= max(1, others[-1].steps):
-            # A pass that got further was the real one, and the open one is a look that its owner never let go of.
-            self._keep(others)
+        """Forgets a pass that was broken off, if it was only a look or a later step has overtaken it."""
+        is_look = cursor.steps == 1 and bool(self._rivals_of(cursor))
+        followed = self.followed(cursor.owner)
+        is_overtaken = followed is not cursor and followed is not None and (followed.steps > 1 or followed.is_finished)
+        if not cursor.steps or is_look or is_overtaken:
+            self.passes = [each for each in self.passes if each is not cursor]
 
     def finish(self, cursor: Cursor, epoch: int) -> None:
         if cursor not in self.passes:
             return
-        self.follow(cursor)
+        self.passes = [*(each for each in self.passes if each.is_open), cursor]
         if cursor.start.epoch == self.start.epoch:
             self._start_at(Position(epoch))
+
+    def reopen_epoch(self, cursor: Cursor) -> None:
+        """Lets new passes start where this finished one did, unless anything has happened since."""
+        if self.passes and self.passes[-1] is cursor:
+            self._start_at(cursor.start)
 
     def copy(self) -> "Bookmark":
         """Returns the same place for a copy of the reader, which has no iterators."""
         other = copy.copy(self)
-        other.mailbox = copy.copy(self.mailbox)
-        other._keep([])
-        if self.followed:
-            other._keep([Cursor(other, self.followed.rank, self.followed.position)])
+        other.mailbox, other.passes = copy.copy(self.mailbox), []
+        if followed := self.followed():
+            stopped = Cursor(other, followed.rank, followed.position)
+            stopped.is_finished = True
+            other.passes = [stopped]
         return other
 
-    def _open_passes_but(self, cursor: Cursor) -> list[Cursor]:
-        return [each for each in self.passes if each.is_open and each is not cursor]
+    def _rivals_of(self, cursor: Cursor) -> list[Cursor]:
+        """Returns the other passes that stand in the middle of the same epoch, and that its owner could mean."""
+        return [
+            each
+            for each in self.passes
+            if each is not cursor
+            and each.steps
+            and not each.is_finished
+            and each.start.epoch == cursor.start.epoch
+            and cursor.owner in (None, each.owner)
+        ]
 
     def _keep(self, passes: list[Cursor]) -> None:
+        for each in self.passes:
+            each.is_left_behind = each not in passes
         self.passes = passes
-        self.followed = passes[-1] if passes else None
-
-    def _move_to(self, position: Position) -> None:
-        self._start_at(position)
-        self._keep([])
 
     def _start_at(self, position: Position) -> None:
         self.mailbox.post(position)

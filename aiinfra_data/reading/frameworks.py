@@ -1,7 +1,9 @@
-"""Holds all that the reader knows of torch and Accelerate. It imports neither, so a reader works without them."""
+"""Holds all that the reader knows of torch, Accelerate and Lightning. It imports none of them."""
 
 import inspect
 import sys
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any, NamedTuple
 
 from aiinfra_data.errors import UsageError
@@ -48,11 +50,41 @@ def refuse_second_sharding(world: int) -> None:
     """
     if world == 1 or "accelerate" not in sys.modules:
         return
+    if any(module == "accelerate.data_loader" for module, _ in _callers()):
+        raise UsageError(
+            f"Accelerate would shard this reader a second time, and train on 1/{world} of the data.",
+            "Use aiinfra_data.torch.ShardLoader, which prepare() leaves alone, or do not prepare the loader.",
+        )
+
+
+def lightning_is_validating() -> bool:
+    """Says whether the caller is Lightning's validation, which calls a loader just as its training does."""
+    return any(module.endswith(".loops.evaluation_loop") for module, _ in _callers())
+
+
+def refuse_early_end_by_lightning(*, steps_left: int, steps_in_epoch: int) -> None:
+    """Fails if the caller is Lightning's training, and would end the epoch before these steps are taken.
+
+    Lightning restores its own count of batches, and ends the epoch when that reaches the loader's length. It tells the
+    loader nothing of this, so only the call stack shows the count.
+    """
+    loops = [(module, frame) for module, frame in _callers() if "lightning" in module and ".loops." in module]
+    askers = [module for module, _ in loops if not module.endswith(".fetchers")]
+    if not askers or not askers[0].endswith(".training_epoch_loop"):
+        return
+    fetcher = loops[0][1].f_locals.get("self")
+    counted, length = getattr(fetcher, "fetched", 0), getattr(fetcher, "length", None)
+    if length == steps_in_epoch and counted + steps_left > steps_in_epoch:
+        raise UsageError(
+            f"Lightning has counted {counted} of this epoch's {steps_in_epoch} batches, but {steps_left} are left, so "
+            "it would end the epoch early.",
+            "Keep the checkpoint's batch size and number of ranks, or resume from one saved at an epoch's end.",
+        )
+
+
+def _callers() -> Iterator[tuple[str, FrameType]]:
+    """Yields each frame of the call stack with its module's name, innermost first."""
     frame = inspect.currentframe()
     while frame:
-        if frame.f_globals.get("__name__") == "accelerate.data_loader":
-            raise UsageError(
-                f"Accelerate would shard this reader a second time, and train on 1/{world} of the data.",
-                "Use aiinfra_data.torch.ShardLoader, which prepare() leaves alone, or do not prepare the loader.",
-            )
+        yield frame.f_globals.get("__name__") or "", frame
         frame = frame.f_back

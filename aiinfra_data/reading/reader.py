@@ -151,10 +151,15 @@ class ShardReader(IterableForTorch):
             raise UsageError(f"The epoch is {epoch}.", "Count epochs from 0.")
         self._bookmark.set_epoch(operator.index(epoch))
 
-    def cursor(self, *, workers: int = 1, batch: int = 1, drop_last: bool = False) -> Cursor:
+    def cursor(
+        self, *, workers: int = 1, batch: int = 1, drop_last: bool = False, owner: object = None, aside: bool = False
+    ) -> Cursor:
         """Returns a pass that has not begun. This is for `ShardLoader`, and is no part of the public interface."""
         rank = self._rank()
-        return self._bookmark.cursor(rank, self._feed.arrangement(rank, workers, batch, drop_last))
+        arrangement = self._feed.arrangement(rank, workers, batch, drop_last)
+        if aside and any(each.is_open for each in self._bookmark.passes):
+            return self._bookmark.cursor_aside(rank, arrangement)
+        return self._bookmark.cursor(rank, arrangement, owner)
 
     def __iter__(self) -> Iterator[Any]:
         refuse_second_sharding(self.world_size)
@@ -173,12 +178,16 @@ class ShardReader(IterableForTorch):
             cursor = self._worker_cursor
             start, steps = (cursor.start, cursor.steps) if cursor else (self._bookmark.mailbox.peek(), 0)
             return save_state(self._feed.identity, start) | {"worker": [*self._place(worker), steps]}
+        return self.state_of(owner=None)
+
+    def state_of(self, owner: object) -> dict[str, Any]:
+        """Returns one loader's state. This is for `ShardLoader`, and is no part of the public interface."""
         if self._bookmark.mailbox.collected:
             raise UsageError(
                 "A plain DataLoader's workers did the reading, so this reader cannot know how far training is.",
                 "Use aiinfra_data.torch.ShardLoader and its state_dict(), or torchdata's StatefulDataLoader.",
             )
-        return self._bookmark.save()
+        return self._bookmark.save(owner)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass start at `state`, which `state_dict` returned.

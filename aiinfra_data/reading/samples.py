@@ -25,6 +25,8 @@ class SampleIterator(Iterator[Any]):
         self._seeds: list[int] = []
 
     def __next__(self) -> Any:
+        if self._cursor.is_left_behind:
+            self._catch_up()
         if not self._samples:
             self._read_group()
         self._cursor.advance()
@@ -41,6 +43,15 @@ class SampleIterator(Iterator[Any]):
 
     def __del__(self) -> None:
         self.close()
+
+    def _catch_up(self) -> None:
+        """Starts afresh at the reader's new position. A pass that has handed out its last sample just ends."""
+        cursor = self._cursor
+        if self._closed or 0 < cursor.steps == cursor.steps_in_pass:
+            return
+        renewed = cursor.renewed()
+        renewed.begin()
+        self._cursor, self._route = renewed, renewed.route(steps=0)
 
     def _read_group(self) -> None:
         if self._closed:

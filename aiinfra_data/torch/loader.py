@@ -13,7 +13,11 @@ from torch.utils.data import DataLoader
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.numa import Binding, choose_binding
 from aiinfra_data.reading.cursor import Cursor
-from aiinfra_data.reading.frameworks import LeftAloneByAccelerate
+from aiinfra_data.reading.frameworks import (
+    LeftAloneByAccelerate,
+    lightning_is_validating,
+    refuse_early_end_by_lightning,
+)
 from aiinfra_data.reading.reader import ShardReader
 from aiinfra_data.torch.collation import collate
 from aiinfra_data.torch.stats import EpochStats, Meter
@@ -77,6 +81,7 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
         # Lightning announces an epoch to the sampler alone.
         self.sampler.set_epoch = reader.set_epoch  # type: ignore[attr-defined]
         self._reader, self.numa = reader, numa
+        self._owner = object()  # Marks this loader's passes without keeping the loader alive.
         self._current: _Pass | None = None
         self._last_stats: EpochStats | None = None
         self._idle_workers: Workers | None = None
@@ -102,9 +107,7 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the position as small JSON. It counts the batches handed out, not those that workers have ready."""
-        if self._current and self._current.cursor.is_open:
-            return self._current.cursor.save()
-        return self.reader.state_dict()
+        return self.reader.state_of(self._owner)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass start at `state`, which `state_dict` returned on any number of ranks."""
@@ -117,15 +120,19 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if not getattr(self, "in_order", True):
             raise _order_error()
-        batches = _BatchIterator(self, self._new_cursor(), self._worker_settings())
+        batches = _BatchIterator(self, self._new_cursor(aside=lightning_is_validating()), self._worker_settings())
         batches.begin()
         return batches
 
-    def _new_cursor(self) -> Cursor:
+    def _new_cursor(self, *, aside: bool = False) -> Cursor:
         if not isinstance(self.num_workers, int) or self.num_workers < 0:
             raise UsageError(f"num_workers is {self.num_workers!r}.", "Use a whole number of 0 or more.")
         return self.reader.cursor(
-            workers=max(1, self.num_workers), batch=self.batch_size or 1, drop_last=self.drop_last
+            workers=max(1, self.num_workers),
+            batch=self.batch_size or 1,
+            drop_last=self.drop_last,
+            owner=self._owner,
+            aside=aside,
         )
 
     def _worker_settings(self) -> WorkerSettings:
@@ -149,6 +156,7 @@ class _BatchIterator(Iterator[Any]):
         self._loader, self._cursor, self._settings = loader, cursor, settings
         self._workers: Workers | None = None
         self._deliveries: Iterator[Delivery] | None = None
+        self._was_asked_past_end = False
 
     def begin(self) -> None:
         loader, cursor = self._loader, self._cursor
@@ -169,11 +177,19 @@ class _BatchIterator(Iterator[Any]):
             raise
 
     def __next__(self) -> Any:
+        if self._cursor.is_open and self._cursor.is_left_behind:
+            renewed = self._cursor.renewed()
+            self.close()
+            self._cursor = renewed
+            self.begin()
         cursor = self._cursor
         if cursor.is_open and not cursor.steps_in_pass:
             self._finish()
         if not cursor.is_open:
+            self._was_asked_past_end = True
             raise StopIteration
+        if not cursor.steps:
+            refuse_early_end_by_lightning(steps_left=cursor.steps_in_pass, steps_in_epoch=cursor.steps_in_epoch)
         asked = time.perf_counter()
         delivery = self._receive()
         self._pass.meter.record(delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory)
@@ -190,6 +206,8 @@ class _BatchIterator(Iterator[Any]):
     def close(self) -> None:
         """Breaks the pass off."""
         if not self._cursor.is_open:
+            if self._cursor.is_finished and not self._was_asked_past_end:
+                self._cursor.take_back_finish()
             return
         self._cursor.close()
         loader, interrupted = self._loader, self._interrupted

@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import os
 import pickle
+import sys
 import traceback
 from functools import partial
 from itertools import islice
@@ -14,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from aiinfra_data import CorruptDataError, ShardReader, UsageError
 from aiinfra_data.torch import ShardLoader
-from tests.support import flip, labels, numbered_dataset
+from tests.support import flip, labels, numbered_dataset, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 WORKERS = {
@@ -83,6 +84,87 @@ def test_a_peek_that_is_never_let_go_of_does_not_spoil_later_passes():
     assert steps_of(loader) == 6
     list(loader)
     assert (loader.state_dict()["epoch"], steps_of(loader)) == (1, 0)
+
+
+def resumed_at(step):
+    first, loader = loader_of(num_workers=0), loader_of(num_workers=0)
+    list(islice(first, step))
+    loader.load_state_dict(first.state_dict())
+    return loader
+
+
+@pytest.mark.parametrize(
+    "look",
+    [iter, lambda loader: next(iter(loader)), lambda loader: list(islice(loader.reader, 5))],
+    ids=["unused", "batch", "reader"],
+)
+def test_a_look_after_a_break_leaves_the_state_and_a_real_pass_starts_again(look, caplog):
+    loader = loader_of(num_workers=0)
+    head = list(islice(loader, 3))
+    _kept = look(loader)
+    assert steps_of(loader) == 3
+    assert list(islice(loader, 2)) == head[:2]
+    assert (steps_of(loader), caplog.messages) == (2, [])
+
+
+def test_a_look_at_the_reader_is_no_step_of_a_fresh_loader():
+    loader = loader_of(num_workers=0)
+    next(iter(loader.reader))
+    assert steps_of(loader) == 0
+
+
+def test_a_state_that_could_mean_either_of_two_passes_warns(caplog):
+    loader = resumed_at(3)
+    training = iter(loader)
+    next(training)
+    list(islice(loader, 2))
+    loader.state_dict()
+    assert "a pass at step 2, but an earlier pass stands at step 1" in caplog.text
+    caplog.clear()
+    next(training)
+    assert (steps_of(loader), caplog.messages) == (5, [])
+
+
+def test_a_look_at_the_only_batch_that_is_left_keeps_the_epoch():
+    loader = resumed_at(14)
+    last = next(iter(loader))
+    assert (loader.epoch, loader.state_dict()["epoch"]) == (0, 1)
+    assert (list(loader), loader.epoch) == ([last], 1)
+
+
+@each_kind_of_workers
+def test_an_iterator_follows_a_move_before_its_first_step_and_refuses_one_after_it(options):
+    first, loader = loader_of(**options), loader_of(**options)
+    expected = list(islice(first, 7))
+    list(islice(first, 3))
+    batches = iter(loader)
+    loader.load_state_dict(first.state_dict())
+    assert list(islice(batches, 2)) == expected[3:5]
+    loader.load_state_dict(loader.state_dict())
+    assert (list(islice(batches, 2)), steps_of(loader)) == (expected[5:], 7)
+    loader.set_epoch(1)
+    with pytest.raises(UsageError, match="moved the position"):
+        next(batches)
+
+
+@pytest.mark.parametrize("bare", [True, False])
+def test_the_next_epoch_may_be_set_inside_the_last_step(bare):
+    subject = ShardReader("data") if bare else loader_of(num_workers=0)
+    for step, _ in enumerate(subject, 1):
+        if step == len(subject):
+            subject.set_epoch(1)
+    assert (step, subject.epoch, steps_of(subject)) == (len(subject), 1, 0)
+
+
+def test_a_program_exits_quietly_with_open_iterators():
+    program = (
+        "from aiinfra_data import ShardReader\n"
+        "from aiinfra_data.torch import ShardLoader\n"
+        "passes = [iter(ShardReader('data')), iter(ShardLoader(ShardReader('data'), 4, num_workers=0))]\n"
+        "import os; os.passes = passes\n"  # This module is among the last that Python takes apart.
+        "list(map(next, passes))"
+    )
+    assert run([sys.executable, "-c", program]).stderr == ""
 
 
 def test_two_loaders_over_one_reader_each_save_their_own_pass():

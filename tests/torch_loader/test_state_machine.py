@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from aiinfra_data import ShardReader
+from aiinfra_data import ShardReader, UsageError
 from aiinfra_data.torch import ShardLoader
 from tests.support import labels, numbered_dataset
 
@@ -24,6 +24,7 @@ class Pass:
     step: int
     taken: int = 0
     counts: bool = True
+    is_open: bool = True
 
 
 def place_of(state):
@@ -41,46 +42,62 @@ def machine_for(make, moves_on):
         def __init__(self):
             super().__init__()
             self.subject, self.passes, self.saved = make(), [], []
-            self.start = self.place = (0, 0)
-            self.followed = None
+            self.start = (0, 0)
+            self.moved = []  # The state is that of the last of these passes.
+            self.ended = None  # This is the state after a finished pass, until another one begins or moves.
 
-        def follow(self, current):
-            if current.counts:
-                self.passes = [each for each in self.passes if each is not current] + [current]
-                self.followed, self.place = current, (current.epoch, current.step)
+        @property
+        def place(self):
+            return self.ended or ((self.moved[-1].epoch, self.moved[-1].step) if self.moved else self.start)
 
-        def jump(self, place):
-            self.start, self.place, self.followed = place, place, None
+        def keep(self, stays):
             for each in self.passes:
-                each.counts = False
+                each.counts = each.counts and stays(each)
+            self.moved = [each for each in self.moved if stays(each)]
 
-        def take(self, current):
+        def take(self, current, dropped_at_once=False):
+            if not current.counts and not current.taken:
+                (current.epoch, current.step), current.counts = self.start, True
+                self.ended = None
             expected = unbroken(current.epoch)
             if current.step < len(expected):
+                if not current.counts:
+                    with pytest.raises(UsageError, match="moved the position"):
+                        next(current.iterator)
+                    return
                 assert next(current.iterator) == expected[current.step]
-                current.step, current.taken = current.step + 1, current.taken + 1
-                self.follow(current)
+                current.step, current.taken, self.ended = current.step + 1, current.taken + 1, None
+                others = [each for each in self.moved if each is not current and (each.is_open or current.taken == 1)]
+                self.moved = [*others, current]
                 if not (moves_on and current.step == len(expected)):
                     return
-            assert next(current.iterator, None) is None
-            self.follow(current)
+            is_look = dropped_at_once and moves_on
+            if not is_look:
+                assert next(current.iterator, None) is None
             self.passes.remove(current)
-            if current.counts and moves_on:
-                self.place = (current.epoch + 1, 0)
-            if current.counts and current.epoch == self.start[0]:
-                self.start = (current.epoch + moves_on, 0)
+            current.iterator, current.is_open = None, False
+            if current.counts:
+                self.moved = [each for each in self.moved if each.is_open]
+                self.ended = (current.epoch + 1, 0) if moves_on else (current.epoch, current.step)
+                self.ended_epoch = current.epoch
+                if current.epoch == self.start[0] and not is_look:
+                    self.start = (current.epoch + moves_on, 0)
 
         def let_go(self, current):
-            current.iterator = None
+            current.iterator, current.is_open = None, False
             self.passes.remove(current)
-            others = [each for each in self.passes if each.counts]
-            if current is self.followed and others and current.taken <= max(1, others[-1].taken):
-                self.follow(others[-1])
+            if current not in self.moved:
+                return
+            has_rival = any(each is not current and each.epoch == current.epoch for each in self.moved)
+            is_overtaken = self.ended or (self.moved[-1] is not current and self.moved[-1].taken > 1)
+            if is_overtaken or (current.taken == 1 and has_rival):
+                self.moved.remove(current)
 
         @precondition(lambda self: len(self.passes) < 3)
         @rule()
         def begin(self):
-            self.follow(Pass(iter(self.subject), *self.start))
+            self.passes.append(Pass(iter(self.subject), *self.start))
+            self.ended = None
 
         @precondition(lambda self: self.passes)
         @rule(which=st.integers(0, 2), steps=st.integers(1, 8))
@@ -94,7 +111,7 @@ def machine_for(make, moves_on):
         def peek(self):
             self.begin()
             current = self.passes[-1]
-            self.take(current)
+            self.take(current, dropped_at_once=True)
             if current in self.passes:
                 self.let_go(current)
 
@@ -106,15 +123,12 @@ def machine_for(make, moves_on):
         @rule(epoch=st.integers(0, 2))
         def set_epoch(self, epoch):
             self.subject.set_epoch(epoch)
-            if epoch != self.start[0]:
-                self.jump((epoch, 0))
-                return
-            for each in self.passes:
-                each.counts = each.counts and each.epoch == epoch
-            if self.followed and self.followed.epoch != epoch:
-                self.followed, self.place = None, self.start
-                for each in list(self.passes):
-                    self.follow(each)
+            stays = epoch == self.start[0]
+            self.keep(lambda each: stays and each.epoch == epoch)
+            if not stays:
+                self.start = (epoch, 0)
+            if self.ended and not (stays and self.ended_epoch == epoch):
+                self.ended = None
 
         @rule()
         def save(self):
@@ -127,7 +141,8 @@ def machine_for(make, moves_on):
             if fresh:
                 self.subject, self.passes = make(), []
             self.subject.load_state_dict(json.loads(state))
-            self.jump(place)
+            self.keep(lambda each: each in self.passes and each.taken > 0 and (each.epoch, each.step) == place)
+            self.start, self.ended = place, None
 
         @invariant()
         def the_state_is_the_model_s(self):

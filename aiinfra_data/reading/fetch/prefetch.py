@@ -1,5 +1,6 @@
 """Turns windows of ids into samples, reading ahead in threads within a fixed amount of memory."""
 
+import sys
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
@@ -72,7 +73,8 @@ def prefetch(
             queue.popleft()
             read_ahead()
     finally:
-        pool.close()
+        if not sys.is_finalizing():  # By then the pool has closed itself, and the modules that it needs may be gone.
+            pool.close()
 
 
 def _plan_reads(ids: Ints, row_map: RowMap, piece: int) -> _Window:

@@ -1,0 +1,107 @@
+"""Resumes Lightning in this process, and compares what it trains on with a run that was never stopped."""
+
+import pytest
+import torch
+
+from aiinfra_data import ShardReader, UsageError
+from aiinfra_data.torch import ShardLoader
+from tests.support import labels, numbered_dataset
+
+pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.fixture(autouse=True)
+def data(in_empty_folder):
+    numbered_dataset(40)
+
+
+def fit(*, batch=4, workers=0, resume=None, save_at=None, validate=False, peek=False, **options):
+    """Returns the (epoch, label) pairs that were trained on, up to the checkpoint if `save_at` is (hook, step)."""
+    import lightning  # At the top, it would slow the start of `make test`.
+
+    seen, saved = [], []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch):
+            seen.extend((self.current_epoch, label) for label in batch)
+            return self.weight.sum()
+
+        def validation_step(self, batch):
+            pass
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+        def on_train_start(self):
+            if peek:
+                next(iter(loader))
+
+        def on_train_batch_end(self, *_):
+            self.save("batch")
+
+        def on_validation_end(self):
+            self.save("validation")
+
+        def on_train_epoch_end(self):
+            self.save("epoch")
+
+        def save(self, hook):
+            if save_at == (hook, self.global_step):
+                self.trainer.save_checkpoint("saved.ckpt")
+                saved.extend(seen)
+
+    loader = ShardLoader(ShardReader("data"), batch, num_workers=workers, collate_fn=labels)
+    options = {"max_epochs": 2, "enable_checkpointing": False, **options}
+    trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False, **options)
+    trainer.fit(Model(), loader, loader if validate else None, ckpt_path=resume)
+    return saved if save_at else seen
+
+
+@pytest.mark.parametrize("options", [{}, {"limit_train_batches": 5}, {"workers": 1}], ids=str)
+def test_one_epoch_a_job(options, tmp_path):
+    seen, checkpoint = [], None
+    for epochs in (1, 2, 3):
+        seen += fit(resume=checkpoint, max_epochs=epochs, enable_checkpointing=True, **options)
+        (checkpoint,) = tmp_path.rglob(f"epoch={epochs - 1}-*.ckpt")
+    assert seen == fit(max_epochs=3, **options)
+
+
+@pytest.mark.parametrize(
+    ("save_at", "options"),
+    [
+        (("batch", 3), {}),
+        (("batch", 9), {"peek": True}),
+        (("batch", 10), {}),
+        (("epoch", 10), {}),
+        (("epoch", 5), {"limit_train_batches": 5}),
+        (("validation", 4), {"validate": True, "val_check_interval": 4}),
+        (("validation", 10), {"validate": True}),
+    ],
+    ids=str,
+)
+def test_a_resumed_run_is_the_unbroken_one(save_at, options):
+    assert fit(save_at=save_at, **options) + fit(resume="saved.ckpt", **options) == fit(**options)
+
+
+@pytest.mark.parametrize(("save_at", "batch"), [(("batch", 3), 2), (("batch", 6), 8), (("epoch", 10), 8)], ids=str)
+def test_another_batch_size_gives_each_sample_once(save_at, batch):
+    seen = fit(save_at=save_at) + fit(resume="saved.ckpt", batch=batch)
+    assert sorted(seen) == [(epoch, label) for epoch in range(2) for label in range(40)]
+
+
+@pytest.mark.parametrize(("step", "batch"), [(1, 8), (3, 8), (10, 2)])
+def test_a_batch_size_that_would_cut_the_epoch_short_is_refused(step, batch):
+    fit(save_at=("batch", step))
+    with pytest.raises(UsageError, match="end the epoch early"):
+        fit(resume="saved.ckpt", batch=batch)
+
+
+def test_an_epoch_that_lightning_leaves_without_asking_for_a_batch_warns(caplog):
+    options = {"validate": True, "val_check_interval": 5}
+    fit(save_at=("validation", 5), **options)
+    assert {epoch for epoch, _ in fit(resume="saved.ckpt", batch=8, **options)} == {1}
+    assert "The last 3 steps of epoch 0 are skipped" in caplog.text
