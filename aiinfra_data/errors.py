@@ -3,14 +3,17 @@
 Messages name options by their flags. An error's `str` adds the Python argument for each flag that it names.
 """
 
+import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
 _QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".,:]")
 _FLAG = re.compile(r"(?<![\w/-])(?:-o|--[a-z][a-z-]*[a-z])(?![\w/-])")
+# A terminal acts on control characters, and the marks of direction can make one name look like another.
+_UNPRINTABLE = re.compile(r"[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 ARGUMENTS = {
     "-o": "output",
     "--output": "output",
@@ -55,6 +58,30 @@ def without_secrets(text: str) -> str:
     return _QUERY.sub(r"\1***", _LOGIN.sub("***@", text))
 
 
+def printable(text: str) -> str:
+    """Escapes what a terminal would act on instead of showing. Line breaks stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """Escapes line breaks too, so that a name from the data cannot pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
+def shell_command(words: Iterable[str]) -> str:
+    """Joins words into one printable line that gives the same words when it is pasted into bash or zsh."""
+    return " ".join(map(_shell_word, words))
+
+
+def _shell_word(word: str) -> str:
+    if one_line(word) == word:
+        return shlex.quote(word)
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"\\'!" else f"\\x{byte:02x}" for byte in os.fsencode(word)
+    )
+    return f"$'{''.join(escaped)}'"
+
+
 def with_arguments(text: str, arguments: Mapping[str, str] = ARGUMENTS) -> str:
     """Adds a line that gives the Python argument for each flag in a message."""
     pairs = []
@@ -80,7 +107,7 @@ class AiinfraError(Exception):
 
     def __init__(self, problem: str, advice: str = "") -> None:
         # With a single argument in `args`, the error survives the trip out of a DataLoader worker.
-        super().__init__(without_secrets(f"{problem}\n{advice}" if advice else problem))
+        super().__init__(printable(without_secrets(f"{problem}\n{advice}" if advice else problem)))
 
     @property
     def text(self) -> str:
@@ -122,8 +149,10 @@ class AmbiguousSourceError(UsageError):
 
     def explain(self, command: Sequence[str]) -> str:
         """Returns the problem, and for each reading this command with the reading's flags added."""
-        choices = [f"  {meaning}:\n    {shlex.join([*command, *flags])}" for meaning, flags in self.readings]
-        return without_secrets("\n".join([self.problem, *choices]))
+        choices = [
+            f"  {one_line(meaning)}:\n    {shell_command([*command, *flags])}" for meaning, flags in self.readings
+        ]
+        return without_secrets("\n".join([one_line(self.problem), *choices]))
 
 
 class SourceError(AiinfraError):
@@ -152,7 +181,7 @@ class CorruptDataError(DatasetError):
 
 def some_of(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     """Lists the first few names, and says how many more there are."""
-    shown = list(names[:most])
+    shown = list(map(one_line, names[:most]))
     if len(names) > most:
         shown.append(f"and {len(names) - most:,} more")
     return separator.join(shown)

@@ -1,6 +1,5 @@
 """Defines `aiinfra pack`, and the two later steps of a pack by a job array."""
 
-import shlex
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,7 +19,7 @@ from aiinfra_data.cli.running import (
     show_early,
     table,
 )
-from aiinfra_data.errors import UsageError, some_of
+from aiinfra_data.errors import UsageError, one_line, shell_command, some_of
 
 if TYPE_CHECKING:
     from aiinfra_data import PackReport
@@ -208,15 +207,15 @@ def pack_commit(output: str) -> Outcome:
 
 def _outcome(report: "PackReport", text: str) -> Outcome:
     for name, reason in report.skipped:
-        click.echo(f"Skipped {name}: {reason}", err=True)
+        click.echo(one_line(f"Skipped {name}: {reason}"), err=True)
     status = SOME_SKIPPED if report.skipped and report.status != "awaiting tasks" else 0
     return Outcome(report_data(report), text, status)
 
 
 def _next_steps(report: "PackReport", tasks: int) -> str:
-    task = shlex.join(["aiinfra", "pack-task", report.output])
-    commit = shlex.join(["aiinfra", "pack-commit", report.output])
-    return f"Planned. Next:\n  sbatch --wait --array 0-{tasks - 1} --wrap {shlex.quote(task)}\n  {commit}"
+    task = shell_command(["aiinfra", "pack-task", report.output])
+    commit = shell_command(["aiinfra", "pack-commit", report.output])
+    return f"Planned. Next:\n  sbatch --wait --array 0-{tasks - 1} --wrap {shell_command([task])}\n  {commit}"
 
 
 def _patterns(fields: tuple[str, ...]) -> dict[str, str]:

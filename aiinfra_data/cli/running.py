@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, cast
 import click
 
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.errors import AiinfraError, AmbiguousSourceError, some_of
+from aiinfra_data.errors import AiinfraError, AmbiguousSourceError, one_line, printable, some_of
+from aiinfra_data.host.trouble import machine_trouble_explained
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 FAILED, INTERRUPTED = 1, 130
@@ -59,11 +60,12 @@ class Command(click.Command):
         ctx.meta["json"] = as_json = ctx.params.pop("as_json")
         _prepare_process()
         try:
-            outcome = super().invoke(ctx)
+            with machine_trouble_explained():
+                outcome = super().invoke(ctx)
             if as_json:
                 click.echo(json.dumps(outcome.data, indent=2))
             elif outcome.text:
-                click.echo(outcome.text)
+                click.echo(printable(outcome.text))
         except AiinfraError as error:
             message = error.explain(ctx.meta["command"]) if isinstance(error, AmbiguousSourceError) else error.text
             click.echo(f"Error: {message}", err=True)
@@ -83,7 +85,13 @@ def _prepare_process() -> None:
     # Without this, importing numpy starts a thread for each CPU.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A job that its scheduler stops cleans up as it does after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt_once)
+
+
+def _interrupt_once(*_: object) -> None:
+    # A scheduler may signal the job and its process group, and the second signal would break off the clean-up.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def command(function: Callable[..., Outcome]) -> Command:
@@ -105,16 +113,16 @@ def report_data(report: Any) -> dict[str, Any]:
 
 def show_early(text: str) -> None:
     """Prints a result while the command still runs. With `--json` it goes to stderr, so that stdout stays JSON."""
-    click.echo(text, err=click.get_current_context().meta["json"])
+    click.echo(printable(text), err=click.get_current_context().meta["json"])
 
 
 def note(text: str) -> None:
-    click.echo(f"Note: {text}", err=True)
+    click.echo(f"Note: {one_line(text)}", err=True)
 
 
 def table(rows: dict[str, Any]) -> str:
     """Lines up names and values, and leaves out the rows whose value is empty."""
-    return "\n".join(f"{name:<10}{value}" for name, value in rows.items() if value)
+    return "\n".join(one_line(f"{name:<10}{value}") for name, value in rows.items() if value)
 
 
 def counted(count: int, noun: str) -> str:

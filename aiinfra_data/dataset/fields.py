@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from aiinfra_data.dataset.media import media_of
+from aiinfra_data.errors import one_line
 
 KEY = "__key__"
 LABEL = "label"
@@ -84,7 +85,7 @@ def parse_npy(data: bytes) -> Any:
 
 
 def unlabelled_note(count: int, split: str) -> str:
-    samples = f"samples of {split}" if split else "samples"
+    samples = f"samples of {one_line(split)}" if split else "samples"
     return (
         f"{count:,} {samples} have no label, and get -1. "
         "If a table holds their labels, pack with: --table FILE --label COLUMN"

@@ -1,6 +1,6 @@
 """The index of a shard. It holds each sample's key and numbers, and the place and checksum of its other values."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,6 +63,18 @@ class ShardIndex:
             else:  # An adopted tar may lack a field that the others have.
                 index.values[name] = Spans(zeros, zeros + MISSING, zeros.view(np.uint64), Strings.blank(len(zeros)))
         return index
+
+    def require_within(self, samples: int, shard_bytes: int) -> None:
+        """Raises ValueError unless it describes this many samples, whose values all lie inside the shard."""
+        columns: list[Sized] = [self.keys, *self.numbers.values()]
+        columns += [column for spans in self.values.values() for column in spans]
+        for column in columns:
+            if len(column) != samples:
+                raise ValueError(f"it has {len(column):,} samples, not {samples:,}")
+        for name, spans in self.values.items():
+            ends = spans.offset.astype(np.int64) + spans.size
+            if spans.offset.min() < 0 or spans.size.min() < MISSING or max(spans.size.max(), ends.max()) > shard_bytes:
+                raise ValueError(f"a value of {name} lies outside the shard")
 
     def payload(self) -> NDArray[np.int64]:
         """Returns how many bytes each sample's values take."""

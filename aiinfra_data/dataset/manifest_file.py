@@ -2,12 +2,18 @@
 
 import json
 import re
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
 
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.dataset import manifest_v1
+from aiinfra_data.dataset.fields import Kind
 from aiinfra_data.dataset.manifest import Manifest, stays_inside
 from aiinfra_data.errors import CorruptDataError, DatasetError
 
+_LARGEST_COUNT = 2**60  # Sums of a few such numbers still fit in 64 bits.
 _VERSIONS = {1: manifest_v1}
 _CHECKSUM = re.compile(rb'\{"checksum":"([0-9a-f]{16})",')
 
@@ -33,12 +39,40 @@ def decode_manifest(data: bytes, url: str) -> Manifest:
         if stored["checksum"] != file_checksum(_CHECKSUM.sub(b"", data, 1)):
             raise _damaged(url, "its checksum does not match")
         manifest: Manifest = _VERSIONS[stored["version"]].from_json(stored)
-        for name in (*manifest.splits, *(shard.name for shard in manifest.shards + manifest.extras)):
-            if not stays_inside(name):
-                raise _damaged(url, f"the name {name!r} leads outside the dataset")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        if problem := next(_problems(manifest), None):
+            raise _damaged(url, problem)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(url, f"it cannot be parsed ({error})") from None
     return manifest
+
+
+def _problems(manifest: Manifest) -> Iterator[str]:
+    """Yields what no dataset can have. A right checksum shows only that the manifest is as someone wrote it."""
+    shards = manifest.shards + manifest.extras
+    for name in (*manifest.splits, *(shard.name for shard in shards)):
+        if not stays_inside(name):
+            yield f"the name {name!r} leads outside the dataset"
+    if len({shard.name for shard in shards}) < len(shards):
+        yield "it lists a shard twice"
+    for shard in shards:
+        numbers = (shard.samples, shard.bytes, shard.index_bytes)
+        # Each sample takes at least a byte of its shard's index.
+        if not all(map(_is_count, numbers)) or not 0 < shard.samples <= shard.index_bytes or not shard.bytes:
+            yield f"{shard.name} cannot have {shard.samples} samples in {shard.bytes} bytes"
+    if not all(map(_is_count, (manifest.samples, manifest.bytes, manifest.shard_size, manifest.unlabelled))):
+        yield f"its counts are not whole numbers from 0 to {_LARGEST_COUNT:,}"
+    for field in manifest.fields:
+        if field.kind not in get_args(Kind) or not all(map(_is_count, field.shape)):
+            yield f"the field {field.name} has no known kind or shape"
+        if field.dtype and np.dtype(field.dtype).hasobject:
+            yield f"the field {field.name} holds Python objects"
+    names = (manifest.format, manifest.split, *manifest.classes, *(field.name for field in manifest.fields))
+    if not all(isinstance(name, str) for name in names) or not isinstance(manifest.layout, dict):
+        yield "one of its names is not text"
+
+
+def _is_count(number: object) -> bool:
+    return type(number) is int and 0 <= number <= _LARGEST_COUNT
 
 
 def _require_known_version(version: int, url: str) -> None:

@@ -14,8 +14,9 @@ from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard
 from aiinfra_data.dataset.manifest_file import decode_manifest, fingerprint
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
-from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
+from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError, shell_command
 from aiinfra_data.stores import Location, Store, join_url, open_store
+from aiinfra_data.stores.locks import ReadLock
 
 
 class StoredFile(NamedTuple):
@@ -134,7 +135,12 @@ class StoredDataset:
             raise self.damaged(shard.index_name, f"it has {len(data):,} bytes, not {shard.index_bytes:,}")
         if file_checksum(data) != shard.index_checksum:
             raise self.damaged(shard.index_name, "its checksum does not match")
-        return ShardIndex.decode(bytes(data), self.manifest.fields)
+        try:
+            index = ShardIndex.decode(bytes(data), self.manifest.fields)
+            index.require_within(samples=shard.samples, shard_bytes=shard.bytes)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise self.damaged(shard.index_name, f"it does not fit the manifest ({error})") from None
+        return index
 
     def check_size(self, shard: Shard) -> None:
         size = self.store.size(shard.name)
@@ -142,9 +148,25 @@ class StoredDataset:
             cause = "it is missing" if size is None else f"it has {size:,} bytes, not {shard.bytes:,}"
             raise self.damaged(shard.name, cause)
 
-    def damaged(self, name: str, cause: str) -> CorruptDataError:
+    def read_lock(self) -> ReadLock:
+        """Returns a lock that keeps `stage --overwrite` on this machine from replacing the dataset."""
+        return ReadLock(join_url(self.url, MANIFEST) if self.store.is_local else None)
+
+    def damaged(self, name: str, cause: str) -> DatasetError:
+        """Returns the error for a file that is not as the manifest says, which may be because the manifest is stale."""
+        if self._was_replaced():
+            return DatasetError(
+                f"The dataset at {self.url} was replaced or removed after it was opened.",
+                "Open it again. Give a new dataset a folder of its own while jobs read the old one.",
+            )
         return CorruptDataError(
             f"{join_url(self.url, name)} is damaged: {cause}.",
-            f"`aiinfra verify {self.url}` lists all damage. "
-            "To mend it, stage again with --verify, or pack again with --overwrite.",
+            f"`{shell_command(['aiinfra', 'verify', self.url])}` lists all damage. "
+            "To mend it, stage again with --verify, or run the pack again.",
         )
+
+    def _was_replaced(self) -> bool:
+        try:
+            return fingerprint(self.store.read(MANIFEST)) not in (self.fingerprint, "") and bool(self.fingerprint)
+        except StoreError as error:
+            return isinstance(error, MissingFileError)

@@ -13,12 +13,14 @@ from multiprocessing.context import ForkProcess
 from typing import Any, Protocol, TypeVar
 
 from aiinfra_data.errors import AiinfraError
+from aiinfra_data.host.trouble import machine_trouble_explained
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+# A terminal or a scheduler sends these to every process of a job. Only the parent acts on them, and ends its workers.
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _FRESH_WORKER = f"""
-import signal, sys
-signal.signal(signal.SIGINT, signal.SIG_IGN)
+import sys
 sys.path[:] = sys.argv[3:]
 from {__name__} import Connection, _serve
 _serve(Connection(int(sys.argv[1])), Connection(int(sys.argv[2])))
@@ -74,8 +76,12 @@ class LocalEngine:
         # Nothing is ever sent here. A worker ends when it sees that the parent's end has closed.
         self._lifeline, self._parent_end = Pipe(duplex=False)
         if is_safe_to_fork():
-            for _ in range(self._most):  # They are forked now, while this process is small and has no threads.
-                self._start_worker(self._fork)
+            try:
+                for _ in range(self._most):  # They are forked now, while this process is small and has no threads.
+                    self._start_worker(self._fork)
+            except BaseException:
+                self.close()
+                raise
 
     def run(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[int, Result]]:
         if not self._most:
@@ -109,9 +115,15 @@ class LocalEngine:
         self._parent_end.close()
 
     def _start_worker(self, start: Callable[[Connection], _Process]) -> Connection:
-        ours, theirs = Pipe()
-        with theirs:
-            self._processes[ours] = start(theirs)
+        # The worker inherits the blocked signals, so that none reaches it before it can ignore them.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        try:
+            with machine_trouble_explained():
+                ours, theirs = Pipe()
+                with theirs:
+                    self._processes[ours] = start(theirs)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
         return ours
 
     def _fork(self, connection: Connection) -> _Process:
@@ -155,7 +167,8 @@ class LocalEngine:
 def outcome_of(function: Callable[[Task], Result], task: Task) -> tuple[Result | None, Exception | None]:
     """Returns a failure as a value, so that it reaches the caller as the same kind of error."""
     try:
-        return function(task), None
+        with machine_trouble_explained():
+            return function(task), None
     except Exception as error:
         if not isinstance(error, AiinfraError):
             error.add_note(f"In a worker process:\n{traceback.format_exc()}")
@@ -163,7 +176,8 @@ def outcome_of(function: Callable[[Task], Result], task: Task) -> tuple[Result |
 
 
 def _serve(connection: Connection, lifeline: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
     while True:
         try:

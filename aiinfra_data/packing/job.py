@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import parse_size
-from aiinfra_data.errors import UsageError, with_arguments
+from aiinfra_data.errors import UsageError, one_line, with_arguments
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.packing.commit import Outline, commit, make_manifests
@@ -38,7 +38,7 @@ log = logging.getLogger("aiinfra_data")
 
 def log_notes(report: PackReport) -> None:
     for note in report.notes:
-        log.warning(with_arguments(note))
+        log.warning(with_arguments(one_line(note)))
 
 
 def pack(

@@ -51,6 +51,30 @@ def writer_lock(store: Store, *, wait: bool) -> Iterator[bool]:
                 os.unlink(path)
 
 
+class ReadLock:
+    """Holds a shared lock on a file until it is closed or collected. A file that cannot be opened is not locked."""
+
+    def __init__(self, path: str | None) -> None:
+        self._owner, self._descriptor = os.getpid(), None
+        if path is not None:
+            with suppress(OSError):
+                self._descriptor = os.open(path, os.O_RDONLY)
+                _acquire(self._descriptor, fcntl.LOCK_SH, wait=True)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            # A forked process shares the lock. It must neither keep it for its parent, nor free it.
+            if os.getpid() == self._owner:
+                with suppress(OSError):
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def __del__(self) -> None:
+        with suppress(AttributeError, TypeError):  # The modules may be gone when the interpreter exits.
+            self.close()
+
+
 def _acquire(descriptor: int, kind: int, wait: bool) -> bool:
     """Asks again and again, since a thread that blocked could not be cancelled."""
     delay = 0.0005

@@ -15,7 +15,7 @@ from aiinfra_data.dataset.fields import KEY, Field, Sample
 from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import Manifest, Shard
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile, index_file, shard_file
-from aiinfra_data.errors import CorruptDataError, MissingFileError, UsageError
+from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
 from aiinfra_data.reading.fetch.cache import Cache
 
 # This is large enough to hide the cost of a request, and small enough to be checked while in the CPU's cache.
@@ -154,7 +154,7 @@ class Fetcher:
             raise self._dataset.damaged(file.name, f"it is shorter than {file.size:,} bytes")
         return memory
 
-    def _mismatch(self, shard: Shard, index: ShardIndex, row: int) -> CorruptDataError:
+    def _mismatch(self, shard: Shard, index: ShardIndex, row: int) -> DatasetError:
         return self._dataset.damaged(shard.name, f"the checksum of {index.keys.text(row)} does not match")
 
 

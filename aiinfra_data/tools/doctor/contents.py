@@ -1,7 +1,6 @@
 """Checks whether the loose files or the shards at a path are fit to train on."""
 
 import os
-import shlex
 import shutil
 import statistics
 import tempfile
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.errors import shell_command
 from aiinfra_data.host.machine import available_memory
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
@@ -48,7 +48,7 @@ def check_loose_files(store: Store, found: Listing) -> Iterator[Check]:
             count < _MANY_FILES or median >= _SMALL_FILE,
             f"{how_many}, with a median of {format_size(median)} "
             f"(fit under {_MANY_FILES:,} files, or from {format_size(_SMALL_FILE)})",
-            f"Pack them: {shlex.join(['aiinfra-pack', store.url])} --format wds --shard 128MB",
+            f"Pack them: {shell_command(['aiinfra-pack', store.url])} --format wds --shard 128MB",
             (count, _MANY_FILES),
         )
 
@@ -62,7 +62,7 @@ def check_dataset(splits: Sequence[StoredDataset], ranks: int) -> Iterator[Check
         shards >= ranks,
         f"{shards:,} in {largest.manifest.split or 'the dataset'}, for {readers}",
         "ShardReader cuts shards to fit, but whole_shards=True and webdataset need one a rank: "
-        f"aiinfra-pack {shlex.quote(largest.url)} --shard {max(1, largest.manifest.bytes // ranks // MB)}MB",
+        f"aiinfra-pack {shell_command([largest.url])} --shard {max(1, largest.manifest.bytes // ranks // MB)}MB",
         (shards, ranks),
         otherwise="warn",
     )
