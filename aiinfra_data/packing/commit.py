@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
 from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
-from aiinfra_data.errors import MissingFileError, SourceError, some_of
-from aiinfra_data.packing.journal import Receipt
+from aiinfra_data.dataset.own_files import is_own, set_aside
+from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.packing.plan import Plan, ShardPath
+from aiinfra_data.packing.receipts import Receipt
 from aiinfra_data.stores import Store
 
 
@@ -44,16 +45,34 @@ def make_manifests(outline: Outline, receipts: dict[str, Receipt]) -> dict[str, 
     return manifests
 
 
+def withdraw(store: Store, manifests: dict[str, Manifest]) -> None:
+    """Removes the manifests that differ from these, the root's first, so that their files can be changed."""
+    for name in reversed(_outdated(store, manifests)):
+        _clear_away(store, name)
+
+
 def commit(store: Store, manifests: dict[str, Manifest]) -> bool:
     """Writes the manifests that are not there already, and says whether there were any."""
-    changed = False
+    outdated = _outdated(store, manifests)
+    for name, data in outdated.items():
+        _clear_away(store, name)
+        store.write(name, data)
+    return bool(outdated)
+
+
+def _outdated(store: Store, manifests: dict[str, Manifest]) -> dict[str, bytes]:
+    """Returns the content of each manifest that the store lacks or has otherwise, by its name."""
+    outdated = {}
     for folder, manifest in manifests.items():
         name, data = posixpath.join(folder, MANIFEST), encode_manifest(manifest)
-        try:
-            current = store.read(name)
-        except MissingFileError:
-            current = b""
-        if current != data:
-            store.write(name, data)
-            changed = True
-    return changed
+        if store.size(name) != len(data) or store.read(name) != data:
+            outdated[name] = data
+    return outdated
+
+
+def _clear_away(store: Store, name: str) -> None:
+    if found := store.stat(name):
+        if is_own(store, found):
+            store.delete(name)
+        else:
+            set_aside(store, name)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -15,22 +14,22 @@ from aiinfra_data.base.sizes import parse_size
 from aiinfra_data.errors import UsageError, one_line, with_arguments
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.processes import LocalEngine
-from aiinfra_data.packing.commit import Outline, commit, make_manifests
+from aiinfra_data.packing.claim import Claim, claim_output
+from aiinfra_data.packing.commit import Outline
 from aiinfra_data.packing.job_array import discard_array, write_array
-from aiinfra_data.packing.journal import JOURNAL, Journal, claim_output, finished_shards, read_journal
+from aiinfra_data.packing.journal import Journal
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
 from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
 from aiinfra_data.packing.ray_engine import RayEngine
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
-from aiinfra_data.packing.write import ShardTask, release_buffer, worker_count, write_shard
+from aiinfra_data.packing.write import ShardTask, is_due, release_buffer, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.discover import named_sources
+from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_rows, scan_sources
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import Location, Store, open_store
-from aiinfra_data.stores.base import list_beside
-from aiinfra_data.stores.temporary import sweep
+from aiinfra_data.stores import Location, open_store
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]]
 log = logging.getLogger("aiinfra_data")
@@ -121,27 +120,28 @@ def pack(
         on_plan(report)
         if dry_run:
             return report
-        journal, earlier = Journal.of(plan), read_journal(store)
-        require_apart(store, [*journal.files, *(earlier.files if earlier else ())], paths)
+        journal = Journal.of(plan, scan.images.check)
+        require_apart(store, journal.files, paths)
         with sole_writer(store):
-            claim_output(store, journal, overwrite, before_removal=partial(discard_array, store))
+            needed = sum(shard.size for shard in plan.shards)
+            claim = claim_output(store, journal, overwrite=overwrite, needed=needed, inputs=_inputs(paths, scan.layout))
             discard_array(store)
             if tasks:
-                write_array(store, plan, journal.job, report, tasks, scan, replication)
+                write_array(claim, plan, report, tasks, scan, replication)
                 return replace(report, status="awaiting tasks")
-            report = _write_and_commit(store, plan, journal, report, scan)
+            report = _write_and_commit(claim, plan, report, scan)
     return replace(report, seconds=round(time.monotonic() - started, 3))
 
 
-def _write_and_commit(store: Store, plan: Plan, journal: Journal, planned: PackReport, scan: Scan) -> PackReport:
-    outline, names = Outline.of(plan), [JOURNAL, *journal.files]
-    receipts = finished_shards(store, journal.job, outline.shards, list_beside(store, names).get)
-    due = [shard for shard in plan.shards if shard.at.path not in receipts]
+def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan) -> PackReport:
+    outline = Outline.of(plan)
+    receipts = claim.finished(outline.shards)
+    due = [shard for shard in plan.shards if is_due(receipts.get(shard.at.path), plan.samples_of(shard))]
     total = sum(shard.size for shard in due)
     if due:
-        sweep(store, names)  # What a killed run left may be taking the room.
-    store.require_space(total)
-    tasks = (ShardTask.of(plan, shard, store, journal.job, scan.skip_errors) for shard in due)
+        claim.sweep(outline.shards)  # What a killed run left may be taking the room.
+    claim.store.require_space(total)
+    tasks = (ShardTask.of(plan, shard, claim.target, claim.job, scan.skip_errors) for shard in due)
     try:
         with progress_bar("Packing", total, scan.progress) as advance:
             for number, receipt in scan.engine.run(write_shard, tasks):
@@ -150,14 +150,19 @@ def _write_and_commit(store: Store, plan: Plan, journal: Journal, planned: PackR
     finally:
         scan.engine.close()
         release_buffer()
-        sweep(store, names)
-    manifests = make_manifests(outline, receipts)
-    changed = commit(store, manifests)
+        claim.sweep(outline.shards)
+    manifests, changed = claim.commit(outline, receipts)
     return replace(
         report_outcome(planned, manifests),
-        status="packed" if changed or due else "up to date",
+        status="packed" if changed else "up to date",
         shards_written=sum(not shard.at.is_extras for shard in due),
     )
+
+
+def _inputs(paths: list[str], layout: Layout) -> list[str]:
+    """Lists the sources, and the other files that the options name."""
+    tables = [path for pattern in layout.tables for path in files_matching(os.fspath(pattern))]
+    return [*paths, *tables, *([os.fspath(layout.classes)] if layout.classes else [])]
 
 
 def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:

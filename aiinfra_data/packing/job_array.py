@@ -16,17 +16,15 @@ from aiinfra_data.errors import DatasetError, MissingFileError, UsageError
 from aiinfra_data.host.launchers import slurm_array_task
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.host.threads import map_in_threads
-from aiinfra_data.packing.commit import Outline, commit, make_manifests
-from aiinfra_data.packing.journal import JOURNAL, finished_shards, read_journal
+from aiinfra_data.packing.claim import Claim
+from aiinfra_data.packing.commit import Outline
 from aiinfra_data.packing.plan import Plan, ShardPath
 from aiinfra_data.packing.report import PackReport, report_outcome
 from aiinfra_data.packing.task_files import decode_tasks, encode_tasks
-from aiinfra_data.packing.write import ShardTask, worker_count, write_shard
+from aiinfra_data.packing.write import ShardTask, is_due, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.scratch import remove_lasting_scratch
 from aiinfra_data.stores import Location, Store, open_store
-from aiinfra_data.stores.base import list_beside
-from aiinfra_data.stores.temporary import sweep
 
 _ARRAY = f"{JOURNAL_FOLDER}/array.json"
 _PLAN_AGAIN = "Run the pack command with --tasks N first; shards that are finished stay."
@@ -37,11 +35,16 @@ class _Array:
     """Holds what all tasks and the commit must know. Each task also has a file with its own shards."""
 
     job: str
+    beside: bool
+    replaces: bool
     tasks: int
     outline: Outline
     report: PackReport
     scratch: str
     replication: int | None
+
+    def claim(self, store: Store) -> Claim:
+        return Claim(store, self.job, beside=self.beside, replaces=self.replaces)
 
     def shards_of(self, task: int) -> Sequence[ShardPath]:
         return self.outline.shards[task :: self.tasks]
@@ -51,6 +54,8 @@ class _Array:
         return seal(
             {
                 "job": self.job,
+                "beside": self.beside,
+                "replaces": self.replaces,
                 "tasks": self.tasks,
                 "outline": outline,
                 "report": asdict(self.report),
@@ -69,18 +74,37 @@ class _Array:
         paths = tuple(ShardPath(*shard) for shard in shards)
         report = PackReport(**stored["report"] | {"skipped": [Skip(*skip) for skip in stored["report"]["skipped"]]})
         outline = Outline(decode_manifest(root.encode(), store.url), tuple(splits), paths)
-        return cls(stored["job"], stored["tasks"], outline, report, stored["scratch"], stored["replication"])
+        return cls(
+            job=stored["job"],
+            beside=stored.get("beside", False),
+            replaces=stored.get("replaces", False),
+            tasks=stored["tasks"],
+            outline=outline,
+            report=report,
+            scratch=stored["scratch"],
+            replication=stored["replication"],
+        )
 
 
-def write_array(
-    store: Store, plan: Plan, job: str, report: PackReport, tasks: int, scan: Scan, replication: int | None
-) -> None:
+def write_array(claim: Claim, plan: Plan, report: PackReport, tasks: int, scan: Scan, replication: int | None) -> None:
+    store = claim.store
+
     def write(task: int) -> None:
-        mine = [ShardTask.of(plan, shard, store, job, scan.skip_errors) for shard in plan.shards[task::tasks]]
+        mine = [ShardTask.of(plan, shard, store, claim.job, scan.skip_errors) for shard in plan.shards[task::tasks]]
         store.write(_task_file(task), encode_tasks(mine))
 
     list(map_in_threads(write, range(min(tasks, len(plan.shards))), 4))
-    store.write(_ARRAY, _Array(job, tasks, Outline.of(plan), report, str(scan.scratch.folder), replication).encode())
+    array = _Array(
+        job=claim.job,
+        beside=claim.beside,
+        replaces=claim.replaces,
+        tasks=tasks,
+        outline=Outline.of(plan),
+        report=report,
+        scratch=str(scan.scratch.folder),
+        replication=replication,
+    )
+    store.write(_ARRAY, array.encode())
     scan.scratch.keep()
 
 
@@ -113,14 +137,15 @@ def pack_task(output: Location, task: int | None = None, *, workers: int | None 
             f"The plan has tasks 0 to {array.tasks - 1}, and this is {'none of them' if task is None else task}.",
             f"Give --task, or run it with `sbatch --array 0-{array.tasks - 1}`.",
         )
-    finished = finished_shards(store, array.job, array.shards_of(task), store.stat)
-    due = len(array.shards_of(task)) - len(finished)
-    if due:
-        count = min(due, worker_count(workers, array.report.shard_size))
-        with closing(LocalEngine(count)) as engine:
-            tasks = (each for each in _read_tasks(store, array, task) if each.shard.at.path not in finished)
-            list(engine.run(write_shard, tasks))
-    return due
+    claim, shards = array.claim(store), array.shards_of(task)
+    finished = claim.finished(shards)
+    # The commit removes the task's file, so skipped samples are tried again only before it.
+    may_mend = any(receipt.skipped for receipt in finished.values()) and store.stat(_task_file(task)) is not None
+    if len(finished) == len(shards) and not may_mend:
+        return 0
+    due = (each for each in _read_tasks(claim, array, task) if is_due(finished.get(each.shard.at.path), each.samples))
+    with closing(LocalEngine(min(len(shards), worker_count(workers, array.report.shard_size)))) as engine:
+        return len(list(engine.run(write_shard, due)))
 
 
 def pack_commit(output: Location) -> PackReport:
@@ -132,11 +157,11 @@ def pack_commit(output: Location) -> PackReport:
     started = time.monotonic()
     array = _Array.read(open_store(output))
     store = open_store(output, replication=array.replication)
-    journal = read_journal(store)
+    claim = array.claim(store)
+    journal = claim.journal()
     if not journal or journal.job != array.job:
         raise DatasetError(f"The plan in {store.url} is of an earlier pack.", _PLAN_AGAIN)
-    names = [JOURNAL, *journal.files]
-    receipts = finished_shards(store, array.job, array.outline.shards, list_beside(store, names).get)
+    receipts = claim.finished(array.outline.shards)
     missing = [task for task in range(array.tasks) if any(each.path not in receipts for each in array.shards_of(task))]
     if missing:
         listed = ",".join(map(str, missing))
@@ -144,9 +169,11 @@ def pack_commit(output: Location) -> PackReport:
             f"{len(missing):,} of {array.tasks:,} tasks have not finished: {listed}.",
             f"Run only those again, as with `sbatch --array {listed}`, then commit.",
         )
-    manifests = make_manifests(array.outline, receipts)
-    sweep(store, names)
-    status = "packed" if commit(store, manifests) else "up to date"
+    claim.sweep(array.outline.shards)
+    manifests, changed = claim.commit(array.outline, receipts)
+    if array.replaces:
+        store.write(_ARRAY, replace(array, replaces=False).encode())  # From here on, the dataset is this job's own.
+    status = "packed" if changed else "up to date"
     discard_array(store, keep_summary=True)
     report = report_outcome(array.report, manifests)
     return replace(report, output=store.url, status=status, seconds=round(time.monotonic() - started, 3))
@@ -156,8 +183,9 @@ def _task_file(task: int) -> str:
     return f"{JOURNAL_FOLDER}/task-{task:05d}.plan"
 
 
-def _read_tasks(store: Store, array: _Array, task: int) -> Iterator[ShardTask]:
+def _read_tasks(claim: Claim, array: _Array, task: int) -> Iterator[ShardTask]:
+    store = claim.store
     try:
-        return decode_tasks(store.read(_task_file(task)), store, array.outline.root.classes)
+        return decode_tasks(store.read(_task_file(task)), claim.target, array.outline.root.classes)
     except (MissingFileError, ValueError):
         raise DatasetError(f"The plan of task {task} in {store.url} is missing or damaged.", _PLAN_AGAIN) from None

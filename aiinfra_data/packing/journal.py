@@ -1,58 +1,95 @@
-"""What a pack leaves in its output so that the same command can finish it, and another cannot spoil it."""
+"""The journal says which job an output belongs to, so that the same command can finish it and no other spoils it."""
 
 import json
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
+
+from aiinfra_data.base.hashing import digest
 from aiinfra_data.base.sealing import seal, unseal
-from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, METADATA, Shard, Skip, stays_inside
-from aiinfra_data.dataset.stored import index_file, shard_file
-from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, some_of
-from aiinfra_data.host.threads import map_in_threads
-from aiinfra_data.packing.plan import Plan, ShardPath
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
+from aiinfra_data.errors import DatasetError, MissingFileError
+from aiinfra_data.packing.plan import Plan
 from aiinfra_data.stores import Store, join_url
-from aiinfra_data.stores.base import FileInfo, list_beside
-from aiinfra_data.stores.stream import is_intact
 
 JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 
 
-class Receipt(NamedTuple):
-    """Says that a planned shard is finished."""
-
-    shard: Shard | None
-    """This is None if every sample was skipped."""
-    skipped: tuple[Skip, ...]
-    unlabelled: int
-
-
 @dataclass(frozen=True)
 class Journal:
-    """Says which job an output belongs to, and which files that job writes."""
-
     plan: str
     source: str
     """This hash covers the name, size and time of every source file."""
     options: dict[str, Any]
     files: list[str]
+    missing_numbers: str | None
+    """This hash says which numbers are missing, since the plan's takes them for 0. Older journals lack it."""
+    checks_images: bool
+    bad_files: list[str]
+    """The scan skipped these files."""
 
     @classmethod
-    def of(cls, plan: Plan) -> "Journal":
-        options = json.loads(json.dumps(plan.options.to_json() | plan.corpus.layout))
-        return cls(plan.hash(), plan.corpus.stamp, options, plan.files())
+    def of(cls, plan: Plan, checks_images: bool) -> "Journal":
+        masks = (np.packbits(np.ma.getmaskarray(column)).tobytes() for column in plan.corpus.samples.numbers.values())
+        return cls(
+            plan=plan.hash(),
+            source=plan.corpus.stamp,
+            options=json.loads(json.dumps(plan.options.to_json() | plan.corpus.layout)),
+            files=plan.files(),
+            missing_numbers=digest(*masks),
+            checks_images=checks_images,
+            bad_files=[skip.name for skip in plan.corpus.bad_files],
+        )
 
     @property
     def job(self) -> str:
         return self.plan + self.source
 
+    def is_same_job(self, earlier: "Journal") -> bool:
+        return earlier.job == self.job and earlier.missing_numbers in (None, self.missing_numbers)
+
+    def mends(self, earlier: "Journal") -> bool:
+        """Says whether this is the earlier command again, except that some files that it skipped can be read by now."""
+        same_command = (self.options, self.checks_images) == (earlier.options, earlier.checks_images)
+        return same_command and self.source == earlier.source and set(self.bad_files) < set(earlier.bad_files)
+
+    def difference_from(self, earlier: "Journal") -> str:
+        """Says why an earlier job is another one."""
+        changes = [
+            f"{name} was {earlier.options.get(name)!r} and is now {self.options.get(name)!r}"
+            for name in earlier.options | self.options
+            if earlier.options.get(name) != self.options.get(name)
+        ]
+        if changes:
+            return f"the options changed ({'; '.join(changes)})"
+        return "the source changed since, is another one, or was read differently by another release"
+
     def encode(self) -> bytes:
-        return seal({"plan": self.plan, "source": self.source, "options": self.options, "files": self.files})
+        return seal(
+            {
+                "plan": self.plan,
+                "source": self.source,
+                "options": self.options,
+                "files": self.files,
+                "missing_numbers": self.missing_numbers,
+                "checks_images": self.checks_images,
+                "bad_files": self.bad_files,
+            }
+        )
 
     @classmethod
     def decode(cls, data: bytes) -> "Journal":
         stored = unseal(data)
-        return cls(stored["plan"], stored["source"], stored["options"], stored["files"])
+        return cls(
+            plan=stored["plan"],
+            source=stored["source"],
+            options=stored["options"],
+            files=stored["files"],
+            missing_numbers=stored.get("missing_numbers"),
+            checks_images=stored.get("checks_images", False),
+            bad_files=stored.get("bad_files", []),
+        )
 
 
 def read_journal(store: Store) -> Journal | None:
@@ -68,78 +105,3 @@ def read_journal(store: Store) -> Journal | None:
             "Remove that output folder yourself, or choose another with -o.",
         ) from None
     return journal
-
-
-def claim_output(store: Store, journal: Journal, overwrite: bool, before_removal: Callable[[], None]) -> None:
-    """Makes the output this job's, or refuses. Removes only files that an earlier pack wrote."""
-    earlier = read_journal(store)
-    if earlier and not overwrite:
-        _require_same_job(store, earlier, journal)
-        return
-    existing = list_beside(store, journal.files)
-    foreign = sorted(set(journal.files).intersection(existing).difference(earlier.files if earlier else ()))
-    if foreign:
-        raise DatasetError(
-            f"{store.url} holds files that pack did not write there: {some_of(foreign)}.",
-            "Pack never replaces those. Choose another output with -o, or remove them yourself.",
-        )
-    if earlier:
-        before_removal()
-        receipts = [file.name for file in store.list(JOURNAL_FOLDER) if file.name != JOURNAL]
-        for name in (*earlier.files, *receipts, JOURNAL):
-            store.delete(name)
-    try:
-        store.write(JOURNAL, journal.encode(), exclusive=True)
-    except FileConflictError:
-        _require_same_job(store, read_journal(store) or journal, journal)
-
-
-def write_receipt(store: Store, job: str, at: ShardPath, receipt: Receipt) -> None:
-    found = [store.stat(name) for name in (at.path, at.index_path)] if receipt.shard else []
-    store.write(
-        _receipt_name(at.path),
-        seal([job, [file and file.version for file in found], receipt.shard, receipt.skipped, receipt.unlabelled]),
-    )
-
-
-def finished_shards(
-    store: Store, job: str, shards: Sequence[ShardPath], stat: Callable[[str], FileInfo | None]
-) -> dict[str, Receipt]:
-    """Returns the receipts of the shards that need no more work, by the shards' paths."""
-
-    def valid_receipt(at: ShardPath) -> Receipt | None:
-        try:
-            own_job, versions, shard, skipped, unlabelled = unseal(store.read(_receipt_name(at.path)))
-        except (MissingFileError, ValueError):
-            return None
-        shard = shard and Shard(*shard)
-        files = (shard_file(shard), index_file(shard)) if shard else ()
-        if own_job != job:
-            return None
-        for path, file, version in zip((at.path, at.index_path), files, versions, strict=False):
-            if not is_intact(store, stat(path), file.size, file.checksum, version):
-                return None
-        return Receipt(shard, tuple(Skip(*skip) for skip in skipped), unlabelled)
-
-    begun = [at for at in shards if stat(_receipt_name(at.path))]
-    receipts = map_in_threads(valid_receipt, begun, 16)
-    return {at.path: receipt for at, receipt in zip(begun, receipts, strict=True) if receipt}
-
-
-def _require_same_job(store: Store, earlier: Journal, journal: Journal) -> None:
-    if earlier.job == journal.job:
-        return
-    changes = [
-        f"{name} was {earlier.options.get(name)!r} and is now {journal.options.get(name)!r}"
-        for name in {**earlier.options, **journal.options}
-        if earlier.options.get(name) != journal.options.get(name)
-    ]
-    cause = f"the options changed ({'; '.join(changes)})" if changes else "the source changed since, or is another one"
-    raise DatasetError(
-        f"{store.url} holds a different pack: {cause}.",
-        "Add --overwrite to replace it, or choose another output with -o.",
-    )
-
-
-def _receipt_name(shard_path: str) -> str:
-    return f"{JOURNAL_FOLDER}/{shard_path.removeprefix(METADATA + '/').replace('/', '-')}.done"

@@ -4,14 +4,14 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER
 from aiinfra_data.errors import AiinfraError, StoreError, first_line, some_of
 from aiinfra_data.host.processes import Result, Task, outcome_of
 from aiinfra_data.stores import LocalStore, Store, open_store
-from aiinfra_data.stores.temporary import temporary_name
+from aiinfra_data.stores.temporary import marker
 
 log = logging.getLogger("aiinfra_data")
 _RETRIES = 5  # A task whose worker or node died is run again this many times.
@@ -75,13 +75,14 @@ class RayEngine:
         for store in map(open_store, sources):
             self._require(_glance, store, f"cannot see the source {store.url}", advice)
         if output:
-            with _marker(output) as marker:
-                self._require(_holds, marker, f"cannot see the output {output.url}", advice)
+            with marker(output, JOURNAL_FOLDER) as name:
+                self._require(_holds, (output, name), f"cannot see the output {output.url}", advice)
 
     def shares(self, folder: str) -> bool:
         """Says whether every node sees this folder of the driver."""
-        with suppress(StoreError), _marker(LocalStore(folder)) as marker:
-            return not self._nodes_that_differ(_holds, marker, True)
+        store = LocalStore(folder)
+        with suppress(StoreError), marker(store, JOURNAL_FOLDER) as name:
+            return not self._nodes_that_differ(_holds, (store, name), True)
         return False
 
     def _require(self, look: Callable[[Any], Any], at: Any, problem: str, advice: str) -> None:
@@ -138,19 +139,9 @@ def _last_line(failure: Exception) -> str:
     return str(failure).strip().rpartition("\n")[2]
 
 
-@contextmanager
-def _marker(store: Store) -> Iterator[tuple[Store, str]]:
-    """Writes a file for the nodes to look for, and removes it afterwards."""
-    name = temporary_name(f"{JOURNAL_FOLDER}/probe")
-    store.write(name, b"")
-    try:
-        yield store, name
-    finally:
-        store.delete(name)
-
-
-def _holds(marker: tuple[Store, str]) -> bool:
-    return marker[0].stat(marker[1]) is not None
+def _holds(file: tuple[Store, str]) -> bool:
+    store, name = file
+    return store.stat(name) is not None
 
 
 def _glance(store: Store) -> Any:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aiinfra_data.base.buffers import ReusedBuffer
+from aiinfra_data.base.buffers import Bytes, ReusedBuffer
 from aiinfra_data.base.hashing import Hashes, Ints, file_checksum
+from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.index import ShardIndex, Spans
 from aiinfra_data.dataset.manifest import Shard, Skip
@@ -15,10 +16,10 @@ from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.machine import available_memory, usable_cpus
-from aiinfra_data.packing.journal import Receipt, write_receipt
 from aiinfra_data.packing.plan import Plan, PlannedShard
+from aiinfra_data.packing.receipts import Receipt, place_shard
 from aiinfra_data.sources.corpus import refuse_bad_files
-from aiinfra_data.sources.files.values import load_values
+from aiinfra_data.sources.files.values import load_values, try_values
 from aiinfra_data.stores import Store
 
 _buffer = ReusedBuffer()
@@ -41,12 +42,15 @@ class ShardTask:
 
 
 def write_shard(task: ShardTask) -> Receipt:
-    samples, skipped = task.samples, []
-    built = None
+    at, samples, skipped = task.shard.at, task.samples, []
+    shard = None
+    contents: dict[str, Bytes] = {}
     while len(samples):
         data, index, failures = _build(task, samples)
         if not failures:
-            built = _publish(task, data, index.encode(), len(samples))
+            encoded = index.encode()
+            shard = Shard(at.name, len(data), len(samples), file_checksum(data), len(encoded), file_checksum(encoded))
+            contents = {at.path: data, at.index_path: encoded}
             break
         _require_sources_in_sight(samples)
         skips = [Skip(samples.keys.text(row), reason) for row, reason in sorted(failures.items())]
@@ -57,9 +61,22 @@ def write_shard(task: ShardTask) -> Receipt:
         samples = samples.take(np.delete(np.arange(len(samples)), list(failures)))
     labels = samples.numbers.get(LABEL)
     unlabelled = 0 if labels is None else int((labels.filled(0) == NO_LABEL).sum())
-    receipt = Receipt(built, tuple(skipped), unlabelled)
-    write_receipt(task.store, task.job, task.shard.at, receipt)
+    receipt = Receipt(shard, tuple(skipped), unlabelled)
+    place_shard(task.store, task.job, at, receipt, lambda path: task.store.write(path, contents[path]))
     return receipt
+
+
+def is_due(receipt: Receipt | None, samples: Samples) -> bool:
+    """Says whether a shard must be written: it is unfinished, or a sample that it skipped can be read by now."""
+    if receipt is None or not receipt.skipped:
+        return receipt is None
+    skipped = {to_bytes(skip.name) for skip in receipt.skipped}
+    for row, key in enumerate(samples.keys):
+        if key in skipped:
+            sample = samples.take(slice(row, row + 1))
+            if not any(try_values(entries)[1] for entries in sample.values.values()):
+                return True
+    return False
 
 
 def worker_count(workers: int | None, shard_size: int) -> int:
@@ -107,10 +124,3 @@ def _require_sources_in_sight(samples: Samples) -> None:
                 f"{socket.gethostname()} cannot see {place.path}.",
                 "The source and --scratch must stay at the paths where the pack was planned, on every machine.",
             )
-
-
-def _publish(task: ShardTask, data: memoryview, index: bytes, samples: int) -> Shard:
-    shard = Shard(task.shard.at.name, len(data), samples, file_checksum(data), len(index), file_checksum(index))
-    task.store.write(task.shard.at.path, data)
-    task.store.write(task.shard.at.index_path, index)
-    return shard

@@ -1,30 +1,26 @@
 """`stage()`, which makes a checked copy of a packed dataset and can go on after an interruption."""
 
 import posixpath
-import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from aiinfra_data.base.buffers import PAGE
-from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import KB, MB, parse_size
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.dataset.parts import WHOLE, parse_part
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile
-from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError
+from aiinfra_data.errors import DatasetError, UsageError
 from aiinfra_data.host.machine import available_memory
-from aiinfra_data.host.threads import map_in_threads, pause
+from aiinfra_data.staging.copier import Copier
 from aiinfra_data.staging.destination import Destination
-from aiinfra_data.staging.plan import plan_stage
+from aiinfra_data.staging.plan import StagePlan, plan_stage
 from aiinfra_data.staging.record import Record
 from aiinfra_data.stores import Location, Store, open_store
 from aiinfra_data.stores.locks import writer_lock
-from aiinfra_data.stores.stream import StoredStream
+from aiinfra_data.stores.stream import is_intact
 
 _THREADS = 8  # One connection to S3 gives about a gigabit a second.
-_RECORD_EVERY = 60.0  # After a kill, the files of up to this many seconds are read and checked again.
 
 
 @dataclass(frozen=True)
@@ -115,20 +111,9 @@ def stage(
             )
         plan = plan_stage(dataset, splits, share)
         place = Destination(store, plan, job, earlier)
-        due = place.find_due(threads, verify, replacing)
-        if replacing:
-            place.clear_other_job(due)
+        due = place.find_due(threads, verify)
         if due:
-            place.claim(due)
-            copier = _Copier(dataset, store, read_size, limit)
-            try:
-                copier.copy_all([file for file in due if file.name not in plan.closing], place, threads, progress)
-            except BaseException:
-                place.sweep()
-                raise
-            for file in due:
-                if file.name in plan.closing:
-                    store.write(file.name, plan.closing[file.name])
+            _copy_and_commit(Copier(dataset, read_size, limit, threads, progress), place, plan, due)
     due_bytes = sum(file.size for file in due)
     return StageReport(
         destination=store.url,
@@ -144,6 +129,36 @@ def stage(
     )
 
 
+def _copy_and_commit(copier: Copier, place: Destination, plan: StagePlan, due: list[StoredFile]) -> None:
+    """Copies whatever replaces a file to a place beside the dataset, so that a failure leaves the dataset as it was."""
+    place.sweep()
+    if place.holds_other_job:
+        place.require_replaceable(due, copier.source.store)
+        if not place.can_keep_other_job(due):
+            place.clear_other_job(due)
+    if not place.holds_other_job:
+        place.store.require_space(sum(file.size for file in due))
+        place.claim(due)
+    copies = [file for file in due if file.name not in plan.closing]
+    waiting = [file for file in copies if place.is_taken(file)]
+    try:
+        if direct := [file for file in copies if not place.is_taken(file)]:
+            copier.copy_all(direct, place.store, on_copied=place.note_copied)
+        if lacking := [file for file in waiting if not _is_there(place.incoming, file)]:
+            copier.copy_all(lacking, place.incoming)
+    except BaseException:
+        place.sweep()
+        raise
+    if place.holds_other_job:
+        place.clear_other_job(due)
+        place.claim(due)
+    place.finish(due, waiting, copier.threads)
+
+
+def _is_there(store: Store, file: StoredFile) -> bool:
+    return is_intact(store, store.stat(file.name), file.size, file.checksum, known_version=None)
+
+
 def _read_size(prefetch: int, bandwidth: int | None) -> int:
     """Returns whole pages, as direct I/O needs, and few enough that a limited rate stays even."""
     size = max(64 * KB, min(prefetch, bandwidth // 8) if bandwidth else prefetch)
@@ -154,48 +169,3 @@ def _open_splits(dataset: StoredDataset, names: Sequence[str] | dict[str, str]) 
     """Returns the splits by their folders. A dataset with no splits has the folder ""."""
     splits = [dataset.split(name) for name in names] or [dataset]
     return {"" if each is dataset else each.manifest.split: each.whole() for each in splits}
-
-
-class _Copier:
-    def __init__(self, source: StoredDataset, destination: Store, read_size: int, bandwidth: int | None) -> None:
-        self._source, self._destination, self._read_size, self._bandwidth = source, destination, read_size, bandwidth
-        self._lock, self._paid_until = threading.Lock(), time.monotonic()
-
-    def copy_all(self, files: list[StoredFile], place: Destination, threads: int, progress: bool) -> None:
-        copied: list[StoredFile] = []
-        recorded = time.monotonic()
-        with progress_bar("Staging", sum(file.size for file in files), progress) as self._advance:
-            try:
-                with closing(map_in_threads(self._copy, files, threads)) as results:
-                    for file in results:
-                        copied.append(file)
-                        if time.monotonic() - recorded > _RECORD_EVERY:
-                            place.note_copied(copied)
-                            copied, recorded = [], time.monotonic()
-            except (KeyboardInterrupt, DatasetError):
-                with suppress(StoreError):
-                    place.note_copied(copied)
-                raise
-        place.note_copied(copied)
-
-    def _copy(self, file: StoredFile) -> StoredFile:
-        stream = StoredStream(self._source.store, *file, self._read_size, self._count)
-        try:
-            try:
-                self._destination.write(file.name, stream)
-            except CorruptDataError:  # The damage may have come on the way.
-                self._destination.write(file.name, stream)
-        except MissingFileError:
-            if self._source.store.size(file.name) is None:
-                raise self._source.damaged(file.name, "it is missing") from None
-            raise
-        return file
-
-    def _count(self, size: int) -> None:
-        """Counts bytes that were read, and waits as long as the limit on the bandwidth asks."""
-        with self._lock:
-            self._advance(size)
-            if self._bandwidth:
-                self._paid_until = max(self._paid_until, time.monotonic() - 1) + size / self._bandwidth
-            wait = self._paid_until - time.monotonic()
-        pause(max(0, wait))

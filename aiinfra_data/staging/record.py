@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 
 from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
+from aiinfra_data.dataset.own_files import Written
 from aiinfra_data.dataset.stored import StoredFile
 from aiinfra_data.errors import MissingFileError
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
 
 RECORD = f"{JOURNAL_FOLDER}/stage.json"
+_NOT_YET_SEEN = "?"  # No store gives a file this version.
 
 
 @dataclass
@@ -41,6 +43,15 @@ class Record:
     def vouches_for(self, file: StoredFile, found: FileInfo | None) -> bool:
         """Says whether the file had this checksum when it was last read or written, and has not changed since."""
         return found is not None and self.checked.get(file.name) == _mark(file, found)
+
+    def announce(self, file: StoredFile) -> None:
+        """Records a file and its content before it is written, so that no file of stage is ever without proof."""
+        self.checked[file.name] = f"{file.checksum} {file.size} {_NOT_YET_SEEN}"
+
+    def written(self) -> dict[str, Written]:
+        """Returns what stage wrote under each of its own names."""
+        marks = {name: self.checked[name].split(" ", 2) for name in self.own if name in self.checked}
+        return {name: Written(int(size), checksum, version) for name, (checksum, size, version) in marks.items()}
 
     def vouch_for(self, file: StoredFile, found: FileInfo) -> None:
         self.checked[file.name] = _mark(file, found)

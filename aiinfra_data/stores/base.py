@@ -77,6 +77,10 @@ class Store(ABC):
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         """Lists the files in a folder, with names relative to the store. A missing folder has none."""
 
+    @abstractmethod
+    def move(self, name: str, target: str) -> None:
+        """Gives a file another name, and replaces any file of that name. The target appears whole or not at all."""
+
     def size(self, name: str) -> int | None:
         found = self.stat(name)
         return None if found is None else found.size

@@ -10,6 +10,7 @@ from fsspec.core import url_to_fs
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, without_secrets
 from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, require_size, retried
+from aiinfra_data.stores.stream import copy_within
 from aiinfra_data.stores.temporary import temporary_name
 
 _VERSIONS = ("etag", "ETag", "generation", "mtime", "modificationTime", "last_modified", "created")
@@ -73,6 +74,10 @@ class FsspecStore(Store):
     def delete(self, name: str) -> None:
         with suppress(MissingFileError), self._request("remove", name) as (system, path):
             system.rm(path)
+
+    def move(self, name: str, target: str) -> None:
+        copy_within(self, name, target)  # Unlike a rename, a copy can be tried again if its answer is lost.
+        self.delete(name)
 
     @retried
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:

@@ -129,6 +129,14 @@ class HdfsStore(Store):
             client.delete(path)
 
     @retried
+    def move(self, name: str, target: str) -> None:
+        if self.stat(name) is None and self.stat(target):
+            return  # An earlier try got through, and only its answer was lost.
+        with self._request("write", target) as (client, path):
+            client.mkdirs(posixpath.dirname(path), create_parent=True)
+            client.rename(join_url(self._root, name), path, overwrite=True)
+
+    @retried
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         return [*self._files(folder, recursive)]
 

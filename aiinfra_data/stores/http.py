@@ -77,6 +77,9 @@ class HttpStore(Store):
     def delete(self, name: str) -> None:
         self._refuse()
 
+    def move(self, name: str, target: str) -> None:
+        self._refuse()
+
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         self._refuse()
 

@@ -12,6 +12,7 @@ from aiinfra_data.base.buffers import PAGE
 from aiinfra_data.base.sizes import KB, format_size
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError
 from aiinfra_data.stores.base import Content, FileInfo, Store, pieces_of
+from aiinfra_data.stores.stream import copy_within
 from aiinfra_data.stores.temporary import temporary_name
 
 _O_DIRECT = getattr(os, "O_DIRECT", 0)
@@ -66,6 +67,19 @@ class LocalStore(Store):
         with suppress(OSError):  # As on an object store, a folder lasts only while it holds something.
             while name := os.path.dirname(name):
                 os.rmdir(self.path(name))
+
+    def move(self, name: str, target: str) -> None:
+        folder = os.path.dirname(self.path(target))
+        with explained("write", self.path(target)):
+            _make_folders(folder)
+            try:
+                os.replace(self.path(name), self.path(target))
+                _sync_folder(folder)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                copy_within(self, name, target)  # A split's folder may be another disk.
+        self.delete(name)
 
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         files = []

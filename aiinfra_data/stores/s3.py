@@ -20,9 +20,11 @@ from aiinfra_data.host.threads import pause
 from aiinfra_data.stores import remote
 from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
 from aiinfra_data.stores.remote import TransientError, own_client, read_body, require_extra, require_size, retried
+from aiinfra_data.stores.stream import copy_within
 
 LARGEST_PUT = 256 * MB  # One request leaves nothing behind if its process is killed, so usual shards go in one.
 PART, _MOST_PARTS = 64 * MB, 10_000
+_LARGEST_COPY = 1024 * MB  # A server is silent while it copies, and a larger file might outlast the timeout.
 _TRANSIENT_CODES = re.compile("RequestTimeout|BadDigest|ChecksumMismatch|IncompleteBody|NoSuchUpload|RequestConflict")
 _CREDENTIALS = "Check the credentials (AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret), and AWS_ENDPOINT_URL."
 
@@ -82,11 +84,25 @@ class S3Store(Store):
         with suppress(MissingFileError), self._request("remove", name) as (client, place):
             client.delete_object(**place)
 
+    def move(self, name: str, target: str) -> None:
+        size = self.size(name)
+        if size is not None and size <= _LARGEST_COPY:
+            self._copy_on_server(name, target, size)
+        else:
+            copy_within(self, name, target)
+        self.delete(name)
+
     def list(self, folder: str = "", *, recursive: bool = False) -> list[FileInfo]:
         return [*self._files(folder, {} if recursive else {"Delimiter": "/"})]
 
     def walk(self) -> Iterator[FileInfo]:
         return self._files("", {})
+
+    @retried
+    def _copy_on_server(self, name: str, target: str, size: int) -> None:
+        with self._request("write", target) as (client, place):
+            client.copy_object(**place, CopySource={"Bucket": self._bucket, "Key": self._key(name)})
+        require_size(join_url(self.url, target), self.size(target), size)
 
     def _files(self, folder: str, options: dict[str, str]) -> Iterator[FileInfo]:
         prefix = posixpath.join(self._key(folder), "")

@@ -9,7 +9,7 @@ import xxhash
 
 from aiinfra_data.base.buffers import ReusedBuffer
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.errors import CorruptDataError
+from aiinfra_data.errors import CorruptDataError, MissingFileError
 from aiinfra_data.host.threads import pause
 from aiinfra_data.stores.base import FileInfo, Store, Stream, join_url
 
@@ -69,6 +69,14 @@ def is_intact(store: Store, found: FileInfo | None, size: int, checksum: str, kn
     if found is None or found.size != size:
         return False
     return found.version == known_version or stored_checksum(store, found.name, size) == checksum
+
+
+def copy_within(store: Store, name: str, target: str) -> None:
+    """Copies a file through this machine, for a store that cannot do it by itself."""
+    size = store.size(name)
+    if size is None:
+        raise MissingFileError(f"{join_url(store.url, name)} does not exist.")
+    store.write(target, StoredStream(store, name, size))
 
 
 def open_file(store: Store, name: str) -> io.BufferedReader:

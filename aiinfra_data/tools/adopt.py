@@ -12,6 +12,7 @@ from aiinfra_data.base.hashing import file_checksum, value_checksum
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.index import ShardIndex, Spans
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard
 from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
@@ -29,7 +30,7 @@ from aiinfra_data.errors import (
 )
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine, run_in_order
-from aiinfra_data.packing.commit import commit
+from aiinfra_data.packing.commit import commit, withdraw
 from aiinfra_data.packing.journal import read_journal
 from aiinfra_data.sources.files.archives import archive_kind
 from aiinfra_data.sources.files.listing import Sieve
@@ -75,8 +76,7 @@ def index(folder: Location, *, splits: Literal["none"] | None = None, progress: 
 
 def _adopt(folder: Location, *, one_split: bool, progress: bool) -> None:
     store = open_store(folder)
-    if read_journal(store) or (store.size(MANIFEST) and StoredDataset.open(folder).manifest.shard_size):
-        raise DatasetError(f"{store.url} was written by aiinfra-pack, and needs no index.", "Open it as it is.")
+    _require_not_packed(store)
     sieve = Sieve(())
     sizes = {
         file.name: file.size
@@ -86,11 +86,37 @@ def _adopt(folder: Location, *, one_split: bool, progress: bool) -> None:
     if not sizes:
         raise SourceError(f"There are no tar shards in {store.url}.", "Give the folder that holds them.")
     splits = dict.fromkeys(sorted(sizes), "") if one_split else _splits(sorted(sizes))
-    tasks = [(store.below(split), name.removeprefix(split + "/"), sizes[name]) for name, split in splits.items()]
+    for split in set(splits.values()):
+        _require_not_packed(store.below(split))
+    # The new indexes wait beside the old ones, so that a failure leaves the dataset that was there.
+    incoming = Incoming(store)
+    try:
+        manifests = _index_tars(store, incoming, splits, sizes, progress)
+        withdraw(store, manifests)
+        for split, manifest in manifests.items():
+            for shard in manifest.shards:
+                incoming.move_in(posixpath.join(split, shard.index_name))
+        commit(store, manifests)
+    finally:
+        incoming.clear()
+
+
+def _require_not_packed(store: Store) -> None:
+    if read_journal(store) or (store.size(MANIFEST) and StoredDataset.at(store).manifest.shard_size):
+        raise DatasetError(f"{store.url} was written by aiinfra-pack, and needs no index.", "Open it as it is.")
+
+
+def _index_tars(
+    store: Store, indexes: Store, splits: dict[str, str], sizes: dict[str, int], progress: bool
+) -> dict[str, Manifest]:
+    """Writes an index for each tar, and returns the manifests by their folders."""
+    tasks = [
+        (store.below(split), indexes.below(split), name.removeprefix(split + "/"), sizes[name])
+        for name, split in splits.items()
+    ]
     shards: dict[str, list[Shard]] = {split: [] for split in splits.values()}
     field_names: dict[str, None] = {}
     workers = min(len(tasks), usable_cpus()) if store.is_seen_by_other_processes else 1
-    store.delete(MANIFEST)
     with (
         closing(LocalEngine(workers)) as engine,
         progress_bar("Indexing", sum(sizes.values()), progress) as advance,
@@ -110,7 +136,7 @@ def _adopt(folder: Location, *, one_split: bool, progress: bool) -> None:
         manifests[""] = replace(
             base, splits={name: fingerprint(encode_manifest(each)) for name, each in manifests.items()}
         )
-    commit(store, manifests)
+    return manifests
 
 
 def key_and_field(name: str) -> tuple[str, str] | None:
@@ -140,9 +166,9 @@ def _splits(names: list[str]) -> dict[str, str]:
     return dict.fromkeys(names, "")
 
 
-def _index_tar(task: tuple[Store, str, int]) -> tuple[Shard, list[str]]:
+def _index_tar(task: tuple[Store, Store, str, int]) -> tuple[Shard, list[str]]:
     """Writes the index of one tar, and returns its shard and the names of its fields."""
-    store, name, size = task
+    store, indexes, name, size = task
     url = join_url(store.url, name)
     keys: list[str] = []
     samples: list[dict[str, _Member]] = []
@@ -174,7 +200,7 @@ def _index_tar(task: tuple[Store, str, int]) -> tuple[Shard, list[str]]:
     spans = {field: _spans([sample.get(field, _NO_MEMBER) for sample in samples]) for field in fields}
     encoded = ShardIndex(Strings.of(map(to_bytes, keys)), spans, {}).encode()
     shard = Shard(name, size, len(keys), stored_checksum(store, name, size), len(encoded), file_checksum(encoded))
-    store.write(shard.index_name, encoded)
+    indexes.write(shard.index_name, encoded)
     return shard, fields
 
 

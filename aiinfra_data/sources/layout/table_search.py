@@ -102,11 +102,16 @@ def _may_be_coco(listing: Listing, row: int) -> bool:
     return bool(re.search(rb'"(images|annotations|categories|licenses)"\s*:\s*\[', _head(listing, row)))
 
 
+def files_matching(pattern: str) -> list[str]:
+    """Lists the files on disk that a `--table` pattern names."""
+    wildcard = re.sub(r"\{\w*\}|\[\*\]", "*", glob.escape(os.path.expanduser(pattern)))
+    return sorted(filter(os.path.isfile, glob.glob(wildcard, recursive=True)))
+
+
 def _on_disk(pattern: str, listing: Listing) -> list[Table]:
     expression = compile_pattern(pattern)
-    wildcard = re.sub(r"\{\w*\}|\[\*\]", "*", glob.escape(os.path.expanduser(pattern)))
     tables = []
-    for path in sorted(filter(os.path.isfile, glob.glob(wildcard, recursive=True))):
+    for path in files_matching(pattern):
         match = expression.fullmatch(path.removeprefix("./"))
         split = match.groupdict().get("split") if match else None
         row = _row_of(path, listing)

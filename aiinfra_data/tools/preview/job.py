@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import UsageError
+from aiinfra_data.errors import StoreError, UsageError
 from aiinfra_data.stores import open_store
-from aiinfra_data.tools.preview.sheet import draw_sheet
+from aiinfra_data.tools.preview.sheet import draw_sheet, is_sheet
 from aiinfra_data.tools.preview.survey import survey
 
 
@@ -23,7 +23,11 @@ class PreviewReport:
 def preview(dataset: str, output: str, *, split: str | None, samples: int, seed: int) -> PreviewReport:
     if not output.lower().endswith(".png"):
         raise UsageError(f"A preview is a PNG file, and {output} is not named like one.", "End the name with .png.")
-    found = survey(StoredDataset.open(dataset).split_or_largest(split), samples, seed)
     folder, name = os.path.split(output)
-    open_store(folder or ".").write(name, draw_sheet(found))
+    store = open_store(folder or ".")
+    # An empty file holds nothing to lose, and is what a temporary name starts as.
+    if store.size(name) and not is_sheet(store.read(name)):
+        raise StoreError(f"{output} exists, and is not an earlier preview.", "Choose another name with -o.")
+    found = survey(StoredDataset.open(dataset).split_or_largest(split), samples, seed)
+    store.write(name, draw_sheet(found))
     return PreviewReport(output, keys=[sample[KEY] for _, sample in found.samples], classes=found.class_counts)

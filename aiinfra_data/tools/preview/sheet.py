@@ -17,6 +17,8 @@ from aiinfra_data.tools.preview.tiles import picture_of
 
 _COLUMNS, _TILE, _GAP, _MARGIN, _CAPTION = 8, 140, 10, 24, 38
 _HEADING, _CHART = 64, 270
+_WIDTH = 2 * _MARGIN + _COLUMNS * (_TILE + _GAP) - _GAP
+_ROW = _TILE + _CAPTION + _GAP
 _INK, _FAINT, _PANEL, _BAR = "#1f2933", "#6b7683", "#eef1f4", "#3b78b5"
 _NAMED_BARS, _SIZE_BINS = 12, 40
 
@@ -28,16 +30,24 @@ class Box(NamedTuple):
     bottom: float
 
 
+def is_sheet(data: bytes) -> bool:
+    """Says whether a file is an earlier preview, by the size that only those have."""
+    try:
+        width, height = Image.open(io.BytesIO(data), formats=["PNG"]).size
+    except (OSError, Image.DecompressionBombError):
+        return False
+    return width == _WIDTH and (height - _HEADING - _GAP - _CHART - _MARGIN) % _ROW == 0
+
+
 def draw_sheet(survey: Survey) -> bytes:
     """Returns the content of a PNG file."""
-    width = 2 * _MARGIN + _COLUMNS * (_TILE + _GAP) - _GAP
-    charts_top = _HEADING + math.ceil(len(survey.samples) / _COLUMNS) * (_TILE + _CAPTION + _GAP) + _GAP
-    sheet = Image.new("RGB", (width, charts_top + _CHART + _MARGIN), "white")
+    charts_top = _HEADING + math.ceil(len(survey.samples) / _COLUMNS) * _ROW + _GAP
+    sheet = Image.new("RGB", (_WIDTH, charts_top + _CHART + _MARGIN), "white")
     pen = _Pen(sheet)
-    pen.write(_MARGIN, _MARGIN - 4, survey.title, width - 2 * _MARGIN, size=20)
+    pen.write(_MARGIN, _MARGIN - 4, survey.title, _WIDTH - 2 * _MARGIN, size=20)
     for number, (label, sample) in enumerate(survey.samples):
         row, column = divmod(number, _COLUMNS)
-        left, top = _MARGIN + column * (_TILE + _GAP), _HEADING + row * (_TILE + _CAPTION + _GAP)
+        left, top = _MARGIN + column * (_TILE + _GAP), _HEADING + row * _ROW
         pen.fill(Box(left, top, left + _TILE - 1, top + _TILE - 1), _PANEL)
         tile = picture_of(sample, survey.fields, _TILE)
         if isinstance(tile, str):
@@ -48,9 +58,9 @@ def draw_sheet(survey: Survey) -> bytes:
             sheet.paste(tile, (left + (_TILE - tile.width) // 2, top + (_TILE - tile.height) // 2))
         pen.write(left, top + _TILE + 4, label, _TILE)
         pen.write(left, top + _TILE + (21 if label else 4), sample[KEY], _TILE, size=11, colour=_FAINT)
-    middle, bottom = width / 2, charts_top + _CHART
+    middle, bottom = _WIDTH / 2, charts_top + _CHART
     _draw_classes(pen, Box(_MARGIN, charts_top, middle - _MARGIN, bottom), survey.class_counts)
-    _draw_sizes(pen, Box(middle + _MARGIN, charts_top, width - _MARGIN, bottom), survey.sizes)
+    _draw_sizes(pen, Box(middle + _MARGIN, charts_top, _WIDTH - _MARGIN, bottom), survey.sizes)
     encoded = io.BytesIO()
     sheet.save(encoded, "PNG")
     return encoded.getvalue()

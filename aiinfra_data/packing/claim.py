@@ -1,0 +1,146 @@
+"""Makes an output one job's own, and in the end makes a dataset of that job's shards.
+
+While a dataset is in the output, new shards wait beside it. Nothing of it is touched until all of them are written.
+"""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aiinfra_data.dataset.incoming import Incoming
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest
+from aiinfra_data.dataset.overlap import paths_to_compare, require_unread
+from aiinfra_data.dataset.own_files import changed_files, refuse_foreign_files, set_aside
+from aiinfra_data.errors import DatasetError, FileConflictError
+from aiinfra_data.host.threads import map_in_threads
+from aiinfra_data.packing.commit import Outline, commit, make_manifests, withdraw
+from aiinfra_data.packing.journal import JOURNAL, Journal, read_journal
+from aiinfra_data.packing.plan import ShardPath
+from aiinfra_data.packing.receipts import Receipt, finished_shards, place_shard, receipt_name, written_files
+from aiinfra_data.stores import Store, open_store
+from aiinfra_data.stores.base import list_beside
+from aiinfra_data.stores.temporary import sweep
+
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Claim:
+    store: Store
+    job: str
+    beside: bool
+    """It is true if a dataset is there, so that new shards must wait beside it."""
+    replaces: bool
+    """It is true if none of that dataset is kept."""
+
+    @property
+    def target(self) -> Store:
+        """New shards are written here."""
+        return Incoming(self.store) if self.beside else self.store
+
+    def journal(self) -> Journal | None:
+        return read_journal(self.target if self.replaces else self.store)
+
+    def finished(self, shards: Sequence[ShardPath]) -> dict[str, Receipt]:
+        """Returns the receipts of the shards that are whole, in the dataset or beside it, by the shards' paths."""
+        kept = {} if self.replaces else self._finished_in(self.store, shards)
+        return kept | self._waiting(shards)
+
+    def sweep(self, shards: Sequence[ShardPath]) -> None:
+        """Removes the half-written files of stopped workers."""
+        for store in {self.store, self.target}:
+            sweep(store, _names_of(shards))
+
+    def commit(self, outline: Outline, receipts: dict[str, Receipt]) -> tuple[dict[str, Manifest], bool]:
+        """Makes the dataset. Returns its manifests, and whether any of them had to be written."""
+        manifests, incoming = make_manifests(outline, receipts), Incoming(self.store)
+        waiting = self._waiting(outline.shards)
+        if self.replaces:
+            journal = incoming.read(JOURNAL)
+            _remove_pack(self.store, self.job)
+            self.store.write(JOURNAL, journal)
+        elif waiting:
+            withdraw(self.store, manifests)
+
+        def move_in(at: ShardPath) -> None:
+            place_shard(self.store, self.job, at, waiting[at.path], incoming.move_in)
+
+        list(map_in_threads(move_in, [at for at in outline.shards if at.path in waiting], _THREADS))
+        changed = commit(self.store, manifests)
+        incoming.clear()
+        return manifests, changed or bool(waiting)
+
+    def _waiting(self, shards: Sequence[ShardPath]) -> dict[str, Receipt]:
+        return self._finished_in(self.target, shards) if self.beside else {}
+
+    def _finished_in(self, store: Store, shards: Sequence[ShardPath]) -> dict[str, Receipt]:
+        return finished_shards(store, self.job, shards, list_beside(store, _names_of(shards)).get)
+
+
+def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int, inputs: Sequence[str]) -> Claim:
+    """Makes the output this job's, or refuses. The job writes `needed` bytes, and reads the paths or URLs `inputs`."""
+    earlier, incoming = read_journal(store), Incoming(store)
+    has_dataset = store.stat(MANIFEST) is not None
+    if (waiting := read_journal(incoming)) and not journal.is_same_job(waiting):
+        incoming.clear()
+    if earlier and not overwrite:
+        if journal.is_same_job(earlier):
+            return Claim(store, journal.job, beside=has_dataset, replaces=False)
+        if not journal.mends(earlier):
+            raise _different_pack(store, earlier, journal)
+    existing = list_beside(store, journal.files)
+    refuse_foreign_files(store, (existing.keys() & journal.files).difference(earlier.files if earlier else ()), "pack")
+    if earlier:
+        _require_unread(store, earlier, inputs)
+        _changed_files(store, earlier, journal.job)
+        found = list_beside(store, earlier.files)
+        if has_dataset and incoming.has_room(needed, sum(found[name].size for name in earlier.files if name in found)):
+            incoming.write(JOURNAL, journal.encode())
+            return Claim(store, journal.job, beside=True, replaces=True)
+        incoming.clear()
+        _remove_pack(store, journal.job)
+    try:
+        store.write(JOURNAL, journal.encode(), exclusive=True)
+    except FileConflictError:  # Another machine has just begun.
+        if (earlier := read_journal(store)) and not journal.is_same_job(earlier):
+            raise _different_pack(store, earlier, journal) from None
+    return Claim(store, journal.job, beside=False, replaces=False)
+
+
+def _remove_pack(store: Store, new_job: str) -> None:
+    """Removes the pack that is there: its manifests first, and its journal last."""
+    if earlier := read_journal(store):
+        for name in _changed_files(store, earlier, new_job):
+            set_aside(store, name)
+        found = list_beside(store, [JOURNAL, *earlier.files])
+        for name in (*earlier.files, *map(receipt_name, earlier.files), JOURNAL):
+            if name in found:
+                store.delete(name)
+
+
+def _changed_files(store: Store, earlier: Journal, new_job: str) -> list[str]:
+    """Names the pack's files that no longer hold what it wrote. Only a repair of the same pack may go on then."""
+    found = list_beside(store, [JOURNAL, *earlier.files])
+    written = written_files(store, [name for name in earlier.files if receipt_name(name) in found])
+    changed = changed_files(store, (found[name] for name in earlier.files if name in found), written)
+    if earlier.job != new_job:
+        refuse_foreign_files(store, changed, "pack")
+    return changed
+
+
+def _require_unread(store: Store, earlier: Journal, inputs: Sequence[str]) -> None:
+    sources = list(map(open_store, inputs))
+    names = set(map(posixpath.basename, earlier.files))
+    paths = (path for source in sources if source.is_local for path in paths_to_compare(source.url, names))
+    require_unread(store, earlier.files, paths, [source for source in sources if not source.is_local])
+
+
+def _names_of(shards: Sequence[ShardPath]) -> list[str]:
+    return [JOURNAL, MANIFEST, *(path for at in shards for path in (at.path, at.index_path))]
+
+
+def _different_pack(store: Store, earlier: Journal, journal: Journal) -> DatasetError:
+    return DatasetError(
+        f"{store.url} holds a different pack: {journal.difference_from(earlier)}.",
+        "Add --overwrite to replace it, or choose another output with -o.",
+    )
