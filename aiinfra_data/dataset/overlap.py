@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, METADATA
+from aiinfra_data.dataset.manifest import METADATA
 from aiinfra_data.errors import StoreError, UsageError
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.temporary import marker
@@ -27,7 +27,7 @@ def require_unread(store: Store, doomed: Collection[str], paths: Iterable[str], 
                 raise _refusal(store, path)
     if folders := list(folders):
         for own_folder in sorted({_dataset_folder(name) for name in doomed}):
-            with marker(store.below(own_folder), JOURNAL_FOLDER) as name:
+            with marker(store.below(own_folder), METADATA) as name:
                 for folder in folders:
                     with suppress(StoreError):  # Some servers refuse to say whether a file exists.
                         if folder.stat(name):

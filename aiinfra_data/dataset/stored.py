@@ -162,7 +162,7 @@ class StoredDataset:
         return CorruptDataError(
             f"{join_url(self.url, name)} is damaged: {cause}.",
             f"`{shell_command(['aiinfra', 'verify', self.url])}` lists all damage. "
-            "To mend it, stage again with --verify, or run the pack again.",
+            "To mend it, stage again with --verify, or pack again with --overwrite.",
         )
 
     def _was_replaced(self) -> bool:

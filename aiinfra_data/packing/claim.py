@@ -112,6 +112,7 @@ def _remove_pack(store: Store, new_job: str) -> None:
     if earlier := read_journal(store):
         for name in _changed_files(store, earlier, new_job):
             set_aside(store, name)
+        sweep(store, earlier.files)
         found = list_beside(store, [JOURNAL, *earlier.files])
         for name in (*earlier.files, *map(receipt_name, earlier.files), JOURNAL):
             if name in found:

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import xxhash
 
-from aiinfra_data import DatasetError, PackedDataset, pack
+from aiinfra_data import CorruptDataError, DatasetError, PackedDataset, ShardReader, pack
 from aiinfra_data.dataset import manifest_file
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
-from tests.support import ROOT, numbered_dataset
+from tests.support import ROOT, cli, numbered_dataset
 
 FROZEN = sorted((ROOT / "tests/frozen/v1").rglob("manifest.json"))
 
@@ -54,3 +54,42 @@ def test_knowing_a_later_version_changes_neither_a_rerun_nor_a_new_pack(monkeypa
     assert pack([{"n": 1}], "old").status == "up to date"
     pack([{"n": 1}], "new")
     assert Path("new", MANIFEST).read_bytes() == Path("old", MANIFEST).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"samples": 2},
+        {"samples": 6},
+        {"samples": 0},
+        {"samples": -1},
+        {"samples": 10**18},
+        {"samples": 5.0},
+        {"samples": "5"},
+        {"bytes": 600},
+        {"bytes": 10**30},
+        {"index_bytes": None},
+    ],
+    ids=str,
+)
+def test_numbers_that_do_not_fit_the_shard_are_damage(change):
+    rewrite(numbered_dataset(5), lambda content: content["shards"][0].update(change))
+    with pytest.raises(CorruptDataError):
+        list(ShardReader("data"))
+    cli("verify", "data", status=1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda content: content["shards"].append(content["shards"][0]),
+        lambda content: content["fields"][0].update(kind="pickle"),
+        lambda content: content["fields"][0].update(kind="array", dtype="O"),
+        lambda content: content["fields"][1].update(name="absent"),
+        lambda content: content.update(classes=[1]),
+    ],
+)
+def test_other_things_that_no_dataset_has_are_damage(change):
+    rewrite(numbered_dataset(5), change)
+    with pytest.raises(CorruptDataError):
+        list(ShardReader("data"))

@@ -1,10 +1,11 @@
 """What every store must do, and every job on top of it."""
 
 import random
+import zipfile
 
 import pytest
 
-from aiinfra_data import CorruptDataError, PackedDataset, ShardReader, pack, stage
+from aiinfra_data import CorruptDataError, PackedDataset, ShardReader, SourceError, pack, stage
 from aiinfra_data.errors import FileConflictError, MissingFileError
 from aiinfra_data.stores import open_store
 from aiinfra_data.stores.stream import StoredStream
@@ -64,6 +65,28 @@ def test_listing_and_deleting(store):
     assert names(store.list("a")) == ["a/.2"]
     assert names(store.list("a", recursive=True)) == ["a/.2", "a/b/3"]
     assert store.below("top").size("") == 1
+
+
+def test_a_move_replaces_its_target_and_makes_its_folder(store):
+    store.write("a/é +", DATA)
+    store.write("b/old", b"old")
+    store.move("a/é +", "b/old")
+    store.move("b/old", "c/d/new")
+    assert stored_files(store.url) == {"c/d/new": DATA}
+
+
+def test_an_overwrite_that_fails_leaves_the_dataset_and_one_that_succeeds_replaces_it(new_url):
+    pack([{"n": 1}], url := new_url(), workers=1)
+    stage(url, copy := new_url())
+    before = stored_files(url)
+    write_tree(".", {"bad.zip": zip_bytes({"a.bin": b"good" * 9}, zipfile.ZIP_STORED).replace(b"goodg", b"bad!g", 1)})
+    with pytest.raises(SourceError, match="CRC"):
+        pack("bad.zip", url, overwrite=True, workers=1)
+    assert stored_files(url) == before
+    pack([{"n": 2}], url, overwrite=True, workers=1)
+    stage(url, copy, overwrite=True)
+    assert stored_files(copy) == stored_files(url)
+    assert PackedDataset(copy)[0]["n"] == 2
 
 
 def test_a_stream_that_fails_leaves_nothing(store):
