@@ -1,10 +1,11 @@
 """Defines the public options that say how to read a source."""
 
 import codecs
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.stores import Location
@@ -53,6 +54,12 @@ class Layout:
         given = {**vars(self), "fields": dict(self.fields), "classes": self.classes and os.fspath(self.classes)}
         return {name: value for name, value in given.items() if value}
 
+    @classmethod
+    def from_json(cls, layout: Mapping[str, Any]) -> Self:
+        """Returns the layout that a manifest records in `layout`. The keys of `ImageOptions` are passed by."""
+        picture_keys = _argument_names(ImageOptions)
+        return cls(**{name: value for name, value in layout.items() if name not in picture_keys})
+
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
@@ -75,3 +82,12 @@ class ImageOptions:
     def to_json(self) -> dict[str, Any]:
         """Returns the arguments that change the stored bytes, as the manifest records them."""
         return {"resize": self.resize, "quality": self.quality} if self.resize else {}
+
+    @classmethod
+    def from_json(cls, layout: Mapping[str, Any]) -> Self:
+        """Returns the options that a manifest records in `layout`. The keys of `Layout` are passed by."""
+        return cls(**{name: layout[name] for name in _argument_names(cls) if name in layout})
+
+
+def _argument_names(options: type[ImageOptions]) -> list[str]:
+    return [argument.name for argument in dataclasses.fields(options)]
