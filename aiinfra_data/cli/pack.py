@@ -113,6 +113,28 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     help="Save resized JPEG and WebP pictures at this quality, from 1 to 100.",
 )
 @click.option(
+    "--mask",
+    "masks",
+    metavar="FIELD",
+    multiple=True,
+    help="Resize this field as masks: never blend it, and turn it with its photo. By default this is guessed. The "
+    "option may be repeated.",
+)
+@click.option(
+    "--not-mask",
+    "not_masks",
+    metavar="FIELD",
+    multiple=True,
+    help="Resize this field as ordinary pictures, whatever it looks like. The option may be repeated.",
+)
+@click.option(
+    "--max-pixels",
+    metavar="N",
+    default=178_956_970,
+    show_default=True,
+    help="When pictures are checked or resized, take one with more pixels than this for a bad file.",
+)
+@click.option(
     "--on-error",
     type=click.Choice(["fail", "skip"]),
     default="fail",
@@ -173,7 +195,12 @@ def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
         zip_encoding=options.pop("zip_encoding"),
     )
     images = aiinfra_data.ImageOptions(
-        check=options.pop("check_images"), resize=options.pop("resize"), quality=options.pop("quality")
+        check=options.pop("check_images"),
+        resize=options.pop("resize"),
+        quality=options.pop("quality"),
+        masks=options.pop("masks"),
+        not_masks=options.pop("not_masks"),
+        max_pixels=options.pop("max_pixels"),
     )
     report = aiinfra_data.pack(sources, layout=layout, images=images, on_plan=_show_plan, **options)
     if report.status == "awaiting tasks":

@@ -1,8 +1,6 @@
 """Shows a sample as a picture, or as a few lines of text if it has none."""
 
-import io
 import textwrap
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,8 +10,11 @@ from PIL import Image, ImageOps
 from aiinfra_data.base.sizes import format_size
 from aiinfra_data.dataset.fields import LABEL, Field, Sample
 from aiinfra_data.dataset.media import media_of, sniff_extension
+from aiinfra_data.sources.options import MAX_PIXELS
+from aiinfra_data.sources.steps.picture_files import BadPictureError, PictureFile, TooManyPixelsError, pixel_limit
 
 _TEXT_EXTENSIONS = {"txt", "text", "cls", "csv", "tsv", "json", "jsonl", "xml", "html", "md", "yaml", "yml"}
+_LARGEST_SIDE = 2048
 _SMALLEST_SIDE = 8  # A smaller array is more likely a table of numbers than a picture.
 
 
@@ -22,21 +23,29 @@ def picture_of(sample: Sample, fields: Sequence[Field], side: int) -> Image.Imag
         value = sample[field.name]
         try:
             picture = _from_array(value) if isinstance(value, np.ndarray) else _from_file(value, field, side)
-        except Exception as error:  # Pillow's decoders raise many kinds.
-            return f"{field.name} cannot be decoded ({type(error).__name__})"
+        except TooManyPixelsError:
+            return f"{field.name} is too large to show (over {MAX_PIXELS:,} pixels)"
+        except BadPictureError as reason:
+            return f"{field.name} cannot be decoded: {reason}"
         if picture:
             method = Image.Resampling.NEAREST if max(picture.size) < side else Image.Resampling.LANCZOS
-            return ImageOps.contain(picture, (side, side), method)
+            scale = side / max(picture.size)
+            return picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))), method)
     return "\n".join(f"{field.name}: {_summary(sample[field.name], field)}" for field in fields if field.name != LABEL)
 
 
 def _from_file(value: Any, field: Field, side: int) -> Image.Image | None:
     if not isinstance(value, bytes) or "image" not in (field.media, media_of(sniff_extension(value))):
         return None
-    with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(value)) as picture:
-        picture.draft(None, (2 * side, 2 * side))
-        upright = ImageOps.exif_transpose(picture)
-        return _from_array(np.asarray(upright)) if upright.mode.startswith(("I", "F")) else upright.convert("RGB")
+    with pixel_limit(MAX_PIXELS):
+        file = PictureFile(value, field.name, MAX_PIXELS)
+        with file.decoding():
+            picture = file.picture
+            picture.draft(None, (2 * side, 2 * side))
+            if max(picture.size) > _LARGEST_SIDE:  # Each step below makes a copy, of up to 8 bytes a pixel.
+                picture.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE), Image.Resampling.NEAREST, reducing_gap=None)
+            upright = ImageOps.exif_transpose(picture)
+            return _from_array(np.asarray(upright)) if upright.mode.startswith(("I", "F")) else upright.convert("RGB")
 
 
 def _from_array(array: Any) -> Image.Image | None:
