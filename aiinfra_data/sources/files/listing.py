@@ -1,6 +1,7 @@
 """Groups the files of a source by folder and extension, so that most questions need no loop over files."""
 
 import fnmatch
+import glob
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -81,7 +82,7 @@ class Sieve:
 
     def __init__(self, exclude: Sequence[str]) -> None:
         globs = (
-            fnmatch.translate(glob.removeprefix("./").rstrip("/") + tail) for glob in exclude for tail in ("", "/*")
+            fnmatch.translate(each.removeprefix("./").rstrip("/") + tail) for each in exclude for tail in ("", "/*")
         )
         self._excluded = re.compile(f"(?:.*/)?(?:{'|'.join(globs)})", re.DOTALL) if exclude else None
 
@@ -103,6 +104,13 @@ class Sieve:
 
     def _is_suspect(self, group: Group) -> bool:
         return group.extension.lower() in ("/", "db", "ini", "mdb") or self.reason(group.folder) is not None
+
+
+def exclude_flags(name: str) -> tuple[str, str]:
+    """Returns the words that leave out the file or folder of this name, whatever characters it holds."""
+    pattern = glob.escape(name)
+    # A leading dash would be taken for a flag.
+    return "--exclude", f"./{pattern}" if pattern.startswith("-") else pattern
 
 
 def _group(name: bytes) -> tuple[bytes, bytes]:
