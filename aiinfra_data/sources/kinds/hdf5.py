@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -15,27 +15,36 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import LABEL, Field
-from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.media import sniff_extension
 from aiinfra_data.dataset.sample_table import Entries, Samples
-from aiinfra_data.errors import SourceError, some_of
+from aiinfra_data.errors import AiinfraError, SourceError, some_of
 from aiinfra_data.host.processes import run_in_order
+from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.files.values import local_path
-from aiinfra_data.sources.kinds.rows import corpus_of_pieces
-from aiinfra_data.sources.layout.array_plan import Array, ItemTable, RowTable, plan_file, used_paths
+from aiinfra_data.sources.kinds.hdf5_checks import ArrayChecks, open_hdf5, require_scratch_room
+from aiinfra_data.sources.kinds.hdf5_contents import READ_ERRORS, estimate_bytes, find_contents
+from aiinfra_data.sources.kinds.rows import corpus_of_pieces, name_losses
+from aiinfra_data.sources.layout.array_plan import ItemTable, RowTable, plan_file, used_paths
 from aiinfra_data.sources.layout.extras import other_rows, require_samples_outweigh
 from aiinfra_data.sources.scratch import Scratch, Spool
 from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, tabulate
+from aiinfra_data.sources.tables.limits import require_memory_for_rows
 from aiinfra_data.sources.tables.table_files import batch_length, batch_rows
 
+ATTRIBUTES_SUFFIX = ".attributes.json"
 _BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536
+_LARGEST_BLOCK = 1000 * MB
 _LABEL_NAME = re.compile(r"(?:^|[^A-Za-z])[yY]$|[a-z]Y$|(?i:labels?|targets?)$")
-_FILTERS = {32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 32013: "ZFP", 32015: "Zstandard", 307: "bzip2"}
 
-_Pieces = list[tuple[str, Samples]]
+
+class _FileContent(NamedTuple):
+    pieces: list[tuple[str, Samples]]
+    """Holds the samples of each split."""
+    left_out: list[str]
+    description: bytes
 
 
 def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
@@ -46,17 +55,18 @@ def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
         for row in rows.tolist()
     )
     pieces: list[tuple[int, str, Samples | None]] = []
+    descriptions = {}
     with progress_bar("Reading HDF5", len(rows), scan.progress, " files") as advance:
-        for row, (found, left_out) in zip(rows.tolist(), run_in_order(scan.engine, _read_file, tasks), strict=True):
+        for row, found in zip(rows.tolist(), run_in_order(scan.engine, _read_file, tasks), strict=True):
             name = listing.files.names.text(row)
             if isinstance(found, SourceError):
                 scan.reject_unreadable(name, found)
                 pieces.append((row, "", None))
             else:
-                pieces += [(row, *piece) for piece in found]
-            if left_out:
-                scan.findings.note(f"Left out of {name}: {some_of(left_out)}.")
-                scan.findings.pack_partly(Skip(name, f"the dataset lacks its {some_of(left_out)}"))
+                pieces += [(row, *piece) for piece in found.pieces]
+                name_losses(name, found.left_out, scan)
+                if found.description:
+                    descriptions[name] = found.description
             advance(1)
     candidates = {
         field.name
@@ -72,40 +82,56 @@ def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
             f"Any of {some_of(sorted(candidates))} could be the label, so none is. Choose one with --label."
         )
     piece_rows, splits, samples = zip(*pieces, strict=True)
-    return corpus_of_pieces(listing, np.array(piece_rows), samples, splits, scan)
+    corpus = corpus_of_pieces(listing, np.array(piece_rows), samples, splits, scan)
+    return _keep_descriptions(corpus, descriptions, scan)
 
 
-def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> tuple[_Pieces | SourceError, list[str]]:
-    """Returns the samples of each split, and the paths that were left out."""
+def _keep_descriptions(corpus: Corpus, descriptions: Mapping[str, bytes], scan: Scan) -> Corpus:
+    """Adds an extra for each HDF5 file that has attributes, enum names or links."""
+    taken = set(corpus.extras.names.texts())
+    kept = {}
+    for name, description in descriptions.items():
+        if name + ATTRIBUTES_SUFFIX in taken:
+            name_losses(name, [f"attributes, whose place {name}{ATTRIBUTES_SUFFIX} is taken"], scan)
+        else:
+            kept[name + ATTRIBUTES_SUFFIX] = description
+    if not kept:
+        return corpus
+    scan.findings.note(
+        f"HDF5 attributes, enum names and links are in no sample. Kept as extras: {some_of(list(kept))}."
+    )
+    entries = replace(scan.scratch.new_spool().add(list(kept.values())), names=Strings.of(map(to_bytes, kept)))
+    return replace(corpus, extras=Entries.concat([corpus.extras, entries]))
+
+
+def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> _FileContent | SourceError:
     entry, patterns, scratch = task
     name, spool = entry.names.text(0), scratch.new_spool()
     try:
-        path = local_path(entry, 0, scratch)
-        with _open(path) as file:
-            arrays, links = _find_arrays(file, patterns)
-            if links and not arrays:
+        with open_hdf5(local_path(entry, 0, scratch)) as file:
+            contents = find_contents(file, ["/" + pattern.lstrip("/") for pattern in patterns.values()])
+            if contents.external_links and not contents.arrays:
                 raise SourceError(
-                    f"{name} holds only links to other files: {some_of(links)}.", "Pack those files instead."
+                    f"{name} holds only links to other files: {some_of(contents.external_links)}.",
+                    "Pack those files instead.",
                 )
-            tables = plan_file(name, arrays, patterns)
-            used = used_paths(tables)
-            for used_path in filter(None, used):
-                _require_filters(name, file[used_path])
+            tables = plan_file(name, list(contents.arrays.values()), patterns)
+            checks = ArrayChecks(name)
+            for table in tables:
+                for path in sorted(filter(None, used_paths([table]))):
+                    checks.require_readable(file[path], by_rows=isinstance(table, RowTable))
             pieces = [(table.split, _read_table(file, name, table, spool)) for table in tables]
     except SourceError as error:
-        return error, []
-    except (OSError, RuntimeError, KeyError, TypeError, UnicodeError) as error:
-        return _explain(name, error), []
-    return pieces, [array.path for array in arrays if array.path not in used] + links
-
-
-def _open(path: str) -> Any:
-    try:
-        return h5py.File(path, "r")
-    except OSError as error:
-        if isinstance(error, BlockingIOError) or "lock" not in str(error):
-            raise
-        return h5py.File(path, "r", locking=False)  # The file system has no locks, as on some read-only mounts.
+        return error
+    except AiinfraError:
+        raise  # Wrong usage is a ValueError too, but no sign of damage.
+    except READ_ERRORS as error:
+        if not isinstance(error, BlockingIOError):
+            stop_on_machine_trouble(error, name)
+        return _explain(name, error)
+    used = used_paths(tables)
+    unused = [path for path in contents.arrays if path not in used]
+    return _FileContent(pieces, unused + contents.external_links + contents.not_carried, contents.description())
 
 
 def _explain(name: str, error: Exception) -> SourceError:
@@ -120,43 +146,6 @@ def _explain(name: str, error: Exception) -> SourceError:
     )
 
 
-def _find_arrays(file: Any, patterns: Mapping[str, str]) -> tuple[list[Array], list[str]]:
-    """Returns the file's own arrays with those that patterns name outright, and its links to other files."""
-    found: dict[str, Any] = {}
-    links = []
-
-    def describe(path: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape is not None and not h5py.check_ref_dtype(item.dtype):
-            found[path] = Array(path, item.shape, item.dtype.str, _estimate_bytes(item))
-
-    file.visititems(lambda path, item: describe(f"/{path}", item))
-    for pattern in patterns.values():
-        describe("/" + pattern.lstrip("/"), file.get(pattern))
-    file.visititems_links(lambda path, link: links.append(f"/{path}") if isinstance(link, h5py.ExternalLink) else None)
-    return list(found.values()), [link for link in links if link not in found]
-
-
-def _estimate_bytes(dataset: Any) -> int:
-    if dataset.dtype != object or len(dataset.shape) != 1 or not dataset.size:
-        return int(dataset.nbytes)
-    first = dataset[:8]
-    return int(sum(getattr(value, "nbytes", 0) or len(value) for value in first) * len(dataset) // len(first))
-
-
-def _require_filters(name: str, dataset: Any) -> None:
-    settings = dataset.id.get_create_plist()
-    for number, *_ in map(settings.get_filter, range(settings.get_nfilters())):
-        if not h5py.h5z.filter_avail(number):
-            try:
-                import hdf5plugin  # noqa: F401
-            except ImportError:
-                raise SourceError(
-                    f"{dataset.name} in {name} is compressed with {_FILTERS.get(number, 'a filter')} "
-                    f"(HDF5 filter {number}), which is not installed.",
-                    "Run `pip install hdf5plugin`, then the same command again.",
-                ) from None
-
-
 def _read_table(file: Any, name: str, table: RowTable | ItemTable, spool: Spool) -> Samples:
     if isinstance(table, RowTable):
         return _read_rows(file, name, table, spool)
@@ -164,6 +153,7 @@ def _read_table(file: Any, name: str, table: RowTable | ItemTable, spool: Spool)
 
 
 def _read_rows(file: Any, name: str, table: RowTable, spool: Spool) -> Samples:
+    require_memory_for_rows(name, table.rows)
     samples = Samples(Strings.of(to_bytes(f"{name}{table.group}/{row}") for row in range(table.rows)), (), {}, {})
     for field_name, path in table.paths.items():
         dataset = file[path]
@@ -185,16 +175,19 @@ def _raw_rows(dataset: Any, spool: Spool) -> Entries:
     if verbatim and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype):
         place = FileRanges(path, modified=os.stat(path).st_mtime_ns)
     else:
+        require_scratch_room(dataset, spool)
         place, start = FileRanges(spool.path), spool.size
         spool.write(block.reshape(-1).view(np.uint8).data for block in _blocks(dataset))
     return Entries.within(place, None, np.full(rows, row_bytes), offset=start + row_bytes * np.arange(rows))
 
 
 def _blocks(dataset: Any) -> Iterator[Any]:
-    """Yields whole chunks at a time, so that none is decompressed twice."""
+    """Yields whole chunks at a time, so that none is decompressed twice, unless they would take too much memory."""
     chunk_rows = dataset.chunks[0] if dataset.chunks else 1
-    step = min(_BLOCK_ROWS, _BLOCK_BYTES * len(dataset) // max(_estimate_bytes(dataset), 1))
+    row_bytes = max(1, estimate_bytes(dataset) // max(1, len(dataset)))
+    step = min(_BLOCK_ROWS, _BLOCK_BYTES // row_bytes)
     step = max(1, step // chunk_rows) * chunk_rows
+    step = max(1, min(step, _LARGEST_BLOCK // row_bytes))
     return (dataset[first : first + step] for first in range(0, len(dataset), step))
 
 

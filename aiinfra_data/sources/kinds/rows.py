@@ -11,8 +11,9 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.fields import KEY, LABEL
+from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
-from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, one_line, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.files.listing import Listing
@@ -68,6 +69,13 @@ def _corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
         path = local_path(listing.files, int(rows[0]), scan.scratch)
         corpus = replace(corpus, classes=class_names(path, scan.layout.label or LABEL))
     return corpus
+
+
+def name_losses(name: str, losses: Sequence[str], scan: Scan) -> None:
+    """Tells the user, and `verify`, what the dataset will lack of a file."""
+    if losses:
+        scan.findings.note(f"Left out of {one_line(name)}: {some_of(losses)}.")
+        scan.findings.pack_partly(Skip(name, f"the dataset lacks its {some_of(losses)}"))
 
 
 def corpus_of_pieces(
