@@ -1,15 +1,15 @@
 """Reads the kinds of source whose samples are files, and gives those samples their splits, columns and labels."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import categorise
-from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.fields import KEY, LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.media import media_of
-from aiinfra_data.dataset.sample_table import Samples
+from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.files.listing import Listing
@@ -24,12 +24,21 @@ from aiinfra_data.sources.layout.grouping import (
     group_plain_files,
     rows_of_tables,
 )
-from aiinfra_data.sources.layout.labels import LABEL_FIELD, number_classes, promote_label, with_labels
+from aiinfra_data.sources.layout.labels import (
+    LABEL_FIELD,
+    number_classes,
+    promote_label,
+    with_label_set_aside,
+    with_labels,
+)
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES
 from aiinfra_data.sources.layout.suggestions import field_flags, pair_folders, webdataset_patterns
 from aiinfra_data.sources.layout.table_join import Joined, join_tables
+from aiinfra_data.sources.layout.table_merge import are_equal
 from aiinfra_data.sources.layout.table_search import automatic_tables, note_unjoined_tables
+from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.tables.cells import parse_cells, store_column
 
 
@@ -84,9 +93,6 @@ class _Splits(NamedTuple):
     names: tuple[str, ...]
     of_sample: Ints
 
-    def name_of_each_sample(self) -> list[str]:
-        return [self.names[number] for number in self.of_sample.tolist()]
-
 
 def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Corpus:
     listing = source.listing
@@ -104,7 +110,7 @@ def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Cor
 
     classes: tuple[str, ...] = ()
     if scan.layout.label != "folder":
-        samples, classes = promote_label(samples, scan.layout.label)
+        samples, classes = promote_label(samples, scan.layout.label, scan.findings.note)
     if scan.layout.label == "folder" or (grouping.guessed and scan.layout.label is None):
         samples, classes = _label_by_folder(listing, samples, classes, folders, scan)
 
@@ -114,7 +120,7 @@ def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Cor
         flags = ("--field", _pattern_for(samples, keys))
         by_pattern = Reading("The first are the samples, and the others extras", flags)
         require_samples_outweigh(listing, grouping.keys, unjoined, [by_pattern])
-    note_unjoined_tables(listing, unjoined, keys, scan)
+    note_unjoined_tables(listing, np.setdiff1d(unjoined, rows_of_tables(joined.malformed)), keys, scan)
     extras = keep_extras(listing, others, scan, always=joined_rows.tolist())
     return Corpus(samples, splits.names, splits.of_sample, classes, extras, packed=len(listing) - len(others))
 
@@ -152,7 +158,7 @@ def _join_all_tables(
     tables = source.tables + automatic_tables(source.listing, candidates, scan)
     if not tables:
         return Joined()
-    matcher = NameMatcher(keys.files.names.texts(), splits.name_of_each_sample())
+    matcher = NameMatcher(keys.files.names.texts(), splits.names, splits.of_sample)
     class_names = {*scan.known_classes, *(path[-1] for path in folders.paths if path)}
     return join_tables(tables, matcher, class_names, scan)
 
@@ -160,21 +166,46 @@ def _join_all_tables(
 def _with_splits_from_tables(splits: _Splits, joined: Joined) -> _Splits:
     if not joined.splits:
         return splits
-    own_names = enumerate(splits.name_of_each_sample())
-    return _splits_from_names(joined.splits.get(sample) or own for sample, own in own_names)
+    of_sample = splits.of_sample.copy()
+    for number, listed in enumerate(joined.splits.values(), len(splits.names)):
+        of_sample[np.concatenate(listed)] = number
+    return _Splits(*number_splits([*splits.names, *joined.splits], of_sample))
 
 
 def _with_columns(samples: Samples, grouping: Grouping, joined: Joined, scan: Scan) -> Samples:
     """Adds a field for each capture of the patterns and each column of the tables."""
-    stored_captures = [name for name in grouping.captures if name not in UNSTORED_CAPTURES]
-    if LABEL in grouping.captures:
-        stored_captures.append(LABEL)
-    columns = {name: parse_cells(grouping.captures[name]) for name in stored_captures} | joined.columns
+    columns = _captures_and_columns(grouping, joined, scan)
+    reserved = {*samples.values, KEY, ""}
+    taken = {*reserved, *columns}
+    fields, values, numbers = list(samples.fields), dict(samples.values), dict(samples.numbers)
     spool = scan.scratch.new_spool()
-    for name, values in columns.items():
-        if stored := store_column(f"{name}_column" if name in samples.values else name, values, spool):
-            samples = samples.with_field(*stored)
-    return samples
+    for name, cells in columns.items():
+        field_name = name
+        if name in reserved:
+            field_name = free_name("key_column" if name == KEY else f"{name}_column", taken)
+            taken.add(field_name)
+        if stored := store_column(field_name, cells, spool):
+            field, column = stored
+            fields.append(field)
+            if isinstance(column, Entries):
+                values[field_name] = column
+            else:
+                numbers[field_name] = column
+    return Samples(samples.keys, tuple(fields), values, numbers)
+
+
+def _captures_and_columns(grouping: Grouping, joined: Joined, scan: Scan) -> dict[str, Sequence[Any]]:
+    names = [name for name in grouping.captures if name not in UNSTORED_CAPTURES]
+    if LABEL in grouping.captures:
+        names.append(LABEL)
+    captures = {name: parse_cells(grouping.captures[name]) for name in names}
+    columns: dict[str, Sequence[Any]] = {**captures, **joined.columns}
+    for name, cells in captures.items():
+        if name in joined.columns and not all(map(are_equal, cells, joined.columns[name])):
+            new_name = free_name(f"{name}_captured", columns)
+            columns[new_name] = cells
+            scan.findings.note(f"A table and a pattern give different values of {name}. The pattern's are {new_name}.")
+    return columns
 
 
 def _label_by_folder(
@@ -200,11 +231,15 @@ def _label_by_folder(
         classes = _names_of_numbers(given, scan)
     name_of_sample = np.where(unlabelled, folders.of_sample, len(folder_classes) + given)
     classes, labels = number_classes([*folder_classes, *classes], name_of_sample)
-    if all(name.isdecimal() for name in classes) and list(map(int, classes)) != list(range(len(classes))):
+    if all(name.isdecimal() and len(name) < 256 for name in classes) and list(map(int, classes)) != list(
+        range(len(classes))
+    ):
         scan.findings.note(
             f"The class folders are numbers, but their ids follow the sorted names: {some_of(classes)} are 0, 1, 2... "
             "To use the numbers themselves, capture them as {label} with --field."
         )
+    if forced:
+        samples = with_label_set_aside(samples)
     return with_labels(samples, labels), classes
 
 
@@ -231,4 +266,5 @@ def _pattern_for(samples: Samples, keys: Listing) -> str:
     """Returns a `--field` value that matches the commonest group of samples."""
     counts = keys.counts()
     commonest = max(counts, key=counts.__getitem__)
-    return f"{samples.fields[0].name}={{path}}.{commonest.extension}"
+    ending = f".{escape(commonest.extension)}" if commonest.extension else ""
+    return f"{samples.fields[0].name}={{path}}{ending}"

@@ -1,5 +1,6 @@
 """Handles the files that belong to no sample. Small ones are kept, and any that may be the data stop the pack."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Collection, Sequence
@@ -12,7 +13,7 @@ from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.listing import Listing, exclude_flags
 from aiinfra_data.sources.tables.table_files import table_kind
 
 LARGEST_EXTRA = 16 * MB
@@ -68,8 +69,15 @@ def require_samples_outweigh(listing: Listing, samples: Ints, others: Ints, keep
 
 def _globs(listing: Listing, rows: Ints) -> list[str]:
     bases = map(posixpath.basename, listing.files.names.take(rows).texts())
-    return sorted({f"*.{base.rpartition('.')[2]}" if "." in base else base for base in bases})
+    return sorted(set(map(_glob_for_its_like, bases)))
+
+
+def _glob_for_its_like(base: str) -> str:
+    if "." in base:
+        return f"*.{glob.escape(base.rpartition('.')[2])}"
+    _, pattern = exclude_flags(base)
+    return pattern
 
 
 def _excluding(globs: list[str]) -> tuple[str, ...]:
-    return tuple(flag for glob in globs[:_FEW_FILES] for flag in ("--exclude", glob))
+    return tuple(flag for pattern in globs[:_FEW_FILES] for flag in ("--exclude", pattern))

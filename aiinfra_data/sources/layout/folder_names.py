@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
@@ -74,6 +74,7 @@ def guess_classes(
     pairings: Callable[[], list[Reading]],
 ) -> list[str]:
     """Returns each folder's class, or "". `pairings` suggests ways to read the folders as fields."""
+    known = set(known)
     shared = len(os.path.commonprefix(list(paths)))
     # Classes that are known already may start higher up, and may be the only one here.
     shared = max(range(shared, -1, -1), key=lambda cut: sum("/".join(path[cut:]) in known for path in paths))
@@ -86,13 +87,16 @@ def guess_classes(
     by_split = defaultdict(set)
     for split, name in zip(splits, classes, strict=True):
         by_split[split].add(name)
-    for split, (name, *others) in list(by_split.items()):
-        elsewhere = any(name in names for other, names in by_split.items() if other != split)
-        if not others and not elsewhere and name not in known and (_ROLE.fullmatch(name) or _NO_CLASS.fullmatch(name)):
-            classes = ["" if mine == split else each for mine, each in zip(splits, classes, strict=True)]
+    splits_with_class = Counter(name for names in by_split.values() for name in names)
+    unlabelled_splits = set()
+    for split, (name, *others) in by_split.items():
+        is_alone = not others and splits_with_class[name] == 1
+        if is_alone and name not in known and (_ROLE.fullmatch(name) or _NO_CLASS.fullmatch(name)):
+            unlabelled_splits.add(split)
+    classes = ["" if split in unlabelled_splits else name for split, name in zip(splits, classes, strict=True)]
     if forced:
         return classes
-    _require_classes_only(by_split.values(), sorted(set(classes) - {""} - set(known)), pairings)
+    _require_classes_only(by_split.values(), sorted(set(classes) - {""} - known), pairings)
     distinct = set(classes) - {""}
     return classes if len(distinct) > 1 or known else [""] * len(classes)
 

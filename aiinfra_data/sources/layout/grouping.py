@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.media import media_of, sniff_extension
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.sources.corpus import Scan
@@ -18,6 +19,7 @@ from aiinfra_data.sources.files.lmdb import BOOKKEEPING, require_one_pattern
 from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.layout.extras import is_document, other_rows
+from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import match_patterns
 from aiinfra_data.sources.layout.sidecars import find_sidecars
 from aiinfra_data.sources.layout.table_search import Table
@@ -45,9 +47,10 @@ def group_media(listing: Listing, tables: list[Table]) -> Grouping:
         if chosen.any():
             # Where every sample has the field, the same array serves, which saves a copy of the listing.
             fields[kind] = keys if chosen[keys].all() else np.where(chosen[keys], keys, -1)
-    media_fields = set(fields)
-    for name, rows in find_sidecars(listing, keys, other_rows(listing, keys, rows_of_tables(tables))).items():
-        fields[f"{name}_file" if name in media_fields else name] = rows
+    reserved = {*fields, KEY, ""}
+    sidecars = find_sidecars(listing, keys, other_rows(listing, keys, rows_of_tables(tables)))
+    for name, rows in sidecars.items():
+        fields[free_name(f"{name}_file".lstrip("_"), {*sidecars, *fields}) if name in reserved else name] = rows
     return Grouping(keys, fields)
 
 

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,9 @@ from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
+from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Corpus
+from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.tables.cells import column_values
 from aiinfra_data.sources.tables.text import encoding_of
 from aiinfra_data.stores import Location
@@ -34,29 +36,38 @@ def number_classes(names: Sequence[str | None], name_of_sample: Ints) -> tuple[t
     return classes, np.array([ids.get(name, NO_LABEL) for name in names], np.int64)[name_of_sample]
 
 
-def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[str, ...]]:
-    """Makes a column the label: integers stay as they are, and names become classes."""
+def promote_label(
+    samples: Samples, choice: str | None, note: Callable[[str], None] | None = None
+) -> tuple[Samples, tuple[str, ...]]:
+    """Makes a column the label: integers stay as they are, and names become classes.
+
+    `note` is given whatever the user should be told.
+    """
     fields = {field.name: field for field in samples.fields}
     if choice == "none":
         return samples, ()
     if choice not in (None, "folder", *fields):
         raise UsageError(
             f"There is no column {choice!r} to take the label from.",
-            f"Give --label one of the fields: {', '.join(fields)}.",
+            f"Give --label one of the fields: {some_of(list(fields), 50)}.",
         )
     name = next((name for name in (choice, LABEL) if name in fields), None) or "cls"  # WebDataset calls it `cls`.
     if name not in fields or (name == "cls" and choice != name and fields[name].kind != "bytes"):
         return samples, ()
-    if name != LABEL and LABEL in fields:
-        samples = _renamed(samples, LABEL, "original_label")
+    if name != LABEL:
+        samples = with_label_set_aside(samples)
     small = name in samples.numbers or fields[name].kind == "str" or samples.values[name].size.max() <= _LONGEST_NUMBER
     values = list(column_values(samples, name)) if small else []
     integers = [NO_LABEL if value is None else _as_integer(value, asked=name == choice) for value in values]
+    if fields[name].kind == "json" and {bool, int} <= set(map(type, values)):
+        integers = [None]  # As ids, `true` and 1 could no longer be told apart.
+    if fields[name].kind == "bool" and note:
+        note(f"The truth values of {name} became the labels 0 (false) and 1 (true).")
     # A file stays a field, so that `unpack` can give it back.
     rest = samples if fields[name].kind == "bytes" else samples.without_field(name)
     if values and None not in integers:
         if name == LABEL and rest is samples and samples.values[name].names.lengths.any():
-            rest = _renamed(samples, LABEL, "label_file")
+            rest = _renamed(samples, LABEL, free_name("label_file", fields))
         return with_labels(rest, np.array(integers)), ()
     if fields[name].kind == "str":
         name_of_sample, names = categorise(values)
@@ -65,16 +76,28 @@ def promote_label(samples: Samples, choice: str | None) -> tuple[Samples, tuple[
     return (_renamed(samples, name, LABEL) if name == choice else samples), ()
 
 
+def with_label_set_aside(samples: Samples) -> Samples:
+    """Renames a field called `label`, so that it is not lost when the labels come from elsewhere."""
+    names = {field.name for field in samples.fields}
+    return _renamed(samples, LABEL, free_name("original_label", names)) if LABEL in names else samples
+
+
 def read_classes(path: Location) -> tuple[str, ...]:
     try:
         with open(path, "rb") as file:
             content = file.read()
-        lines = io.StringIO(content.decode(encoding_of(content)), newline=None)
+        lines = io.StringIO(content.decode(encoding_of(content)).rstrip(), newline=None)
     except (OSError, UnicodeError) as error:
+        stop_on_machine_trouble(error, str(path))
         raise UsageError(
             f"Cannot read the classes in {path}: {error}.", "Give --classes a UTF-8 file with one name a line."
         ) from None
-    classes = tuple(line.strip() for line in lines if line.strip())
+    classes = tuple(line.strip() for line in lines)
+    if "" in classes:
+        raise UsageError(
+            f"Line {classes.index('') + 1:,} of {path} is blank, which leaves the ids of the later classes in doubt.",
+            "In the file of --classes, remove the line, or write a name there to keep its id unused.",
+        )
     if not classes or len(set(classes)) < len(classes):
         raise UsageError(
             f"{path} is empty, or names a class twice.", "Give --classes each class once, on a line of its own."
@@ -106,9 +129,8 @@ def _as_integer(value: Any, asked: bool) -> int | None:
         value = value.item()
     if isinstance(value, bytes):
         return int(value) if re.fullmatch(rb"\s*-?\d{1,18}\s*", value) else None
-    if isinstance(value, float):
-        return int(value) if asked and value.is_integer() else None
-    return int(value) if isinstance(value, int) else None
+    is_whole = isinstance(value, int) or (asked and isinstance(value, float) and value.is_integer())
+    return int(value) if is_whole and -(2**63) <= value < 2**63 else None
 
 
 def _renamed(samples: Samples, old: str, new: str) -> Samples:

@@ -1,52 +1,85 @@
 """Finds the sample that a table's cell names: by path, then by unique name, then by unique stem."""
 
 import posixpath
-from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.media import media_of
+from aiinfra_data.sources.layout.candidates import Candidates
+
+_NONE = Candidates(())
+_WHOLE = "whole:"  # This sets a whole folder path apart from an ending of one, which starts with a slash.
 
 
 class NameMatcher:
-    def __init__(self, keys: Sequence[str], splits: Sequence[str]) -> None:
+    def __init__(self, keys: Sequence[str], split_names: Sequence[str], split_of_sample: Ints) -> None:
         self.keys = keys
-        self._splits = splits
-        self._by_path = {key: number for number, key in enumerate(keys)}
-        self._by_name: defaultdict[str, list[int]] = defaultdict(list)
-        self._by_stem: defaultdict[str, list[int]] = defaultdict(list)
-        self._folder_names: set[str] = set()
-        for number, key in enumerate(keys):
-            folder, _, name = key.rpartition("/")
-            self._by_name[name].append(number)
-            self._by_stem[name.rpartition(".")[0]].append(number)
-            self._folder_names.add(folder.rpartition("/")[2])
+        self._split_of_sample = split_of_sample
+        self._starts_of_splits = [list(accumulate(name)) for name in split_names]
+        self._all = Candidates(range(len(keys)))
+        self._longest_key = max(map(len, keys), default=0)
 
-    def find(self, cell: Any, folder: str = "", split: str | None = None) -> list[int]:
+    def find(self, cell: Any, folder: str = "", split: str | None = None) -> Candidates:
         """Returns every sample that the cell could name. `folder` and `split` are the table's own."""
         if isinstance(cell, bool) or not isinstance(cell, str | int):
-            return []
+            return _NONE
         path = posixpath.normpath(str(cell).strip().replace("\\", "/"))
-        for whole in (posixpath.normpath(posixpath.join(folder, path)), path):
-            if whole in self._by_path:
-                return [self._by_path[whole]]
+        if folder and (found := self._all.having(self._path, posixpath.normpath(posixpath.join(folder, path)))):
+            return found
+        if found := self._all.having(self._path, path):
+            return found
         parent, _, name = path.rpartition("/")
         stem, _, extension = name.rpartition(".")
-        found = (
-            self._by_name.get(name)
-            or self._by_stem.get(name)
-            or (media_of(extension) and self._by_stem.get(stem))
-            or []
-        )
-        if parent:
-            below = [number for number in found if _one_ends_the_other(posixpath.dirname(self.keys[number]), parent)]
-            # A row for cat/1.jpg, which is gone, says nothing of dog/1.jpg.
-            found = below or ([] if parent.rpartition("/")[2] in self._folder_names else found)
+        found = self._all.having(self._name, name) or self._all.having(self._stem, name)
+        if not found and media_of(extension):
+            found = self._all.having(self._stem, stem)
+        if parent and found:
+            found = self._in_folder_like(found, parent)
         if len(found) > 1:
-            found = [number for number in found if self.keys[number].startswith(folder + "/")] or found
-            found = [number for number in found if split and self._splits[number].startswith(split)] or found
+            found = found.having(self._folders_above, folder) or found
+        if len(found) > 1 and split:
+            found = found.having(self._starts_of_split, split) or found
         return found
 
+    def _in_folder_like(self, found: Candidates, parent: str) -> Candidates:
+        """Prefers the samples whose folder ends with `parent`, or is itself the end of `parent`."""
+        endings = _endings(f"/{parent}"[-self._longest_key - 1 :])
+        if below := found.having(self._folder_endings, f"/{parent}", *[_WHOLE + ending for ending in endings]):
+            return below
+        # A row for cat/1.jpg, which is gone, says nothing of dog/1.jpg.
+        return _NONE if self._all.having(self._folder_name, parent.rpartition("/")[2]) else found
 
-def _one_ends_the_other(first: str, second: str) -> bool:
-    return f"/{first}".endswith(f"/{second}") or f"/{second}".endswith(f"/{first}")
+    def _path(self, sample: int) -> tuple[str]:
+        return (self.keys[sample],)
+
+    def _name(self, sample: int) -> tuple[str]:
+        return (self.keys[sample].rpartition("/")[2],)
+
+    def _stem(self, sample: int) -> tuple[str]:
+        return (self.keys[sample].rpartition("/")[2].rpartition(".")[0],)
+
+    def _folder_name(self, sample: int) -> tuple[str]:
+        return (self.keys[sample].rpartition("/")[0].rpartition("/")[2],)
+
+    def _folder_endings(self, sample: int) -> tuple[str, ...]:
+        folder = "/" + self.keys[sample].rpartition("/")[0]
+        return (_WHOLE + folder, *_endings(folder))
+
+    def _folders_above(self, sample: int) -> list[str]:
+        names = self.keys[sample].split("/")
+        return ["/".join(names[:depth]) for depth in range(1, len(names))]
+
+    def _starts_of_split(self, sample: int) -> list[str]:
+        """A table for `train` also speaks of `train2017`."""
+        starts: list[str] = self._starts_of_splits[self._split_of_sample[sample]]
+        return starts
+
+
+@lru_cache(maxsize=256)
+def _endings(path: str) -> tuple[str, ...]:
+    """Returns `/a/b` and `/b` for `/a/b`."""
+    names = path.split("/")
+    return tuple("/" + "/".join(names[first:]) for first in range(1, len(names)))

@@ -1,6 +1,5 @@
 """Matches names against `--field NAME=PATTERN`. Names with equal captures form a sample."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,10 +8,9 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.errors import SourceError, UsageError, some_of
+from aiinfra_data.sources.layout.wildcards import ABOVE, Captures, Pattern
 
-_TOKEN = re.compile(r"(\{\w*\}|\*\*/|\*)")
-_ABOVE = "_above"  # This captures the folders above a pattern that does not start at the top.
-UNSTORED_CAPTURES = ("id", "path", "split", "label", _ABOVE)
+UNSTORED_CAPTURES = ("id", "path", "split", "label", ABOVE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,29 +24,6 @@ class Matches:
         """Returns for each sample the index of its name in the first field that it has."""
         table = np.stack(list(self.rows.values()))
         return np.asarray(table[(table >= 0).argmax(axis=0), np.arange(table.shape[1])])
-
-
-def compile_pattern(pattern: str, *, anywhere: bool = False) -> re.Pattern[str]:
-    """`{name}` and `*` match within one folder or file name; `{path}` and `**/` match across folders."""
-    expressions = [f"(?P<{_ABOVE}>.*/)?"] if anywhere else []
-    seen = set()
-    for token in _TOKEN.split(pattern.removeprefix("./")):
-        name = token[1:-1]
-        if token in ("*", "**/"):
-            expressions.append("[^/]*" if token == "*" else "(?:.*/)?")
-        elif not _TOKEN.fullmatch(token):
-            expressions.append(re.escape(token))
-        elif not name.isidentifier():
-            raise UsageError(
-                f"The pattern {pattern!r} has a capture with no usable name.",
-                "In --field and --table, write one like {id}.",
-            )
-        elif name in seen:
-            expressions.append(f"(?P={name})")
-        else:
-            expressions.append("(?P<path>.+?)" if name == "path" else f"(?P<{name}>[^/]+?)")
-            seen.add(name)
-    return re.compile("".join(expressions), re.DOTALL)
 
 
 def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches:
@@ -89,14 +64,19 @@ def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches
     return Matches(rows, {name: [each.get(name) for each in merged] for names in capture_names for name in names})
 
 
-def _match(names: Sequence[str], patterns: Mapping[str, str], anywhere: bool) -> dict[str, dict[int, dict[str, str]]]:
+def _match(names: Sequence[str], patterns: Mapping[str, str], anywhere: bool) -> dict[str, dict[int, Captures]]:
     """Returns the captures by field and row. A name goes to the pattern that spells out most of it."""
-    by_precision = sorted(patterns, key=lambda field: -len(_TOKEN.sub("", patterns[field])))
-    compiled = [(field, compile_pattern(patterns[field], anywhere=anywhere)) for field in by_precision]
-    found: dict[str, dict[int, dict[str, str]]] = {field: {} for field in patterns}
+    compiled = {field: Pattern(pattern, anywhere=anywhere) for field, pattern in patterns.items()}
+    by_precision = sorted(compiled, key=lambda field: -_precision(patterns[field]))
+    found: dict[str, dict[int, Captures]] = {field: {} for field in patterns}
     for row, name in enumerate(names):
-        for field, expression in compiled:
-            if match := expression.fullmatch(name):
-                found[field][row] = match.groupdict()
+        for field in by_precision:
+            if (captures := compiled[field].match(name)) is not None:
+                found[field][row] = captures
                 break
     return found
+
+
+def _precision(pattern: str) -> int:
+    """Counts the characters that a pattern spells out, a leading `./` among them."""
+    return len(Pattern(f"./{pattern}").plain_text)

@@ -1,5 +1,6 @@
 """Finds the files that belong to a sample by their stem: captions, boxes, annotations."""
 
+import glob
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.errors import AmbiguousSourceError, Reading
-from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.listing import Listing, exclude_flags
+from aiinfra_data.sources.layout.new_fields import require_mostly_used
 from aiinfra_data.sources.layout.suggestions import pair_folders
 
 
@@ -26,32 +28,40 @@ def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, In
         for stem in {base, base.rpartition(".")[0]} & wanted:
             owners[folder, stem].append(number)
     sample_folders = set(listing.take(samples).folders()[0])
-    alike = defaultdict(list)
-    for folder in sorted(sample_folders):
-        for blanked in _with_one_name_blanked(folder):
-            alike[blanked].append(folder)
+    apart = {folder for _, folder, _ in candidates} - sample_folders
+    wanted_folders = {blanked for folder in apart for blanked in _with_one_name_blanked(folder)}
+    owners_in_alike_folders = defaultdict(list)
+    for folder, stem in sorted(owners) if apart else ():
+        for blanked in wanted_folders.intersection(_with_one_name_blanked(folder)):
+            owners_in_alike_folders[blanked, stem].append(owners[folder, stem])
 
     fields: dict[str, Ints] = {}
     for row, folder, base in candidates:
-        # Beside other samples, a file belongs to them: dog/1.txt says nothing of cat/1.jpg.
-        owner_folders = (
-            [folder]
-            if folder in sample_folders
-            else [at for key in _with_one_name_blanked(folder) for at in alike[key]]
-        )
         for stem, suffix in _stems(base):
-            found = [owners[at, stem] for at in owner_folders if (at, stem) in owners]
+            if folder in sample_folders:
+                # Beside other samples, a file belongs to them: dog/1.txt says nothing of cat/1.jpg.
+                found = [owners[folder, stem]] if (folder, stem) in owners else []
+            else:
+                alike = _with_one_name_blanked(folder)
+                found = [numbers for blanked in alike for numbers in owners_in_alike_folders.get((blanked, stem), ())]
             if len(found) > 1:
                 both = " and ".join(names.text(samples[numbers[0]]) for numbers in found[:2])
-                raise _ambiguous(listing, f"{names.text(row)} could belong to {both}.", folder)
+                raise _ambiguous(listing, f"{names.text(row)} could belong to {both}.", _leaving_out(folder))
             if found:
                 if suffix not in fields:
+                    require_mostly_used(
+                        f"Sidecars with ever new endings, such as {names.text(row)},",
+                        fields=len(fields) + 1,
+                        samples=len(samples),
+                        values=len(candidates),
+                        advice="Say with --field which files form a sample, or leave some out with --exclude.",
+                    )
                     fields[suffix] = np.full(len(samples), -1)
                 if (earlier := int(fields[suffix][found[0]].max())) >= 0:
                     problem = (
                         f"{names.text(earlier)} and {names.text(row)} would both be the field {suffix} of one sample."
                     )
-                    raise _ambiguous(listing, problem, names.text(row).rpartition("/")[0] or f"*{base[len(stem) :]}")
+                    raise _ambiguous(listing, problem, _leaving_out(folder, ending=base[len(stem) :]))
                 fields[suffix][found[0]] = row
                 break
     return dict(sorted(fields.items()))
@@ -69,7 +79,12 @@ def _with_one_name_blanked(folder: str) -> list[tuple[str, ...]]:
     return [(*names[:level], "", *names[level + 1 :]) for level in range(len(names))]
 
 
-def _ambiguous(listing: Listing, problem: str, culprit: str) -> AmbiguousSourceError:
-    return AmbiguousSourceError(
-        problem, [*pair_folders(listing), Reading(f"Leave {culprit} out", ("--exclude", culprit))]
-    )
+def _leaving_out(folder: str, ending: str = "") -> Reading:
+    """Offers to leave out the folder, or the files with this ending if they lie at the top."""
+    if folder:
+        return Reading(f"Leave {folder} out", exclude_flags(folder))
+    return Reading(f"Leave *{ending} out", ("--exclude", f"*{glob.escape(ending)}"))
+
+
+def _ambiguous(listing: Listing, problem: str, leaving_out: Reading) -> AmbiguousSourceError:
+    return AmbiguousSourceError(problem, [*pair_folders(listing), leaving_out])

@@ -4,17 +4,23 @@ import os
 import re
 from collections import Counter, defaultdict
 
+from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import Reading
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.layout.folder_names import is_split_word
+from aiinfra_data.sources.layout.new_fields import free_name
+from aiinfra_data.sources.layout.wildcards import escape
 
 _MOST_FIELDS = 8
 _PICTURE_FOLDER = re.compile(r"(?:jpeg|png)?images?|imgs?|rgb|leftimg8bit|inputs?", re.I)
 
 
 def field_flags(patterns: dict[str, str]) -> tuple[str, ...]:
-    return tuple(flag for name, pattern in patterns.items() for flag in ("--field", f"{name}={pattern}"))
+    flags: list[str] = []
+    for name, pattern in patterns.items():
+        flags += ["--field", f"{name.replace('=', '_')}={pattern}"]  # The first `=` ends the name.
+    return tuple(flags)
 
 
 def pair_folders(listing: Listing) -> list[Reading]:
@@ -22,7 +28,7 @@ def pair_folders(listing: Listing) -> list[Reading]:
     stems: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for name, number in zip(listing.files.names.texts(), listing.group.tolist(), strict=True):
         folder, extension = listing.groups[number]
-        folder = "/".join("{split}" if is_split_word(segment) else segment for segment in folder.split("/"))
+        folder = "/".join("{split}" if is_split_word(segment) else escape(segment) for segment in folder.split("/"))
         stems[folder, extension].append(name.rpartition("/")[2].removesuffix(f".{extension}"))
     order = sorted(stems, key=lambda at: (not media_of(at[1]), not _PICTURE_FOLDER.fullmatch(_role(at[0])), at))
     endings = {at: _common_ending(stems[at]) for at in order}
@@ -35,7 +41,8 @@ def pair_folders(listing: Listing) -> list[Reading]:
         name = re.sub(r"\W+", "_", _role(folder).lower()).removesuffix("s") or extension
         name = name if patterns else media_of(extension) or "data"
         name = f"{name}_{extension}" if name in (*patterns, "label") else name
-        patterns[name] = f"{folder}/{{id}}{endings[folder, extension]}.{extension}".lstrip("/")
+        ending = escape(f"{endings[folder, extension]}.{extension}")
+        patterns[free_name(name, {*patterns, KEY})] = f"{folder}/{{id}}{ending}".lstrip("/")
     return [Reading("Files with one stem are one sample", field_flags(patterns))]
 
 
@@ -54,7 +61,7 @@ def webdataset_patterns(listing: Listing) -> dict[str, str]:
     if len(usual) < 2 or len(suffixes) > 4 * _MOST_FIELDS or 2 * sum(count > 1 for count in keys.values()) < len(keys):
         return {}
     ordered = sorted(filter(None, suffixes), key=lambda suffix: (not media_of(suffix), suffix == "cls", suffix))
-    return {suffix: f"{{path}}.{suffix}" for suffix in ordered}
+    return {suffix: f"{{path}}.{escape(suffix)}" for suffix in ordered}
 
 
 def _role(folder: str) -> str:

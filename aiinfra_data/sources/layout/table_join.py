@@ -3,16 +3,23 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.dataset.media import media_of
-from aiinfra_data.errors import SourceError, some_of
+from aiinfra_data.errors import SourceError, first_line, some_of
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.layout.coco import MalformedCocoError, read_coco
 from aiinfra_data.sources.layout.folder_names import split_in_name
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.new_fields import require_mostly_used
+from aiinfra_data.sources.layout.table_merge import FEWER_COLUMNS, ROWS, Matched, merge_columns
 from aiinfra_data.sources.layout.table_search import Table
 from aiinfra_data.sources.tables.cells import parse_cells
 from aiinfra_data.sources.tables.delimited import Row, is_number
@@ -20,14 +27,13 @@ from aiinfra_data.sources.tables.table_files import (
     Batch,
     batch_length,
     has_text_cells,
-    load_json,
-    open_text,
     read_table,
     table_kind,
 )
 
-FILE_NAME, ROWS = "file_name", "rows"
+FILE_NAME = "file_name"
 _NAMES_A_FILE = re.compile(r"file|path|name|image|img|audio|video|(?<![a-z])id", re.I)
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _EXAMINED_ROWS = 500
 
 
@@ -42,90 +48,68 @@ class _Content(NamedTuple):
 class Joined:
     columns: dict[str, list[Any]] = field(default_factory=dict)
     """Each column has one value for each sample."""
-    splits: dict[int, str] = field(default_factory=dict)
+    splits: dict[str, list[Ints]] = field(default_factory=dict)
+    """Holds for each split the samples that each of its tables lists."""
     tables: list[Table] = field(default_factory=list)
+    malformed: list[Table] = field(default_factory=list)
+    """These would have joined by themselves, and the user has been told why they did not."""
 
 
 def join_tables(tables: Sequence[Table], matcher: NameMatcher, classes: set[str], scan: Scan) -> Joined:
     """Joins the tables. An unnamed column whose cells are all among `classes` is taken for the label."""
     joined = Joined()
-    matched: list[tuple[list[int], _Content]] = []
+    matched: list[Matched] = []
     for table in tables:
-        content = _read_coco(table) or _read_rows(table, matcher, classes, scan)
-        samples = _match_rows(table, content.files, matcher, scan) if content else []
-        if content and any(sample >= 0 for sample in samples):
+        try:
+            content = _read_coco(table)
+        except MalformedCocoError as error:
+            scan.findings.note(f"{first_line(error)} Its annotations were not joined.")
+            joined.malformed.append(table)
+            content = None
+        content = content or _read_rows(table, matcher, classes, scan)
+        if content is None:
+            continue
+        samples = _match_rows(table, content.files, matcher, scan)
+        content.files.clear()  # The names take more memory than all that is kept of the table.
+        if (samples >= 0).any():
             joined.tables.append(table)
-            matched.append((samples, content))
+            matched.append(Matched(samples, content.columns, content.text))
             if table.split:
-                _assign_split(joined.splits, samples, table.split, matcher.keys)
-    _parse_text_columns([content for _, content in matched if content.text])
-    # Tables with the same columns, such as one for each split, count as one table.
-    alike: defaultdict[frozenset[str], list[tuple[int, dict[str, Any]]]] = defaultdict(list)
-    for samples, content in matched:
-        for sample, *cells in zip(samples, *content.columns.values(), strict=True):
-            if sample >= 0 and cells:
-                alike[frozenset(content.columns)].append((sample, dict(zip(content.columns, cells, strict=True))))
-    for rows in alike.values():
-        _add_columns(joined.columns, rows, matcher.keys)
+                joined.splits.setdefault(table.split, []).append(samples[samples >= 0])
+    _require_one_split_each(joined.splits, matcher.keys)
+    _parse_text_columns([each.columns for each in matched if each.text])
+    joined.columns = merge_columns(matched, matcher.keys)
     return joined
 
 
-def _assign_split(splits: dict[int, str], samples: list[int], split: str, keys: Sequence[str]) -> None:
-    for sample in samples:
-        if sample >= 0 and (other := splits.setdefault(sample, split)) != split:
+def _require_one_split_each(splits: dict[str, list[Ints]], keys: Sequence[str]) -> None:
+    names = list(splits)
+    split_of_sample = np.full(len(keys), -1)
+    for number, name in enumerate(names):
+        samples = np.concatenate(splits[name])
+        if len(twice := samples[split_of_sample[samples] >= 0]):
             raise SourceError(
-                f"{keys[sample]} is listed for both {other} and {split}.",
+                f"{keys[twice[0]]} is listed for both {names[split_of_sample[twice[0]]]} and {name}.",
                 "A sample has one split: remove it from one of the tables.",
             )
+        split_of_sample[samples] = number
 
 
-def _add_columns(columns: dict[str, list[Any]], rows: list[tuple[int, dict[str, Any]]], keys: Sequence[str]) -> None:
-    is_coco = rows[0][1].keys() == {ROWS} and isinstance(rows[0][1][ROWS], list)
-    if is_coco or len({sample for sample, _ in rows}) < len(rows):
-        lists = columns.setdefault(ROWS, [[] for _ in keys])
-        for sample, row in rows:
-            lists[sample] += row[ROWS] if is_coco else [row]
-        return
-    for name in rows[0][1]:
-        values = columns.setdefault(name, [None] * len(keys))
-        for sample, row in rows:
-            if values[sample] is not None and values[sample] != row[name]:
-                raise SourceError(
-                    f"Two tables give {keys[sample]} different values of {name}: {values[sample]!r} and {row[name]!r}.",
-                    "Rename the column in one of them, or join only one.",
-                )
-            values[sample] = row[name]
-
-
-def _parse_text_columns(contents: list[_Content]) -> None:
+def _parse_text_columns(tables: list[Batch]) -> None:
     """Parses the cells in place, so that a column has one type in all tables."""
-    for name in {name for content in contents for name in content.columns}:
-        columns = [content.columns[name] for content in contents if name in content.columns]
+    by_name = defaultdict(list)
+    for table in tables:
+        for name, column in table.items():
+            by_name[name].append(column)
+    for columns in by_name.values():
         parsed = iter(parse_cells([cell and (cell.strip() or None) for column in columns for cell in column]))
         for column in columns:
-            column[:] = [next(parsed) for _ in column]
+            column[:] = islice(parsed, len(column))
 
 
 def _read_coco(table: Table) -> _Content | None:
-    if table_kind(table.name) != "json":
-        return None
-    with open_text(table.path, table.name) as text:
-        content = load_json(text, table.name)
-    try:
-        images = {image["id"]: image[FILE_NAME] for image in content["images"]}
-        categories = {category["id"]: category["name"] for category in content.get("categories", ())}
-        annotations = [(annotation["image_id"], annotation) for annotation in content.get("annotations", ())]
-    except (KeyError, TypeError):
-        return None
-    rows: dict[Any, list[dict[str, Any]]] = {image: [] for image in images}
-    for image, annotation in annotations:
-        if image not in rows:
-            raise SourceError(
-                f"{table.name} has an annotation for the image id {image!r}, but no such image.", "Mend it."
-            )
-        category = categories.get(annotation.get("category_id"))
-        rows[image].append(annotation if category is None else {**annotation, "category": category})
-    return _Content(list(images.values()), {ROWS: list(rows.values())})
+    coco = read_coco(table) if table_kind(table.name) == "json" else None
+    return _Content(coco.files, {ROWS: coco.annotations}) if coco else None
 
 
 def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan) -> _Content | None:
@@ -136,33 +120,58 @@ def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan
         names_a_file = any(matcher.find(cell) or media_of(cell.strip().rpartition(".")[2]) for cell in row if cell)
         return FILE_NAME not in row and bool(names_a_file or (row[1:] and is_number(row[0])))
 
-    columns: Batch = {}
-    length = 0
-    for batch in read_table(table.path, table.name, is_data, scan.findings.note):
-        for name in {**columns, **batch}:
-            columns.setdefault(name, [None] * length).extend(batch.get(name) or [None] * batch_length(batch))
-        length += batch_length(batch)
+    columns = _gather_columns(read_table(table.path, table.name, is_data, scan.findings.note), table)
     if table.automatic and FILE_NAME not in columns:
         return None
-    if not length:
+    if not batch_length(columns):
         raise SourceError(f"The table {table.name} has no rows.", "Check that it is the right file.")
     files = columns.pop(_key_column(table, columns, matcher))
-    if list(columns) == ["column2"]:  # This is the classic list of a name and a label.
-        cells = {cell.strip() for cell in columns["column2"] if cell}
-        if cells <= classes or all(cell.removeprefix("-").isdecimal() and cell == str(int(cell)) for cell in cells):
-            columns = {LABEL: columns["column2"]} if scan.layout.label is None else columns
+    # This is the classic list of a name and a label.
+    if list(columns) == ["column2"] and scan.layout.label is None and _are_labels(columns["column2"], classes):
+        columns = {LABEL: columns["column2"]}
     return _Content(files, columns, has_text_cells(table.name))
+
+
+def _gather_columns(batches: Iterable[Batch], table: Table) -> Batch:
+    columns: Batch = {}
+    length = filled = 0
+    for batch in batches:
+        end = length + batch_length(batch)
+        filled += sum(cell is not None for cells in batch.values() for cell in cells)
+        count = len(columns) + sum(name not in columns for name in batch)
+        require_mostly_used(f"The table {table.name}", fields=count, samples=end, values=filled, advice=FEWER_COLUMNS)
+        for name, cells in batch.items():
+            column = columns.setdefault(name, [])
+            column += [None] * (length - len(column))
+            column += _with_texts_shared(cells)
+        length = end
+    for column in columns.values():
+        column += [None] * (length - len(column))
+    return columns
+
+
+def _with_texts_shared(cells: list[Any]) -> list[Any]:
+    """Makes equal texts one object, so that a label takes 8 bytes a row and not 60."""
+    texts: dict[str, str] = {}
+    return [texts.setdefault(cell, cell) if isinstance(cell, str) else cell for cell in cells]
+
+
+def _are_labels(cells: list[Any], classes: set[str]) -> bool:
+    if not all(cell is None or isinstance(cell, str) for cell in cells):
+        return False
+    texts = {cell.strip() for cell in cells if cell}
+    return texts <= classes or all(map(_PLAIN_INTEGER.fullmatch, texts))
 
 
 def _key_column(table: Table, columns: Batch, matcher: NameMatcher) -> str:
     if FILE_NAME in columns:
         return FILE_NAME
     examined = {name: cells[:_EXAMINED_ROWS] for name, cells in columns.items()}
-    found = {name: [tuple(matcher.find(cell)) for cell in cells] for name, cells in examined.items()}
+    found = {name: [matcher.find(cell).identity for cell in cells] for name, cells in examined.items()}
     scores = {
         name: (
             any(match and not is_number(str(cell)) for cell, match in zip(examined[name], found[name], strict=True)),
-            len(set(found[name]) - {()}),
+            len(set(found[name]) - {b""}),
             bool(_NAMES_A_FILE.search(name)),
         )
         for name in columns
@@ -185,19 +194,22 @@ def _key_column(table: Table, columns: Batch, matcher: NameMatcher) -> str:
     return best
 
 
-def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan) -> list[int]:
+def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan) -> Ints:
     """Returns each row's sample, or -1 for a row that names none."""
     folder = "" if table.row is None else posixpath.dirname(table.name)
     split = table.split or split_in_name(posixpath.basename(table.name))
-    found = [matcher.find(cell, folder, split) for cell in cells]
-    for cell, samples in zip(cells, found, strict=True):
-        if len(samples) > 1:
-            candidates = some_of([matcher.keys[sample] for sample in samples], 2)
+    samples = np.full(len(cells), -1)
+    for row, cell in enumerate(cells):
+        found = matcher.find(cell, folder, split).samples
+        if len(found) > 1:
+            candidates = some_of([matcher.keys[sample] for sample in found], 2)
             raise SourceError(
                 f"The row {cell!r} of {table.name} could be {candidates}.",
                 "Write paths in the table, so that each row names one file.",
             )
-    lost = [repr(cell) for cell, samples in zip(cells, found, strict=True) if not samples]
+        if found:
+            samples[row] = found[0]
+    lost = [repr(cells[row]) for row in np.flatnonzero(samples < 0)]
     if table.automatic and len(lost) == len(cells):
         scan.findings.note(f"{table.name} was not joined: none of the files that it names is here.")
     elif lost:
@@ -207,4 +219,4 @@ def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan
                 problem, "Add the files or remove the rows, or add --on-error skip to go on without them."
             )
         scan.findings.note(problem)
-    return [samples[0] if samples else -1 for samples in found]
+    return samples

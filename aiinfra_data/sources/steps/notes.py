@@ -14,7 +14,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD
 from aiinfra_data.sources.tables.cells import column_values
 
 _LIKE_A_NUMBER = re.compile(r"[-+(\u2212]?\d[\d.,\s]*[-)%]?")
-_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d*\.)?\d+", re.ASCII)
 _EXAMINED, _LONGEST_NUMBER = 200, 32
 
 

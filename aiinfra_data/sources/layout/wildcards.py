@@ -1,0 +1,130 @@
+"""Defines the patterns of `--field` and `--table`, and matches one against a name in bounded time."""
+
+import glob
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from aiinfra_data.errors import UsageError
+
+ABOVE = "_above"  # This captures the folders above a pattern that does not start at the top.
+Captures = dict[str, str | None]
+_TOKEN = re.compile(r"(\{\w*\}|\*\*/|\*)")
+_CHARACTER_CODE = re.compile(r"\{0x([0-7][0-9a-fA-F])\}")
+_SPECIAL = re.compile(r"[*{]|^~")
+_IN_NAME, _ANY_IN_NAME, _ACROSS_FOLDERS, _FOLDERS = "[^/]+?", "[^/]*", ".+?", "(?:.*/)?"
+_MOST_TRIES = 20_000
+_MOST_WILDCARDS = 100
+
+
+class _Part(NamedTuple):
+    """Is one of three things: plain `text`, a `wildcard` that may be a `capture`, or a repeat of a `capture`."""
+
+    text: str = ""
+    wildcard: str = ""
+    capture: str = ""
+
+
+def escape(text: str) -> str:
+    """Returns the pattern that matches only this text."""
+    return _SPECIAL.sub(lambda match: f"{{0x{ord(match[0]):02x}}}", text)
+
+
+def as_glob(pattern: str) -> str:
+    parts = _parse(pattern)
+    return "".join("**/" if part.wildcard == _FOLDERS else glob.escape(part.text) or "*" for part in parts)
+
+
+class Pattern:
+    """`{name}` and `*` match within one folder or file name; `{path}` and `**/` match across folders."""
+
+    def __init__(self, pattern: str, *, anywhere: bool = False) -> None:
+        """With `anywhere`, the pattern may start below any folders."""
+        self._parts = _parse(pattern.removeprefix("./"))
+        if anywhere:
+            self._parts.insert(0, _Part(wildcard=_FOLDERS, capture=ABOVE))
+        self.plain_text = "".join(part.text for part in self._parts)
+        self.is_plain = all(part.text for part in self._parts)
+        self._expression = re.compile("".join(map(_expression_of, self._parts)), re.DOTALL)
+        self._repeated = [part.capture for part in self._parts if part.capture and not part.wildcard]
+        following = [*self._parts[1:], _Part()]
+        # Each wildcard can end only where this text is found. The empty text is found everywhere.
+        self._end_marks = [
+            "/" if part.wildcard == _FOLDERS else after.text[:1]
+            for part, after in zip(self._parts, following, strict=True)
+            if part.wildcard
+        ]
+
+    def match(self, name: str) -> Captures | None:
+        """Returns the captures if the whole name matches."""
+        # A regular expression tries every way to share the name among the wildcards, which can take years.
+        if len(self._end_marks) > 2 and math.prod(name.count(mark) + 1 for mark in self._end_marks) > _MOST_TRIES:
+            return self._search(name, 0, 0, {}, dead_ends=set())
+        match = self._expression.fullmatch(name)
+        return match.groupdict() if match else None
+
+    def _search(self, name: str, index: int, start: int, captures: Captures, dead_ends: set[object]) -> Captures | None:
+        """Gives the answer of the regular expression, but never comes back to a place that led nowhere."""
+        if index == len(self._parts):
+            return captures if start == len(name) else None
+        place = (index, start, *map(captures.get, self._repeated))
+        if place in dead_ends:
+            return None
+        part = self._parts[index]
+        for end in _possible_ends(part, name, start, captures):
+            extended = {**captures, part.capture: name[start:end] or None} if part.capture else captures
+            if (found := self._search(name, index + 1, end, extended, dead_ends)) is not None:
+                return found
+        dead_ends.add(place)
+        return None
+
+
+def _possible_ends(part: _Part, name: str, start: int, captures: Captures) -> Iterator[int]:
+    """Yields where the part could end, in the order in which its regular expression tries them."""
+    end_of_name = f"{name}/".index("/", start)
+    if part.wildcard == _IN_NAME:
+        yield from range(start + 1, end_of_name + 1)
+    elif part.wildcard == _ANY_IN_NAME:
+        yield from range(end_of_name, start - 1, -1)
+    elif part.wildcard == _ACROSS_FOLDERS:
+        yield from range(start + 1, len(name) + 1)
+    elif part.wildcard == _FOLDERS:
+        yield from (end for end in range(len(name), start, -1) if name[end - 1] == "/")
+        yield start
+    elif name.startswith(text := part.text or captures[part.capture] or "", start):
+        yield start + len(text)
+
+
+def _expression_of(part: _Part) -> str:
+    if part.capture == ABOVE:
+        return f"(?P<{ABOVE}>.*/)?"
+    if part.capture:
+        return f"(?P<{part.capture}>{part.wildcard})" if part.wildcard else f"(?P={part.capture})"
+    return part.wildcard or re.escape(part.text)
+
+
+def _parse(pattern: str) -> list[_Part]:
+    parts: list[_Part] = []
+    captured = set()
+    for token in filter(None, _TOKEN.split(pattern)):
+        name = token[1:-1]
+        code = _CHARACTER_CODE.fullmatch(token)
+        if token in ("*", "**/"):
+            parts.append(_Part(wildcard=_ANY_IN_NAME if token == "*" else _FOLDERS))
+        elif code or not _TOKEN.fullmatch(token):
+            earlier = parts.pop().text if parts and parts[-1].text else ""
+            parts.append(_Part(text=earlier + (chr(int(code[1], 16)) if code else token)))
+        elif not name.isidentifier() or name == ABOVE:
+            raise UsageError(
+                f"The pattern {pattern!r} has a capture with no usable name.",
+                "In --field and --table, write one like {id}. For a plain brace, write {0x7b}.",
+            )
+        elif name in captured:
+            parts.append(_Part(capture=name))
+        else:
+            parts.append(_Part(wildcard=_ACROSS_FOLDERS if name == "path" else _IN_NAME, capture=name))
+            captured.add(name)
+    if sum(not part.text for part in parts) > _MOST_WILDCARDS:
+        raise UsageError(f"The pattern {pattern!r} has over {_MOST_WILDCARDS} wildcards.", "Write a shorter one.")
+    return parts
