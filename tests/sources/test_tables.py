@@ -1,6 +1,9 @@
 import gzip
 import json
+import os
 from contextlib import suppress
+from itertools import count
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aiinfra_data import AiinfraError, SourceError, pack
-from tests.support import class_names, cli, packed, samples_of, split_sizes, write_tree
+from aiinfra_data import AiinfraError, Layout, PackedDataset, SourceError, pack
+from tests.support import class_names, cli, packed, split_sizes, write_tree
 
 PICTURES = {f"img/{stem}.jpg": stem for stem in ("007", "7", "b c")}
 CLEAN = "file,kind,code,score\nimg/007.jpg,cat,007,0.5\nimg/7.jpg,dog,12,\nimg/b c.jpg,cat,3,2\n"
@@ -114,16 +117,32 @@ def test_a_text_corpus_becomes_shards_of_rows(kind, format_name):
     cli("verify", "out", "--source", "src")
 
 
-@settings(max_examples=150)
-@given(
-    st.lists(st.sampled_from([*',;\t"\n\r\0 é{}[]:', "7.jpg", "007", "1.5", "file_name", "label", "sep="]), max_size=25)
-)
-def test_any_text_is_joined_or_refused_without_a_crash(parts):
-    for name in ("t.csv", "t.txt", "t.jsonl"):
-        with suppress(AiinfraError):
-            assert packed(PICTURES | {name: "".join(parts)}, tables=name).keys() == PICTURES.keys()
-        with suppress(AiinfraError):
-            assert pack(f"src/{name}", "rows", workers=1, overwrite=True).samples == len(samples_of("rows"))
+def test_any_text_is_joined_or_refused_without_a_crash(monkeypatch):
+    # Flushing the disk and replacing old datasets would take most of the time, and have no bearing on tables.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    outputs = (f"out{number}" for number in count())
+    write_tree("src", PICTURES)
+    pieces = [*',;\t"\n\r\0 é{}[]:', "7.jpg", "007", "1.5", "file_name", "label", "sep="]
+
+    def keys_packed(source, **layout):
+        output = next(outputs)
+        report = pack(source, output, layout=Layout(**layout), workers=1)
+        keys = [sample["__key__"] for sample in PackedDataset(output)]
+        assert report.samples == len(set(keys)) == len(keys)
+        return set(keys)
+
+    @settings(max_examples=150)
+    @given(st.lists(st.sampled_from(pieces), max_size=25))
+    def check(parts):
+        for name in ("t.csv", "t.txt", "t.jsonl"):
+            Path("src", name).unlink(missing_ok=True)
+            write_tree("src", {name: "".join(parts)})
+            with suppress(AiinfraError):
+                assert keys_packed("src", tables=name) == PICTURES.keys()
+            with suppress(AiinfraError):
+                keys_packed(f"src/{name}")
+
+    check()
 
 
 def test_a_comma_is_a_decimal_point_only_in_a_column_of_numbers():
