@@ -117,9 +117,6 @@ class Entries:
         """Returns a column of DETAIL_TYPES, which is all zeros if no place notes it."""
         return self.details[name] if name in self.details else _zeros(len(self), DETAIL_TYPES[name])
 
-    def without_detail(self, name: str) -> "Entries":
-        return replace(self, details={other: column for other, column in self.details.items() if other != name})
-
     def place_of(self, row: int) -> Place:
         return self.places[int(self.place[row])]
 

@@ -1,7 +1,5 @@
 """Writes one shard, its index and its receipt. A task stands alone, and running it twice gives the same bytes."""
 
-import os
-import socket
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,12 +11,13 @@ from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.index import ShardIndex, Spans
 from aiinfra_data.dataset.manifest import Shard, Skip
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import SourceError, UsageError
+from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.machine import available_memory, usable_cpus
 from aiinfra_data.packing.plan import Plan, PlannedShard
 from aiinfra_data.packing.receipts import Receipt, place_shard
 from aiinfra_data.sources.corpus import refuse_bad_files
+from aiinfra_data.sources.files.read_ahead import most_descriptors
 from aiinfra_data.sources.files.values import load_values, try_values
 from aiinfra_data.stores import Store
 
@@ -52,7 +51,6 @@ def write_shard(task: ShardTask) -> Receipt:
             shard = Shard(at.name, len(data), len(samples), file_checksum(data), len(encoded), file_checksum(encoded))
             contents = {at.path: data, at.index_path: encoded}
             break
-        _require_sources_in_sight(samples)
         skips = [Skip(samples.keys.text(row), reason) for row, reason in sorted(failures.items())]
         if not task.skip_errors:
             refuse_bad_files(skips)
@@ -82,7 +80,8 @@ def is_due(receipt: Receipt | None, samples: Samples) -> bool:
 def worker_count(workers: int | None, shard_size: int) -> int:
     if workers is None:
         # A worker waits for the disk about half the time, so each CPU gets two. Each holds up to two shards.
-        return max(1, min(2 * usable_cpus(), 32, available_memory() // (4 * shard_size)))
+        # Each also costs this process up to three descriptors.
+        return max(1, min(2 * usable_cpus(), 32, available_memory() // (4 * shard_size), most_descriptors() // 8))
     if workers < 1:
         raise UsageError(f"--workers is {workers}.", "Use 1 or more, or leave it out.")
     return workers
@@ -114,13 +113,3 @@ def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, d
         name: Spans(offsets[name], each.size, checksums[name], each.names) for name, each in samples.values.items()
     }
     return buffer[:size], ShardIndex(samples.keys, spans, samples.numbers), failures
-
-
-def _require_sources_in_sight(samples: Samples) -> None:
-    """Fails if this machine cannot see the source. Otherwise a missing mount would look like many bad files."""
-    for place in (place for entries in samples.values.values() for place in entries.places):
-        if place.path and not os.path.exists(place.path):
-            raise SourceError(
-                f"{socket.gethostname()} cannot see {place.path}.",
-                "The source and --scratch must stay at the paths where the pack was planned, on every machine.",
-            )

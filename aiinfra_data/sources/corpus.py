@@ -12,6 +12,7 @@ from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip, stays_inside
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, first_line, some_of
 from aiinfra_data.host.processes import Engine
+from aiinfra_data.sources.files.lost import SourceGoneError
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scratch import Scratch
 
@@ -91,7 +92,7 @@ class Scan:
 
     def reject_unreadable(self, name: str, error: SourceError) -> None:
         """Raises the error, or records the file as bad under `--on-error skip`."""
-        if not self.skip_errors:
+        if not self.skip_errors or isinstance(error, SourceGoneError):
             raise error
         self.findings.skip_bad([Skip(name, first_line(error))])
 

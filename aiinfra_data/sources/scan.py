@@ -1,6 +1,7 @@
 """Reads each source as its kind says, joins them into one corpus, and runs the steps over it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import UsageError
+from aiinfra_data.errors import DatasetError, SourceError, UsageError
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.files.discover import discover
 from aiinfra_data.sources.kinds.choice import corpus_of_listing
@@ -21,6 +22,11 @@ from aiinfra_data.sources.tables.cells import concat_samples
 
 def scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     """Scans the (path, name) pairs that `named_sources` gave."""
+    with _scratch_checked(scan):
+        return _scan_sources(named, scan)
+
+
+def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     packed = {source: corpus_of_dataset(source, name, scan) for source, name in named if is_packed(source)}
     loose = [(source, name) for source, name in named if source not in packed]
     if not loose and (unused := [name for name in scan.layout.to_json() if name != "classes"]):
@@ -37,7 +43,19 @@ def scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
 def scan_rows(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
     """Scans an iterable that gives one dict for each sample."""
     scan = _with_known_classes(scan, packed=[])
-    return _finish([corpus_of_iterable(rows, scan)], scan)
+    with _scratch_checked(scan):
+        return _finish([corpus_of_iterable(rows, scan)], scan)
+
+
+@contextmanager
+def _scratch_checked(scan: Scan) -> Iterator[None]:
+    """Fails if scratch space was harmed, since a copy that was cut or removed looks like a short or bad source."""
+    try:
+        yield
+    except (SourceError, UsageError, DatasetError):
+        scan.scratch.require_intact(finished=False)
+        raise
+    scan.scratch.require_intact()
 
 
 def _with_known_classes(scan: Scan, packed: Sequence[Corpus]) -> Scan:

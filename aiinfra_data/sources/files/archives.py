@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import SourceError
+from aiinfra_data.errors import SourceError, first_line
+from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.lmdb import list_lmdb
+from aiinfra_data.sources.files.lost import SourceGoneError, source_gone, stop_if_scratch
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members, as_folder
 from aiinfra_data.sources.files.tar import compression_of, decompress, list_tar
 from aiinfra_data.sources.files.values import local_path, locate
@@ -51,7 +53,8 @@ def sniff_archive(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
             head = file.read(512)
-    except OSError:
+    except OSError as error:
+        stop_on_machine_trouble(error, path)
         return None  # The failure is reported when the file is packed.
     if head.startswith(b"PK\3\4"):
         return "zip"
@@ -62,9 +65,16 @@ def open_archive(archive: Archive) -> Members:
     name = archive.file.names.text(0)
     try:
         members = as_folder(_list(archive))
-    except (DamagedArchiveError, OSError) as error:
-        reason = f"it cannot be read ({error.strerror})" if isinstance(error, OSError) else str(error)
-        return Members(Entries.missing(0), problems=[Skip(name, reason)])
+    except SourceGoneError:
+        raise
+    except (DamagedArchiveError, SourceError) as error:  # The second comes from the archive that holds this one.
+        return Members(Entries.missing(0), problems=[Skip(name, first_line(error))])
+    except OSError as error:
+        stop_on_machine_trouble(error, name)
+        stop_if_scratch(error.filename or "")
+        if isinstance(error, FileNotFoundError):
+            raise source_gone(error.filename or name) from None
+        return Members(Entries.missing(0), problems=[Skip(name, f"it cannot be read ({error.strerror})")])
     prefix = archive.folder and archive.folder + "/"
     return Members(
         replace(members.files, names=members.files.names.prefixed(to_bytes(prefix))),
@@ -87,6 +97,6 @@ def _list(archive: Archive) -> Members:
     with open(path, "rb") as opened:
         compressed = compression_of(os.pread(opened.fileno(), 512, start))
     if compressed:
-        path, size = decompress(local_path(file, 0, scratch) if start else path, scratch)
+        path, size = decompress(local_path(file, 0, scratch), compressed, file.names.text(0), scratch)
         start = 0
     return list_tar(path, start, size)

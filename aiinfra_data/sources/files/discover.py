@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +14,9 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.manifest import METADATA, Skip
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, one_line, some_of
 from aiinfra_data.host.processes import run_in_order
+from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Scan, describe_files
 from aiinfra_data.sources.files.archives import (
     ARCHIVE_EXTENSIONS,
@@ -26,10 +28,14 @@ from aiinfra_data.sources.files.archives import (
 )
 from aiinfra_data.sources.files.download import local_source, url_parts
 from aiinfra_data.sources.files.folder import list_folder
-from aiinfra_data.sources.files.listing import Listing, Sieve
+from aiinfra_data.sources.files.listing import Listing, Sieve, exclude_flags
+from aiinfra_data.sources.files.members import REPLACED
+from aiinfra_data.sources.files.names import LONGEST_PART, unwritable_names, with_parents
 from aiinfra_data.sources.files.places import Folder
+from aiinfra_data.sources.files.values import locate, offer_to_exclude, require_room
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
+_FREE_MEMBERS = 1_000_000  # Archives may hold this many members, and one more for each byte of the source.
 
 
 def named_sources(sources: Sequence[str], scan: Scan) -> list[tuple[str, str]]:
@@ -59,8 +65,8 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
         if archives and depth == MOST_NESTED_ARCHIVES:
             name = next(iter(archives.values())).file.names.text(0)
             raise SourceError(
-                f"{name} is an archive nested more than {MOST_NESTED_ARCHIVES} deep.",
-                "Unpack the outer archives first, or leave it out with --exclude.",
+                f"{one_line(name)} is an archive nested more than {MOST_NESTED_ARCHIVES} deep.",
+                f"Unpack the outer archives first, or {offer_to_exclude(name)}.",
             )
         kept.append(level.take(np.delete(np.arange(len(level)), list(archives))))
         if not archives:
@@ -76,7 +82,20 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
             "Mend that, or check the path.",
         )
     scan.reject(sorted(finder.problems))
+    _note_unwritable(listing, scan, has_members=bool(kept[1:]))
     return replace(_sorted(listing) if kept[1:] else listing, containers=finder.containers)
+
+
+def _note_unwritable(listing: Listing, scan: Scan, *, has_members: bool) -> None:
+    names = listing.files.names
+    suspect = names.lengths > LONGEST_PART
+    folders = set(map(to_bytes, with_parents(group.folder for group in listing.groups))) if has_members else set()
+    # Only in an archive can a file have the name of a folder.
+    if folders and not folders.isdisjoint(names):
+        suspect[:] = True
+    if found := unwritable_names(names.take(suspect).texts()):
+        listed = some_of([f"{name[:100]} ({reason})" for name, reason in sorted(found)], 3)
+        scan.findings.note(f"{len(found):,} files are packed, but `unpack` cannot write their names: {listed}.")
 
 
 class _Finder:
@@ -89,6 +108,7 @@ class _Finder:
         self._sieve = Sieve(scan.layout.exclude)
         self._sole_archive: str | None = None
         self._sniffed: dict[str, str] = {}
+        self._members_left = _FREE_MEMBERS
 
     def list_sources(self, sources: Sequence[tuple[str, str]]) -> Listing:
         tables, problems = [], []
@@ -106,13 +126,13 @@ class _Finder:
         files = listing.files
         times = files.detail("modified")
         self.scan.findings.add_stamp(digest(files.names.packed().blob, files.size.tobytes(), times.tobytes()))
-        return replace(listing, files=files.without_detail("modified"))  # Only the stamp needs the times.
+        self._members_left += int(files.size.sum(dtype=np.float64))
+        return listing
 
     def archives_in(self, listing: Listing) -> dict[int, Archive]:
         """Returns the archives to open, by row. An archive that a pattern asks for is a value, and stays shut."""
         shut = tuple(re.split(r"[}*]", pattern)[-1] for pattern in self.scan.layout.fields.values())
-        folders = {group.folder for group in listing.counts()}
-        taken = {folder.rsplit("/", up)[0] for folder in folders for up in range(folder.count("/") + 1)}
+        taken = with_parents(group.folder for group in listing.counts())
         archives = {}
         candidates = listing.where(lambda group: group.extension.lower() in ARCHIVE_EXTENSIONS or self._sniffed)
         for row in np.flatnonzero(candidates).tolist():
@@ -130,26 +150,52 @@ class _Finder:
         return archives
 
     def open_archives(self, archives: list[Archive]) -> Listing:
-        tables, problems = [], []
+        copied = [archive.file for archive in archives if not locate(archive.file, 0)]
+        if copied:
+            largest = max(copied, key=lambda file: int(file.size[0])).names.text(0)
+            require_room(self.scan.scratch, sum(int(file.size[0]) for file in copied), largest)
+        tables, problems, lost = [], [], []
         with progress_bar("Opening archives", len(archives), self.scan.progress, " files") as advance:
-            for members in run_in_order(self.scan.engine, open_archive, archives):
+            for archive, members in zip(archives, run_in_order(self.scan.engine, open_archive, archives), strict=True):
+                self._count_members(archive, len(members.files) + len(members.problems))
                 tables.append(members.files)
                 problems += members.problems
+                lost += [name for name, reason in members.replaced if reason == REPLACED]
                 self.scan.findings.leave_out(members.replaced)
                 self.scan.findings.note(*members.notes)
                 advance(1)
+        if lost := [name for name in lost if not self._sieve.reason(name)]:
+            self.scan.findings.note(
+                f"{len(lost):,} archive members are NOT packed, since a later member has the same name and other "
+                f"content: {some_of(list(dict.fromkeys(lost)))}. Keep the archive, or give them names of their own."
+            )
         return self._sift(Listing.of(Entries.concat(tables)), problems)
 
+    def _count_members(self, archive: Archive, count: int) -> None:
+        self._members_left -= count
+        if self._members_left < 0:
+            name = archive.file.names.text(0)
+            raise SourceError(
+                f"With {one_line(name)}, the archives have far more members than the source has bytes.",
+                f"Unpack them first, or {offer_to_exclude(name)}.",
+            )
+
     def _single_file(self, path: str, name: str) -> Entries:
-        if not os.path.isfile(path):
-            cause = "is neither a folder nor a regular file" if os.path.exists(path) else "does not exist"
-            raise SourceError(f"The source {path} {cause}.", "Give the path of a folder, an archive or a data file.")
+        advice = "Give the path of a folder, an archive or a data file."
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            stop_on_machine_trouble(error, path)
+            missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+            cause = "does not exist" if missing else f"cannot be read ({error.strerror})"
+            raise SourceError(f"The source {path} {cause}.", advice) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise SourceError(f"The source {path} is neither a folder nor a regular file.", advice)
         folder, base = os.path.split(path)
         full_name = name or base
         if kind := sniff_archive(path):
             self._sniffed[full_name] = kind
             self._sole_archive = None if name else full_name
-        status = os.stat(path)
         place = Folder(folder, len(to_bytes(full_name)) - len(to_bytes(base)))
         return Entries.within(
             place, Strings.of([to_bytes(full_name)]), [status.st_size], modified=[status.st_mtime_ns % 2**64]
@@ -160,9 +206,10 @@ class _Finder:
         for name, reason in skipped:
             dataset, found, _ = f"/{name}".partition(f"/{METADATA}/")
             if found and reason != "excluded":
+                offer = offer_to_exclude(dataset[1:] or METADATA)
                 raise SourceError(
-                    f"{dataset[1:] or 'The source'} is a packed dataset, or an unfinished one, among loose files.",
-                    "Finish it and give it as a source of its own, or leave it out with --exclude.",
+                    f"{one_line(dataset[1:]) or 'The source'} is a packed dataset, or an unfinished one, among loose files.",
+                    f"Finish it and give it as a source of its own, or {offer}.",
                 )
         self.scan.findings.leave_out(skipped)
         for problem in problems:
@@ -181,5 +228,5 @@ def _sorted(listing: Listing) -> Listing:
 def _beside_its_copy(name: str, folder: str) -> AmbiguousSourceError:
     return AmbiguousSourceError(
         f"The archive {name} lies beside another {folder}, which may hold the same samples.",
-        [Reading("Leave the archive out", ("--exclude", name))],
+        [Reading("Leave the archive out", exclude_flags(name))],
     )

@@ -1,10 +1,13 @@
 """Reads another tool's LMDB database as a folder in which each key is a file."""
 
+import errno
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
@@ -16,6 +19,8 @@ from aiinfra_data.sources.scratch import Scratch
 
 BOOKKEEPING = re.compile(r"__\w+__|num[-_]samples|nSamples|length")
 _MOST_PATTERNS = 8
+_MOST_DATABASES = 1024
+_DATABASE_RECORD = 48  # The main database holds a value of this size for each named one.
 
 
 def list_lmdb(path: str, scratch: Scratch) -> Members:
@@ -23,23 +28,45 @@ def list_lmdb(path: str, scratch: Scratch) -> Members:
 
     spool, names, batches = scratch.new_spool(), [], []
     try:
-        with lmdb.open(path, subdir=False, readonly=True, lock=False) as database, database.begin() as transaction:
+        with (
+            lmdb.open(path, subdir=False, readonly=True, lock=False, max_dbs=_MOST_DATABASES + 1) as database,
+            database.begin() as transaction,
+        ):
             # Touching a page that is not there would kill the process.
             if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > os.path.getsize(path):
                 raise DamagedArchiveError("the LMDB file is cut short")
             values: list[bytes] = []
             held = 0
-            for key, value in transaction.cursor():
-                names.append(_name(bytes(key)))
-                values.append(bytes(value))
+            for name, value in _items(database, transaction):
+                names.append(name)
+                values.append(value)
                 held += len(value)
                 if held > 16 * MB:
                     batches.append(spool.add(values))
                     values, held = [], 0
             batches.append(spool.add(values))
     except lmdb.Error as error:
+        for number in errno.errorcode:  # The library gives the system's error only as text.
+            if number != errno.EINVAL and str(error).endswith(f": {os.strerror(number)}"):
+                raise OSError(number, os.strerror(number), path) from None
         raise DamagedArchiveError(f"it cannot be read as LMDB ({error})") from None
     return Members(replace(Entries.concat(batches), names=Strings.of(names)))
+
+
+def _items(database: Any, transaction: Any) -> Iterator[tuple[bytes, bytes]]:
+    """Yields each name and value. A named database within the file becomes a folder."""
+    import lmdb
+
+    for key, value in transaction.cursor():
+        inner = None
+        if len(value) == _DATABASE_RECORD and b"\0" not in key:
+            with suppress(lmdb.IncompatibleError, lmdb.NotFoundError):  # It is an ordinary value of that size.
+                inner = database.open_db(key, txn=transaction, create=False)
+        if inner is None:
+            yield _name(key), value
+        else:
+            folder = _name(key) + b"/"
+            yield from ((folder + _name(inner_key), held) for inner_key, held in transaction.cursor(inner))
 
 
 def require_one_pattern(keys: Sequence[str]) -> None:

@@ -11,6 +11,8 @@ from aiinfra_data.base.hashing import value_checksum
 from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.sample_table import Entries, FilePosition, Place
+from aiinfra_data.host.trouble import stop_on_machine_trouble
+from aiinfra_data.sources.files.lost import require_as_sealed, source_gone, stop_if_scratch
 from aiinfra_data.sources.files.read_ahead import read_files, rows_with_read_ahead
 from aiinfra_data.sources.files.zip_members import DamagedMemberError, Member, read_member, stream_member
 from aiinfra_data.stores.local import read_fully
@@ -31,10 +33,10 @@ class Folder:
         if self.prefix_length:
             names = [name[self.prefix_length :] for name in names]
         problems: dict[int, str] = {}
-        return read_files(self.path, names, targets, problems), problems
+        return read_files(self.path, names, entries.detail("modified").tolist(), targets, problems), problems
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
-        return _stream_range(self.locate(entries, row), int(entries.size[row]))
+        return _stream_range(self.locate(entries, row), int(entries.size[row]), int(entries.detail("modified")[row]))
 
     def locate(self, entries: Entries, row: int) -> FilePosition:
         name = to_text(entries.names[row][self.prefix_length :])
@@ -60,14 +62,14 @@ class FileRanges:
                     if read_fully(descriptor, target, offset) < len(target):
                         problems[row] = f"{self.path} is cut short"
                     checksums.append(value_checksum(target))
-                if self.modified and os.fstat(descriptor).st_mtime_ns != self.modified:
+                if _has_changed(self.path, descriptor, self.modified):
                     return _all_failed(entries, f"{self.path} changed after the scan")
         except OSError as error:
-            return _all_failed(entries, f"{self.path} cannot be read ({error.strerror})")
+            return _all_failed(entries, why_unreadable(self.path, error))
         return checksums, problems
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
-        return _stream_range(self.locate(entries, row), int(entries.size[row]))
+        return _stream_range(self.locate(entries, row), int(entries.size[row]), self.modified)
 
     def locate(self, entries: Entries, row: int) -> FilePosition:
         return FilePosition(self.path, int(entries.detail("offset")[row]), is_whole_file=False)
@@ -78,9 +80,11 @@ class PackedShard:
     """Holds values as ranges of one of our shards. Each is checked against the checksum in the shard's index."""
 
     path: str
+    modified: int = 0
+    """It is checked as that of `FileRanges` is."""
 
     def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
-        checksums, problems = FileRanges(self.path).read_into(entries, targets)
+        checksums, problems = FileRanges(self.path, self.modified).read_into(entries, targets)
         for row in np.flatnonzero(np.array(checksums, np.uint64) != entries.detail("checksum")).tolist():
             problems.setdefault(row, f"its checksum does not match in {self.path}")
         return checksums, problems
@@ -103,6 +107,8 @@ class ZipMembers:
 
     path: str
     method: int
+    modified: int = 0
+    """The zip had this time at the scan. It tells a zip that was changed since from a damaged member."""
 
     def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
         checksums, problems = [], {}
@@ -118,8 +124,10 @@ class ZipMembers:
                     except DamagedMemberError as error:
                         problems[row] = f"{error} in {self.path}"
                     checksums.append(value_checksum(target))
+                if problems and _has_changed(self.path, descriptor, self.modified):
+                    problems = dict.fromkeys(problems, f"{self.path} changed after the scan")
         except OSError as error:
-            return _all_failed(entries, f"{self.path} cannot be read ({error.strerror})")
+            return _all_failed(entries, why_unreadable(self.path, error))
         return checksums, problems
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
@@ -144,10 +152,32 @@ def place_from_json(stored: list[Any]) -> Place:
     return _PLACES[name](**attributes)
 
 
-def _stream_range(start: FilePosition, size: int) -> Iterator[bytes]:
+def why_unreadable(path: str, error: OSError) -> str:
+    """Says why a file that holds values cannot be read, or raises an error if it is not the file's fault."""
+    stop_on_machine_trouble(error, path)
+    stop_if_scratch(path)
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise source_gone(path) from None
+    return f"{path} cannot be read ({error.strerror})"
+
+
+def _has_changed(path: str, descriptor: int, modified: int) -> bool:
+    """Says whether a source file was changed after the scan. For a scratch file, that is an error."""
+    require_as_sealed(path, descriptor)
+    if not modified or (os.fstat(descriptor).st_mtime_ns - modified) % 2**64 == 0:
+        return False
+    stop_if_scratch(path)
+    return True
+
+
+def _stream_range(start: FilePosition, size: int, modified: int) -> Iterator[bytes]:
     with open(start.path, "rb", buffering=0) as file:
         for done in range(0, size, MB):
-            yield os.pread(file.fileno(), min(MB, size - done), start.offset + done)
+            piece = bytearray(min(MB, size - done))
+            count = read_fully(file.fileno(), memoryview(piece), start.offset + done)
+            if _has_changed(start.path, file.fileno(), modified) or count < len(piece):
+                raise DamagedMemberError(f"{start.path} is cut short, or changed after the scan")
+            yield bytes(piece)
 
 
 def _all_failed(entries: Entries, reason: str) -> _Outcome:

@@ -1,5 +1,6 @@
 """Reads values from wherever they lie."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,10 +9,14 @@ from aiinfra_data.base.hashing import Hashes, Ints
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, FilePosition
-from aiinfra_data.errors import SourceError
+from aiinfra_data.errors import SourceError, one_line, shell_command
+from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import refuse_bad_files
+from aiinfra_data.sources.files.listing import exclude_flags
+from aiinfra_data.sources.files.places import why_unreadable
 from aiinfra_data.sources.files.zip_members import DamagedMemberError
 from aiinfra_data.sources.scratch import Scratch
+from aiinfra_data.stores import LocalStore
 
 _BATCH_BYTES, _BATCH_VALUES = 16 * MB, 8192
 
@@ -69,10 +74,16 @@ def locate(entries: Entries, row: int) -> FilePosition | None:
 
 def stream_value(entries: Entries, row: int) -> Iterator[bytes]:
     """Yields one value of any size in pieces."""
+    place, name = entries.place_of(row), entries.names.text(row)
     try:
-        yield from entries.place_of(row).stream(entries, row)
-    except (OSError, DamagedMemberError) as error:
-        raise SourceError(f"Cannot read {entries.names.text(row)}: {error}.", "Mend it, or --exclude it.") from None
+        yield from place.stream(entries, row)
+        return
+    except OSError as error:
+        stop_on_machine_trouble(error, name)
+        cause = str(error) if os.path.isdir(place.path) else why_unreadable(place.path, error)
+    except DamagedMemberError as error:
+        cause = str(error)
+    raise SourceError(f"Cannot read {one_line(name)}: {cause}.", f"Mend it, or {offer_to_exclude(name)}.")
 
 
 def local_path(entries: Entries, row: int, scratch: Scratch) -> str:
@@ -81,5 +92,18 @@ def local_path(entries: Entries, row: int, scratch: Scratch) -> str:
     if position and position.is_whole_file:
         return position.path
     spool = scratch.new_spool()
+    require_room(scratch, int(entries.size[row]), entries.names.text(row))
     spool.write(stream_value(entries, row))
     return spool.path
+
+
+def require_room(scratch: Scratch, needed: int, name: str) -> None:
+    """Fails at once if what must be unpacked from this file cannot fit, so that it does not fill the disk first."""
+    LocalStore(str(scratch.folder)).require_space(
+        needed,
+        f"That is what {one_line(name)} unpacks to. Point --scratch at a larger disk, or {offer_to_exclude(name)}.",
+    )
+
+
+def offer_to_exclude(name: str) -> str:
+    return f"leave it out with `{shell_command(exclude_flags(name))}`"

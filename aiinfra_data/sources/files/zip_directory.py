@@ -45,6 +45,9 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     try:
         with open(path, "rb") as file:
             directory, shift = _read_directory(file.fileno(), start, size)
+            modified = os.fstat(file.fileno()).st_mtime_ns
+            if shift > start and os.pread(file.fileno(), 4, start) == b"PK\3\4":
+                raise DamagedArchiveError("it is several zips joined end to end, or its directory is damaged")
         records, positions = _records(directory)
         numbers = _sizes_and_offsets(directory, records, positions)
     except (struct.error, OverflowError):
@@ -58,7 +61,7 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     names, notes = _names(directory, records, positions, encoding)
     methods, place = np.unique(records["method"], return_inverse=True)
     entries = Entries(
-        places=tuple(ZipMembers(path, method) for method in methods.tolist()),
+        places=tuple(ZipMembers(path, method, modified) for method in methods.tolist()),
         names=Strings.of(names),
         place=place.astype(np.int32),
         size=sizes,
@@ -68,11 +71,19 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     refused = wanted & ((records["flags"] & _ENCRYPTED > 0) | ~np.isin(records["method"], METHODS))
     problems = [Skip(to_text(names[row]), _refusal(records[row])) for row in np.flatnonzero(refused)]
     is_link = (records["system"] == _UNIX) & (records["mode"] & 0o170000 == stat.S_IFLNK) & (sizes < _LONGEST_LINK)
-    link_entries = entries.take(wanted & ~refused & is_link)
-    links = {
-        name: posixpath.join(posixpath.dirname(name), target or b"")
-        for name, target in zip(link_entries.names, try_values(link_entries)[0], strict=True)
-    }
+    problems += [
+        Skip(to_text(names[row]), "it has content, but the name of a folder")
+        for row in np.flatnonzero(~wanted & (sizes > 0))
+    ]
+    link_rows = np.flatnonzero(wanted & ~refused & is_link).tolist()
+    targets, failures = try_values(entries.take(np.array(link_rows, np.int64)))
+    last_rows = {name: row for row, name in enumerate(names)} if link_rows else {}
+    links = {}
+    for position, (row, target) in enumerate(zip(link_rows, targets, strict=True)):
+        if position in failures:
+            problems.append(Skip(to_text(names[row]), failures[position]))
+        elif last_rows[names[row]] == row:
+            links[names[row]] = posixpath.join(posixpath.dirname(names[row]), target or b"")
     return Members(entries.take(wanted & ~refused & ~is_link), links, problems, notes=notes)
 
 

@@ -49,6 +49,8 @@ def stream_member(descriptor: int, method: int, member: Member) -> Iterator[byte
             crc = zlib_ng.crc32(piece, crc)
             yield piece
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # The read failed. Damaged bzip2 data gives an OSError too, but one with no number.
         raise DamagedMemberError(f"its compressed data is damaged ({error})") from None
     if done != size or crc != expected_crc:
         raise DamagedMemberError("its CRC does not match")

@@ -1,15 +1,29 @@
 """Reads a packed dataset as a source, so that it can be converted, resharded or added to."""
 
+import os
+
 import numpy as np
 
-from aiinfra_data.base.strings import Strings, to_bytes
-from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.base.strings import Strings, to_bytes, to_text
+from aiinfra_data.dataset.manifest import MANIFEST, Shard, Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.errors import some_of
+from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
-from aiinfra_data.sources.files.places import PackedShard
+from aiinfra_data.sources.files.download import files_of_dataset, is_bookkeeping
+from aiinfra_data.sources.files.folder import list_folder
+from aiinfra_data.sources.files.listing import LITTER, Sieve
+from aiinfra_data.sources.files.lost import is_scratch
+from aiinfra_data.sources.files.members import DamagedArchiveError
+from aiinfra_data.sources.files.places import PackedShard, why_unreadable
+from aiinfra_data.sources.files.tar import walk_tar
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.stores import join_url, open_store
+
+BESIDE = "beside a packed dataset"
+NOT_INDEXED = "in an indexed tar, but in no sample"
+SKIPPED_EARLIER = "skipped by an earlier pack"
 
 
 def is_packed(source: str) -> bool:
@@ -26,13 +40,61 @@ def corpus_of_dataset(source: str, name: str, scan: Scan) -> Corpus:
     split_of = np.repeat([number for number, _ in shards], [len(each) for _, each in shards])
     split_names, split = number_splits([each.manifest.split for each in splits], split_of)
     extras = Entries.concat([each.values["data"] for each in _shard_samples(dataset.extras(), prefix)])
+    _count_what_it_lacks(dataset, to_text(prefix), scan)
     return Corpus(samples, split_names, split, dataset.manifest.classes, extras, len(shards))
+
+
+def _count_what_it_lacks(dataset: StoredDataset, prefix: str, scan: Scan) -> None:
+    """Counts and names all that someone could take for a part of the dataset, but that it does not hold."""
+    files, problems = list_folder(dataset.url, scan)
+    own, sieve = {file.name for file in files_of_dataset(dataset)}, Sieve(())
+    found = sorted([*files.names.texts(), *(problem.name for problem in problems)])
+    beside = [name for name in found if name not in own and not is_bookkeeping(name)]
+    scan.findings.leave_out(Skip(prefix + name, LITTER) for name in beside if sieve.reason(name) == LITTER)
+    # Only shards that another tool wrote have no size limit, and only those can have other members.
+    splits = [] if dataset.manifest.shard_size else dataset.splits()
+    tars = ((split.url, shard, _offsets(split, shard)) for split in splits for shard in split.shards)
+    lacking = {
+        BESIDE: [name for name in beside if sieve.reason(name) != LITTER],
+        NOT_INDEXED: [name for names in run_in_order(scan.engine, _other_members, tars) for name in names],
+        SKIPPED_EARLIER: [skip.name for skip in dataset.manifest.skipped],
+    }
+    for reason, names in lacking.items():
+        if names := [prefix + name for name in names]:
+            scan.findings.leave_out(Skip(name, reason) for name in names)
+            scan.findings.note(f"{len(names):,} files are NOT packed ({reason}): {some_of(names)}.")
+
+
+def _offsets(dataset: StoredDataset, shard: Shard) -> set[int]:
+    all_spans = dataset.read_index(shard).values.values()
+    return {offset for spans in all_spans for offset in spans.offset[spans.size >= 0].tolist()}
+
+
+def _other_members(task: tuple[str, Shard, set[int]]) -> list[str]:
+    """Names the members of a tar that start at none of these offsets."""
+    folder, shard, offsets = task
+    path = join_url(folder, shard.name)
+    try:
+        with open(path, "rb") as file:
+            members = walk_tar(file, 0, os.fstat(file.fileno()).st_size)
+            return [
+                f"{shard.name}/{member.name}"
+                for member in members
+                if member.offset_data not in offsets and not member.isdir()
+            ]
+    except DamagedArchiveError as error:
+        return [f"the rest of {shard.name} ({error})"]
+    except OSError as error:
+        return [f"the rest of {shard.name} ({why_unreadable(path, error)})"]
 
 
 def _shard_samples(dataset: StoredDataset, prefix: bytes) -> list[Samples]:
     shards = []
     for shard in dataset.manifest.shards:
-        index, place = dataset.read_index(shard), PackedShard(join_url(dataset.url, shard.name))
+        index, path = dataset.read_index(shard), join_url(dataset.url, shard.name)
+        # The time tells a downloaded copy that was changed here from a shard that came damaged.
+        copy = dataset.store.stat(shard.name) if is_scratch(path) else None
+        place = PackedShard(path, modified=int(copy.version) if copy else 0)
         keys = Strings.of(prefix + key for key in index.keys) if prefix else index.keys
         values = {
             name: Entries.within(
