@@ -208,7 +208,8 @@ class _Finder:
             if found and reason != "excluded":
                 offer = offer_to_exclude(dataset[1:] or METADATA)
                 raise SourceError(
-                    f"{one_line(dataset[1:]) or 'The source'} is a packed dataset, or an unfinished one, among loose files.",
+                    f"{one_line(dataset[1:]) or 'The source'} is a packed dataset, or an unfinished one, "
+                    "among loose files.",
                     f"Finish it and give it as a source of its own, or {offer}.",
                 )
         self.scan.findings.leave_out(skipped)

@@ -49,7 +49,8 @@ def as_folder(members: Members) -> Members:
 
     def add(name: bytes, row: int) -> None:
         if len(name) > _LONGEST_NAME:
-            problems.append(Skip(to_text(name[:100]) + "...", f"its name has more than {_LONGEST_NAME:,} bytes"))
+            shortened = to_text(name[:100].rstrip(b"/")) + "..."
+            problems.append(Skip(shortened, f"its name has more than {_LONGEST_NAME:,} bytes"))
             return
         if name in rows:
             earlier.append((name, rows[name]))
