@@ -22,7 +22,7 @@ from aiinfra_data.cli.running import (
 from aiinfra_data.errors import some_of
 
 if TYPE_CHECKING:
-    from aiinfra_data import InfoReport
+    from aiinfra_data import InfoReport, VerifyReport
 
 _MOST_PROBLEMS = 100
 
@@ -45,20 +45,35 @@ def info(dataset: str) -> Outcome:
 def verify(dataset: str, source: tuple[str, ...]) -> Outcome:
     """Check every byte of a dataset against its checksum.
 
-    With --source, the command also fails for any original file that could not be restored from the dataset.
+    With --source, the command also accounts for every file of the source, and says whether it can be deleted.
     """
     report = aiinfra_data.verify(dataset, source=source or None)
     for text in report.notes:
         note(text)
-    if not report.ok:
-        advice = "Keep the source." if source else "Stage again with --verify, or pack again with --overwrite."
+    if report.ok:
+        text = f"OK: {contents(report.samples, report.shards, report.bytes)}."
+    else:
         listed = some_of(report.problems, _MOST_PROBLEMS, "\n")
-        text = f"{listed}\nFailed: {counted(len(report.problems), 'problem')}. {advice}"
-        return Outcome(report_data(report), text, FAILED)
-    text = f"OK: {contents(report.samples, report.shards, report.bytes)}."
-    if source:
-        text += " All that the source holds is in it."
-    return Outcome(report_data(report), text)
+        text = f"{listed}\nFailed: {counted(len(report.problems), 'problem')}."
+    if report.source_files is not None:
+        text += f" {_describe_source(report)}"
+    elif not report.ok:
+        text += " Keep the source." if source else " Stage again with --verify, or pack again with --overwrite."
+    return Outcome(report_data(report), text, 0 if report.ok else FAILED)
+
+
+def _describe_source(report: "VerifyReport") -> str:
+    counts = (
+        f"Files of the source: {report.restorable:,} restorable byte for byte, "
+        f"{report.values_only:,} there as values only, {report.not_there:,} not there."
+    )
+    if report.can_delete_source:
+        return f"{counts} The source can be deleted."
+    if report.ok:
+        return (
+            f"{counts} Files that are there as values only cannot be had back themselves: keep them if you need them."
+        )
+    return f"{counts} Keep the source."
 
 
 @command

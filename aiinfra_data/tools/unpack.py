@@ -1,28 +1,34 @@
 """Gives the original files back."""
 
+import errno
 import json
 import os
-import posixpath
+import stat
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from aiinfra_data.base.progress import progress_bar
-from aiinfra_data.dataset.fields import KEY, Field
-from aiinfra_data.dataset.manifest import Shard, stays_inside
+from aiinfra_data.dataset.fields import LABEL, Field, Sample
+from aiinfra_data.dataset.manifest import Manifest, Shard, Skip, stays_inside
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import DatasetError, FileConflictError, StoreError, UsageError
+from aiinfra_data.errors import DatasetError, FileConflictError, StoreError, UsageError, some_of
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
-from aiinfra_data.stores import LocalStore, Location, open_store
+from aiinfra_data.stores import Location, open_store
 from aiinfra_data.stores.local import publish
+from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, rows_file
 
-_ROWS_FOLDER = "rows"
+_CLASS_NAME = "__class_name__"
+_OUTSIDE = "its name leads outside the folder"
+_MOST_LISTED = 20
+# These errors concern one name. Any other, such as a full disk, would hit the next file as well.
+_ABOUT_THE_NAME = (errno.ENAMETOOLONG, errno.ENOTDIR, errno.ENOENT, errno.ELOOP, errno.EINVAL, errno.EILSEQ)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,8 @@ class UnpackReport:
 def unpack(dataset: Location, folder: Location, *, progress: bool = True) -> UnpackReport:
     """Writes a dataset's original files, with their names, into a folder.
 
-    It never replaces a file. If it is interrupted, call it again to finish.
+    It never replaces a file. If it is interrupted, call it again to finish. If some files cannot be written under
+    their names, it writes all the others, and then raises an error that lists them.
 
     Args:
         dataset: This is the path or URL of a packed dataset, or of one of its splits.
@@ -56,14 +63,18 @@ def unpack(dataset: Location, folder: Location, *, progress: bool = True) -> Unp
     sizes = [shard.manifest.bytes for shard in shards]
     workers = min(len(shards), usable_cpus()) if stored.store.is_seen_by_other_processes else 1
     files = size = 0
+    failures: list[Skip] = []
     with (
         closing(LocalEngine(workers)) as engine,
         progress_bar("Unpacking", sum(sizes), progress) as advance,
     ):
-        for number, done in engine.run(_unpack_shard, [(shard, real_folder) for shard in shards]):
+        for number, (done, failed) in engine.run(_unpack_shard, [(shard, real_folder) for shard in shards]):
             files += done.files
             size += done.bytes
+            failures += failed
             advance(sizes[number])
+    if failures:
+        raise _incomplete(real_folder, files, sorted(set(failures)))
     return UnpackReport(files=files, bytes=size)
 
 
@@ -72,57 +83,82 @@ def _only(dataset: StoredDataset, shard: Shard) -> StoredDataset:
     return StoredDataset(dataset.store, replace(dataset.manifest, shards=(shard,)), encoded_manifest=b"")
 
 
-def _unpack_shard(task: tuple[StoredDataset, str]) -> UnpackReport:
+def _incomplete(folder: str, written: int, failures: list[Skip]) -> DatasetError | StoreError:
+    listed = some_of([f"{name}: {reason}" for name, reason in failures], _MOST_LISTED, "\n  ")
+    kind = DatasetError if any(reason == _OUTSIDE for _, reason in failures) else StoreError
+    return kind(
+        f"{len(failures):,} of {written + len(failures):,} files could not be written into {folder}:\n  {listed}",
+        "Unpack into an empty folder. If the fault is in a name, read that sample with PackedDataset instead.",
+    )
+
+
+def _unpack_shard(task: tuple[StoredDataset, str]) -> tuple[UnpackReport, list[Skip]]:
     dataset, folder = task
-    store = LocalStore(folder)
 
     @cache
     def is_inside(path: str) -> bool:
-        return f"{os.path.realpath(path)}/".startswith(f"{folder}/")
+        return f"{os.path.realpath(path)}/".startswith(os.path.join(folder, ""))
 
     written: dict[str, int] = {}
+    failures = []
     for name, data in _files(dataset, dataset.manifest.shards[0]):
-        path = store.path(name)
+        path = os.path.join(folder, name)
         if not stays_inside(name) or not is_inside(os.path.dirname(path)):
-            raise DatasetError(
-                f"The name {name!r} leads outside {folder}.", "Read that sample with PackedDataset instead."
-            )
-        try:
-            publish(path, data, exclusive=True, durable=False)
-        except FileConflictError:
-            if store.read(name) != data:
-                raise StoreError(f"{path} exists, with other content.", "Unpack into an empty folder.") from None
-        except OSError as error:
-            raise StoreError(
-                f"Cannot write {path}: {error.strerror}.", "Mend that, and run the command again."
-            ) from None
-        written[name] = len(data)
-    return UnpackReport(files=len(written), bytes=sum(written.values()))
+            failures.append(Skip(name, _OUTSIDE))
+        elif reason := _write(path, data):
+            failures.append(Skip(name, reason))
+        else:
+            written[name] = len(data)
+    return UnpackReport(files=len(written), bytes=sum(written.values())), failures
+
+
+def _write(path: str, data: bytes) -> str | None:
+    """Writes a file unless it is there already. Returns the reason if its name cannot have this content."""
+    try:
+        publish(path, data, exclusive=True, durable=False)
+    except FileConflictError:
+        status = os.lstat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return "a folder or a link has that name"
+        if status.st_size != len(data) or Path(path).read_bytes() != data:
+            return "it exists, with other content"
+    except RecursionError:
+        return "it lies too many folders deep"
+    except OSError as error:
+        if error.errno in _ABOUT_THE_NAME:
+            return f"the file system refuses its name ({error.strerror})"
+        raise StoreError(f"Cannot write {path}: {error.strerror}.", "Mend that, and run the command again.") from None
+    return None
 
 
 def _files(dataset: StoredDataset, shard: Shard) -> Iterator[tuple[str, bytes]]:
-    """Yields the name and the content of each file in a shard.
-
-    Bytes and arrays that were never files get a file that is named by their key and field. A sample that had no file
-    at all also gets a line in the shard's JSONL file.
-    """
-    fields = dataset.manifest.fields
-    file_fields = [field for field in fields if field.kind in ("bytes", "array")]
-    unparsed = [Field(field.name, "bytes") if field in file_fields else field for field in fields]
+    """Yields the name and the content of each file in a shard, and last the JSONL file of its rows, if it has any."""
+    manifest = dataset.manifest
+    as_files = {field.name: field for field in file_fields(manifest)}
+    unparsed = [Field(field.name, "bytes") if field.name in as_files else field for field in manifest.fields]
     fetcher = Fetcher(dataset, unparsed, indexes=1)
     index, lines = fetcher.index(0), []
+    names = {field.name: list(file_names(index, field)) for field in as_files.values()}
+    needs_line = is_row(index)
     reads = min(shard.samples, 1 + shard.bytes // LARGEST_RANGE)
     for rows in np.array_split(np.arange(shard.samples), reads):
         for row, sample in zip(rows.tolist(), fetcher.read_rows(0, rows), strict=True):
-            cells: dict[str, Any] = dict(sample)
-            was_a_file = False
-            for field in file_fields:
-                if (data := sample[field.name]) is not None:
-                    name = index.values[field.name].names.text(row)
-                    was_a_file |= bool(name)
-                    cells[field.name] = name or f"{sample[KEY]}.{field.name}.{field.file_extension()}"
-                    yield cells[field.name], field.npy_header() + data
-            if not was_a_file:
-                lines.append(json.dumps(cells) + "\n")
+            for field in as_files.values():
+                if name := names[field.name][row]:
+                    yield name, field.npy_header() + sample[field.name]
+                    sample[field.name] = name
+            if needs_line[row]:
+                lines.append(json.dumps(_with_class_name(sample, manifest)) + "\n")
     if lines:
-        yield posixpath.join(_ROWS_FOLDER, dataset.manifest.split, f"{shard.name}.jsonl"), "".join(lines).encode()
+        yield rows_file(manifest, shard), "".join(lines).encode()
+
+
+def _with_class_name(sample: Sample, manifest: Manifest) -> Sample:
+    """Adds the label's name beside its number, since a source may have held either."""
+    label = sample.get(LABEL)
+    if not manifest.classes or not isinstance(label, int):
+        return sample
+    column = _CLASS_NAME
+    while column in sample:  # Rows that were unpacked and packed again have such a column of their own.
+        column += "_"
+    return sample | {column: manifest.classes[label] if 0 <= label < len(manifest.classes) else None}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.manifest import Shard
@@ -25,9 +25,16 @@ class VerifyReport:
         samples: The shards that were checked hold this many samples.
         shards: This many shards were checked.
         bytes: Those shards take this many bytes.
-        source_files: This many files of the source were compared. It is None if there was no comparison.
-        problems: Each of these sentences names a damaged file, or a source file that could not be restored.
+        source_files: The source holds this many files, not counting litter. This and the four counts below are None
+            if there was no comparison.
+        problems: Each of these sentences names a damaged file, or a difference between the source and the dataset.
         notes: These remarks are no failures. One says, for example, that only a part was staged here.
+        restorable: `unpack` gives back this many of the source's files byte for byte.
+        values_only: The dataset holds the values of this many files, but not the files themselves. Tables, HDF5 files
+            and resized pictures are such files.
+        not_there: This many files are missing from the dataset, differ from it, or cannot be read.
+        litter: This many files, such as `.DS_Store`, were left by an operating system and are not needed.
+        can_delete_source: Every file of the source can be restored byte for byte, and no problem was found.
     """
 
     ok: bool
@@ -37,19 +44,23 @@ class VerifyReport:
     source_files: int | None
     problems: list[str]
     notes: list[str]
+    restorable: int | None = None
+    values_only: int | None = None
+    not_there: int | None = None
+    litter: int | None = None
+    can_delete_source: bool = False
 
     def __bool__(self) -> bool:
         return self.ok
 
 
 @dataclass
-class Verdict:
-    """Collects the findings of a VerifyReport while the checks run."""
+class _Verdict:
+    """Collects what the check of the shards finds."""
 
     samples: int = 0
     shards: int = 0
     bytes: int = 0
-    source_files: int | None = None
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -65,18 +76,32 @@ def verify(
     Args:
         dataset: This is the path or URL of a packed dataset, or of one of its splits.
         source: Give the path or URL that was packed, or a list of them, to compare the dataset with it. Each
-            original file that could not be restored is then a problem. A damaged dataset is not compared.
+            file that is not in the dataset is then a problem, and so is each that has left the source. Test
+            `can_delete_source` before you delete it. A damaged dataset is not compared.
         progress: Show a progress bar if stderr is a terminal.
     """
     sources = _listed(source)
     stored = StoredDataset.open(dataset)
     verdict = _check_shards(stored, progress)
-    if sources and not verdict.problems:
-        # Only a comparison needs the code that reads sources, which is slow to import.
-        from aiinfra_data.tools.compare import compare_with_sources
+    report = VerifyReport(ok=not verdict.problems, source_files=None, **asdict(verdict))
+    if not sources or not report.ok:
+        return report
+    # Only a comparison needs the code that reads sources, which is slow to import.
+    from aiinfra_data.tools.compare.job import compare_with_sources
 
-        compare_with_sources(stored, sources, verdict, progress)
-    return VerifyReport(ok=not verdict.problems, **asdict(verdict))
+    found = compare_with_sources(stored, sources, progress)
+    return replace(
+        report,
+        ok=not found.problems,
+        source_files=found.restorable + found.values_only + found.not_there,
+        problems=found.problems,
+        notes=report.notes + found.notes,
+        restorable=found.restorable,
+        values_only=found.values_only,
+        not_there=found.not_there,
+        litter=found.litter,
+        can_delete_source=not found.problems and not found.values_only,
+    )
 
 
 def _listed(source: Location | Iterable[Location] | None) -> list[str]:
@@ -91,9 +116,9 @@ def _listed(source: Location | Iterable[Location] | None) -> list[str]:
     return sources
 
 
-def _check_shards(dataset: StoredDataset, progress: bool) -> Verdict:
+def _check_shards(dataset: StoredDataset, progress: bool) -> _Verdict:
     """Goes on past damage, so as to list all of it."""
-    verdict, splits = Verdict(), []
+    verdict, splits = _Verdict(), []
     for name in dataset.manifest.splits or [None]:
         try:
             splits.append(dataset.split(name))

@@ -8,7 +8,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import aiinfra_data
-from aiinfra_data import AiinfraError, CorruptDataError, ImageOptions, PackedDataset, index, pack, stage, verify
+from aiinfra_data import AiinfraError, CorruptDataError, ImageOptions, PackedDataset, index, pack, stage
 from aiinfra_data.cli import main
 from aiinfra_data.errors import ARGUMENTS
 from tests.support import SHAPES, cli, cli_json, flip, numbered_dataset, picture, tar_bytes, write_tree
@@ -18,7 +18,7 @@ FAILURES = {
     "pack small -o second": (lambda: pack("small", "second"), "--overwrite is overwrite=...; -o is output=..."),
     "pack small --splits x": (lambda: aiinfra_data.Layout(splits="x"), "--splits is Layout(splits=...)"),
     "stage second copy": (lambda: stage("second", "copy"), "--overwrite is overwrite=..."),
-    "verify first --source small": (lambda: verify("first", source="small"), "--resize is ImageOptions(resize=...)"),
+    "pack small --max-pixels 0": (lambda: ImageOptions(max_pixels=0), "--max-pixels is ImageOptions(max_pixels=...)"),
     "index tars": (lambda: index("tars"), "--splits is splits=..."),
 }
 

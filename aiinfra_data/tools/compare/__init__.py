@@ -1,0 +1,1 @@
+"""Compares a dataset with its source for `verify --source`. docs/verify.md gives the rules."""

@@ -1,0 +1,226 @@
+"""Gives every thing in the source its verdict: restorable, there as values only, or not there."""
+
+import os
+import re
+from collections.abc import Container, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from aiinfra_data.base.strings import to_text
+from aiinfra_data.dataset.manifest import MANIFEST, Skip
+from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.errors import AiinfraError, SourceError, UsageError, first_line, some_of
+from aiinfra_data.host.machine import usable_cpus
+from aiinfra_data.host.processes import LocalEngine
+from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.files.discover import named_sources
+from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN, LITTER, Sieve
+from aiinfra_data.sources.kinds.packed import is_packed
+from aiinfra_data.sources.scratch import Scratch
+from aiinfra_data.stores import join_url, open_store
+from aiinfra_data.tools.compare.holdings import Holdings, holdings_of
+from aiinfra_data.tools.compare.samples import SampleComparison, compare_samples, stored_options
+from aiinfra_data.tools.compare.things import Thing
+from aiinfra_data.tools.compare.walk import Walker
+
+_DIFFERS = "it differs from the copy in the dataset"
+_ATTRIBUTES = ".attributes.json"
+_FLAG = re.compile(r"(?<!\S)--[a-z]")
+_ADVICE_WITH_FLAG = re.compile(r"[;.] [^;.]*(?<!\S)--[a-z].*")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    restorable: int
+    values_only: int
+    not_there: int
+    litter: int
+    problems: list[str]
+    notes: list[str]
+
+
+def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progress: bool) -> Comparison:
+    layout, images = stored_options(dataset.manifest)
+    shared = all(open_store(source).is_seen_by_other_processes for source in sources)
+    try:
+        with closing(LocalEngine(2 * usable_cpus() if shared else 1)) as engine, closing(Scratch(None)) as scratch:
+            scan = Scan(layout, images, skip_errors=True, engine=engine, scratch=scratch, progress=progress)
+            return _compare(dataset, sources, scan)
+    except AiinfraError as error:
+        if not _FLAG.search(error.text.partition("\n")[2]):
+            raise
+        # The code that reads sources advises the flags of pack, which verify lacks.
+        advice = "Mend that, and run the command again. Scratch files go to the folder that TMPDIR names."
+        raise type(error)(first_line(error), advice) from None
+
+
+def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan) -> Comparison:
+    named = named_sources(sources, scan)
+    holdings = holdings_of(dataset)
+    ledger, walker = _Ledger(holdings, scan), Walker(holdings.files, scan)
+    for source, (path, name) in zip(sources, named, strict=True):
+        for thing in walker.walk(source, path, name):
+            ledger.enter(thing)
+        if _lies_in(dataset, source):
+            ledger.problems.append(f"The dataset's own files lie in {open_store(source).url}, and would go with it.")
+    if not (ledger.verified or ledger.open or ledger.lost or walker.shards):
+        raise SourceError(f"There are no files in {', '.join(path for path, _ in named)}.", "Check the path.")
+    # Where files alone make the samples, equal files give equal samples.
+    has_other_inputs = scan.layout.tables or scan.layout.classes or any(is_packed(path) for path, _ in named)
+    if holdings.has_rows or scan.images.resize or has_other_inputs:
+        try:
+            samples = compare_samples(named, holdings, ledger.verified, scan)
+        except (SourceError, UsageError) as error:
+            ledger.problems.append(_cannot_scan(error, scan))
+        else:
+            ledger.settle_values(samples, dataset.manifest.classes, walker.shards)
+    return ledger.close(walker)
+
+
+def _lies_in(dataset: StoredDataset, source: str) -> bool:
+    """Says whether deleting the source would delete any of the dataset, which may be made of links into it."""
+    store = open_store(source)
+    urls = [join_url(dataset.url, MANIFEST)]
+    for holder in (*dataset.splits(), dataset.extras()):
+        urls += [join_url(holder.url, file.name) for file in holder.files()]
+    if not (store.is_local and dataset.store.is_local):
+        return any(f"{url}/".startswith(store.url.rstrip("/") + "/") for url in urls)
+    folders = set()
+    for path in (*urls, *map(os.path.realpath, urls)):
+        while path not in folders:
+            folders.add(path)
+            path = os.path.dirname(path)
+    # A hard link to a shard can go without harm, so a file counts only if it is the very same entry.
+    if os.path.isfile(store.url):
+        return os.path.realpath(store.url) in folders
+    return any(os.path.samefile(folder, store.url) for folder in folders)
+
+
+def _cannot_scan(error: AiinfraError, scan: Scan) -> str:
+    cause = _ADVICE_WITH_FLAG.sub("", first_line(error)).rstrip(".:")
+    return f"The source cannot be read as it was packed, so no values were compared: {cause}.{_other_inputs(scan)}"
+
+
+def _other_inputs(scan: Scan) -> str:
+    paths = [os.fspath(path) for path in (*scan.layout.tables, scan.layout.classes) if path]
+    if not paths:
+        return ""
+    return f" Pack also read {some_of(paths)}, which must be unchanged and found from the current folder."
+
+
+class _Ledger:
+    """Collects the verdicts. A thing counts as there only when something has shown that it is."""
+
+    def __init__(self, holdings: Holdings, scan: Scan) -> None:
+        self.verified: set[str] = set()
+        """Names the files that equal their copies in the dataset."""
+        self.open: dict[str, Thing] = {}
+        """Holds the files that have no equal copy, but may be there as values."""
+        self.lost: list[Skip] = []
+        self.problems: list[str] = []
+        self._holdings, self._scan, self._sieve = holdings, scan, Sieve(scan.layout.exclude)
+        self._restorable = self._values_only = self._litter = 0
+        self._accounted: set[str] = set()
+
+    def enter(self, thing: Thing) -> None:
+        name = thing.name
+        stored = self._holdings.files.get(name)
+        if thing.problem:
+            self.lost.append(Skip(name, thing.problem))
+        elif stored and name in self._holdings.unwritable:
+            self.lost.append(Skip(name, self._holdings.unwritable[name]))
+        elif stored and thing.content == stored:
+            self.verified.add(name)
+            self._restorable += 1
+        elif thing.is_litter and not stored:
+            self._litter += 1
+        elif name in self.open:
+            # The values of only one can be in the dataset, and nothing shows which.
+            self.lost.append(Skip(name, "the source holds another file of the same name"))
+        else:
+            self.open[name] = thing
+
+    def settle_values(self, samples: SampleComparison, classes: tuple[str, ...], shards: list[str]) -> None:
+        """Decides the open files by the samples that they give, and reports samples that differ for another cause."""
+        self._accounted |= samples.names
+        gone_files = self._holdings.files.keys() - self._accounted - self.verified
+        faults = [
+            *samples.differences,
+            *(Skip(key, f"the dataset has the sample {key}, which the source has not") for key in samples.gone),
+            *(Skip(name, f"the dataset has {name}, which the source has not") for name in sorted(gone_files)),
+            *(Skip(name, f"{name} cannot be written: {why}") for name, why in self._holdings.unwritable.items()),
+        ]
+        reasons: dict[str, str] = {}
+        unowned = []
+        lost_names = {skip.name for skip in self.lost}
+        left_out = {skip.name for skip in self._scan.findings.left_out}
+        for name, reason in faults:
+            if owner := _owner(name, self.open):
+                reasons.setdefault(owner, _ADVICE_WITH_FLAG.sub("", reason))
+                self._accounted.add(name)
+            elif not (_owner(name, lost_names) or name in gone_files or name in left_out):
+                reason = _ADVICE_WITH_FLAG.sub("", reason)
+                unowned.append(reason if name in reason else f"{name}: {reason}")
+        givers = {_owner(to_text(key), self.open) for key in samples.row_keys} if self.open else set()
+        for name in list(self.open):
+            is_resized = self._scan.images.resize and name in samples.names and name not in self.verified
+            has_rows = name in givers and name not in samples.names and name not in self._holdings.files
+            if name in reasons:
+                self.lost.append(Skip(name, reasons[name]))
+            elif (is_resized and name in self._holdings.files and not unowned) or has_rows:
+                self._values_only += 1
+            else:
+                continue
+            del self.open[name]
+        if unowned:
+            self.problems.append(
+                f"The source gives other samples than the dataset holds: {some_of(unowned, 3, '; ')}."
+                + _other_inputs(self._scan)
+            )
+        elif samples.classes != classes and not self.lost:
+            self.problems.append(
+                f"The classes are now {some_of(samples.classes) or 'none'}, and were {some_of(classes) or 'none'}."
+                + _other_inputs(self._scan)
+            )
+        if not self.problems:
+            self._values_only += len(shards)
+            shards.clear()
+
+    def close(self, walker: Walker) -> Comparison:
+        lost = self.lost + [Skip(name, self._why_absent(name)) for name in self.open]
+        lost += [Skip(name, "the samples of its dataset were not all found equal") for name in walker.shards]
+        seen = self.verified | self._accounted | {skip.name for skip in lost}
+        gone = sorted(name for name in self._holdings.files if name not in seen)
+        problems = [
+            *self.problems,
+            *(f"{name} could not be restored: {reason.rstrip('.')}." for name, reason in sorted(lost)),
+            *(f"{name} is in the dataset, but not in the source." for name in gone),
+        ]
+        if not problems:  # A name that belongs to no file of the source would still make `unpack` fail.
+            problems = [f"{name} cannot be written: {why}." for name, why in self._holdings.unwritable.items()]
+        notes = []
+        if self._litter:
+            notes.append(f"Litter of an operating system, such as .DS_Store, is not kept: {self._litter:,} found.")
+        if walker.empty_folders:
+            notes.append(f"Empty folders are not kept: {some_of(sorted(walker.empty_folders))}.")
+        if walker.archives:
+            notes.append("Archives count as folders: `unpack` gives back their members, and not the archives.")
+        return Comparison(self._restorable, self._values_only, len(lost), self._litter, problems, notes)
+
+    def _why_absent(self, name: str) -> str:
+        if name in self._holdings.files:
+            return _DIFFERS
+        if (reason := self._sieve.reason(name)) in (HIDDEN, EXCLUDED):
+            return f"it is {reason}, and was not packed"
+        if reason == LITTER:
+            return "it is named like litter and was not packed, but it holds other data"
+        return "it is not in the dataset"
+
+
+def _owner(name: str, files: Container[str]) -> str | None:
+    """Returns the file that a key or an extra comes from, such as `a.h5` for `a.h5/train/7`."""
+    if name not in files:
+        name = name.removesuffix(_ATTRIBUTES)
+    while name and name not in files:
+        name = name.rpartition("/")[0]
+    return name or None
