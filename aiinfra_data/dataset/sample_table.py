@@ -3,7 +3,7 @@
 Sources make these tables, and formats take them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -159,6 +159,10 @@ class Samples:
     """Holds the fields that are stored as bytes, by name."""
     numbers: dict[str, Numbers]
 
+    @staticmethod
+    def of(keys: Strings, columns: Iterable[tuple[Field, Entries | Numbers]]) -> "Samples":
+        return Samples(keys, (), {}, {}).with_fields(columns)
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -169,6 +173,9 @@ class Samples:
     @property
     def number_fields(self) -> list[Field]:
         return [field for field in self.fields if field.is_number]
+
+    def column(self, field: Field) -> Entries | Numbers:
+        return self.numbers[field.name] if field.is_number else self.values[field.name]
 
     def payload(self) -> Ints:
         """Returns how many bytes the values of each sample take."""
@@ -187,14 +194,21 @@ class Samples:
         return replace(self, keys=self.keys.packed(), values=values)
 
     def with_field(self, field: Field, column: Entries | Numbers) -> "Samples":
-        """Adds a field, or replaces the field of that name."""
-        by_name = {old.name: old for old in self.fields}
-        by_name[field.name] = field
-        fields = tuple(by_name.values())
-        rest = self.without_field(field.name)
-        if isinstance(column, Entries):
-            return replace(rest, fields=fields, values={**rest.values, field.name: column})
-        return replace(rest, fields=fields, numbers={**rest.numbers, field.name: column})
+        """Adds or replaces a field. Each call copies all the others, so add many at once with `with_fields`."""
+        return self.with_fields([(field, column)])
+
+    def with_fields(self, columns: Iterable[tuple[Field, Entries | Numbers]]) -> "Samples":
+        fields = {field.name: field for field in self.fields}
+        values, numbers = dict(self.values), dict(self.numbers)
+        for field, column in columns:
+            fields[field.name] = field
+            values.pop(field.name, None)
+            numbers.pop(field.name, None)
+            if isinstance(column, Entries):
+                values[field.name] = column
+            else:
+                numbers[field.name] = column
+        return Samples(self.keys, tuple(fields.values()), values, numbers)
 
     def without_field(self, name: str) -> "Samples":
         return Samples(

@@ -84,8 +84,10 @@ class LmdbFormat:
         buffer[positions[-1] : positions[-1] + len(length_node)] = length_node
         _write_overflow_headers(buffer, overflow_starts, nodes.overflow_pages)
         offsets = {}
-        for number, column in enumerate(columns):
-            mine = np.flatnonzero(nodes.column == number)
+        nodes_by_column = np.split(
+            np.argsort(nodes.column, kind="stable"), np.bincount(nodes.column, minlength=len(columns)).cumsum()[:-1]
+        )
+        for column, mine in zip(columns, nodes_by_column, strict=True):
             starts = np.zeros(len(samples), np.int64)
             overflow = np.where(nodes.overflow_pages[mine], overflow_starts[mine], 0)
             starts[column.present] = _write_nodes(buffer, positions[mine], column, overflow)

@@ -76,6 +76,12 @@ def test_arrays_that_do_not_line_up_are_ambiguous():
     assert [cli(*command) and len(samples_of("out")) for command in commands] == [20, 7, 2]
 
 
+def test_the_offered_readings_work_whatever_the_arrays_are_called():
+    write_hdf5({"it's a=b": PIXELS, "{x}": PIXELS[:7]})
+    commands = suggested_commands(cli("pack", "a.h5", "-o", "out", "--overwrite", "--workers", 1, status=2))
+    assert [cli(*command) and len(samples_of("out")) for command in commands] == [20, 2]
+
+
 def test_a_cut_file():
     write_hdf5({"x": PIXELS})
     Path("a.h5").write_bytes(Path("a.h5").read_bytes()[:3000])

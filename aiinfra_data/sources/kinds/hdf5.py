@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,8 +14,8 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.base.strings import Strings, to_bytes
-from aiinfra_data.dataset.fields import LABEL, Field
+from aiinfra_data.base.strings import Strings, to_bytes, to_text
+from aiinfra_data.dataset.fields import LABEL, Field, Kind
 from aiinfra_data.dataset.media import sniff_extension
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import AiinfraError, SourceError, some_of
@@ -30,13 +31,15 @@ from aiinfra_data.sources.kinds.rows import corpus_of_pieces, name_losses
 from aiinfra_data.sources.layout.array_plan import ItemTable, RowTable, plan_file, used_paths
 from aiinfra_data.sources.layout.extras import other_rows, require_samples_outweigh
 from aiinfra_data.sources.scratch import Scratch, Spool
-from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, tabulate
+from aiinfra_data.sources.tables.advice import or_exclude
+from aiinfra_data.sources.tables.cells import Column, concat_samples, parse_cells, tabulate
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
 from aiinfra_data.sources.tables.table_files import batch_length, batch_rows
 
 ATTRIBUTES_SUFFIX = ".attributes.json"
 _BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536
 _LARGEST_BLOCK = 1000 * MB
+_TEXT_BESIDE_BYTES: dict[Kind, Kind] = {"str": "bytes"}  # Strings are text only if all of them are UTF-8.
 _LABEL_NAME = re.compile(r"(?:^|[^A-Za-z])[yY]$|[a-z]Y$|(?i:labels?|targets?)$")
 
 
@@ -82,7 +85,7 @@ def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
             f"Any of {some_of(sorted(candidates))} could be the label, so none is. Choose one with --label."
         )
     piece_rows, splits, samples = zip(*pieces, strict=True)
-    corpus = corpus_of_pieces(listing, np.array(piece_rows), samples, splits, scan)
+    corpus = corpus_of_pieces(listing, np.array(piece_rows), samples, splits, scan, fallbacks=_TEXT_BESIDE_BYTES)
     return _keep_descriptions(corpus, descriptions, scan)
 
 
@@ -142,7 +145,7 @@ def _explain(name: str, error: Exception) -> SourceError:
         )
     cause = re.search(r"\((.*)\)", str(error), re.DOTALL)
     return SourceError(
-        f"{name} is damaged, or is not HDF5: {cause[1] if cause else error}.", "Fetch it again, or --exclude it."
+        f"{name} is damaged, or is not HDF5: {cause[1] if cause else error}.", or_exclude("Fetch it again", name)
     )
 
 
@@ -154,18 +157,33 @@ def _read_table(file: Any, name: str, table: RowTable | ItemTable, spool: Spool)
 
 def _read_rows(file: Any, name: str, table: RowTable, spool: Spool) -> Samples:
     require_memory_for_rows(name, table.rows)
-    samples = Samples(Strings.of(to_bytes(f"{name}{table.group}/{row}") for row in range(table.rows)), (), {}, {})
-    for field_name, path in table.paths.items():
-        dataset = file[path]
-        if dataset.dtype.kind in "biufc" and (dataset.ndim > 1 or dataset.dtype.kind == "c"):
-            field = Field(field_name, "array", dtype=dataset.dtype.str, shape=dataset.shape[1:])
-            samples = samples.with_field(field, _raw_rows(dataset, spool))
-            continue
-        blocks = [tabulate([""] * len(block), dict(_columns(field_name, block)), spool) for block in _blocks(dataset)]
-        column = concat_samples(blocks, spool)
-        for field in column.fields:
-            samples = samples.with_field(field, (column.numbers | column.values)[field.name])
-    return samples
+    columns = [
+        column for field_name, path in table.paths.items() for column in _row_columns(field_name, file[path], spool)
+    ]
+    _require_distinct(name, [field.name for field, _ in columns])
+    return Samples.of(Strings.of(to_bytes(f"{name}{table.group}/{row}") for row in range(table.rows)), columns)
+
+
+def _row_columns(name: str, dataset: Any, spool: Spool) -> list[tuple[Field, Column]]:
+    if dataset.dtype.kind in "biufc" and (dataset.ndim > 1 or dataset.dtype.kind == "c"):
+        return [(Field(name, "array", dtype=dataset.dtype.str, shape=dataset.shape[1:]), _raw_rows(dataset, spool))]
+    is_byte_rows = dataset.ndim == 1 and h5py.check_vlen_dtype(dataset.dtype) == np.dtype(np.uint8)
+    if is_byte_rows and any(_is_encoded(row) for block in _blocks(dataset) for row in block):
+        # Empty rows among encoded ones are missing values.
+        batches = ({name: [row.tobytes() or None for row in block]} for block in _blocks(dataset))
+    else:
+        batches = (dict(_columns(name, block)) for block in _blocks(dataset))
+    pieces = [tabulate([""] * batch_length(batch), batch, spool) for batch in batches]
+    joined = concat_samples(pieces, spool, _TEXT_BESIDE_BYTES)
+    return [(field, joined.column(field)) for field in joined.fields]
+
+
+def _require_distinct(name: str, fields: list[str]) -> None:
+    if len(set(fields)) < len(fields):
+        twice = [field for field, count in Counter(fields).items() if count > 1]
+        raise SourceError(
+            f"Two arrays of {name} would both be the field {some_of(twice)}.", "Give them other names with --field."
+        )
 
 
 def _raw_rows(dataset: Any, spool: Spool) -> Entries:
@@ -195,19 +213,28 @@ def _read_items(file: Any, name: str, table: ItemTable, spool: Spool) -> Samples
     captures = {field: parse_cells(cells) for field, cells in table.captures.items()}
 
     def row(number: int) -> dict[str, Any]:
-        values = {field: cells[number] for field, cells in captures.items()}
+        values = [(field, cells[number]) for field, cells in captures.items()]
         for field, paths in table.paths.items():
             if path := paths[number]:
                 whole = np.asarray(file[path][...])[np.newaxis]
-                values |= {member: cells[0] for member, cells in _columns(field, whole)}
-        return values
+                values += [(member, cells[0]) for member, cells in _columns(field, whole)]
+        _require_distinct(name, [field for field, _ in values])
+        return dict(values)
 
     pieces, done = [], 0
     for batch in batch_rows(map(row, range(len(table.keys)))):
         keys = table.keys[done : done + batch_length(batch)]
-        pieces.append(tabulate([name + key for key in keys], batch, spool))
+        columns = {field: _bytes_if_any(cells) for field, cells in batch.items()}
+        pieces.append(tabulate([name + key for key in keys], columns, spool))
         done += len(keys)
-    return concat_samples(pieces, spool)
+    return concat_samples(pieces, spool, _TEXT_BESIDE_BYTES)
+
+
+def _bytes_if_any(cells: list[Any]) -> list[Any]:
+    """Turns text back into bytes if another string of the column is not UTF-8."""
+    if not any(isinstance(cell, bytes) for cell in cells):
+        return cells
+    return [cell.encode() if isinstance(cell, str) else cell for cell in cells]
 
 
 def _columns(name: str, block: Any) -> Iterator[tuple[str, list[Any]]]:
@@ -253,7 +280,7 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return [_as_json(item) for item in value] if value.dtype.kind in "OSV" else value.tolist()
     value = value.tobytes() if isinstance(value, np.void) else value
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+    return to_text(value) if isinstance(value, bytes) else value
 
 
 def _is_integer(field: Field) -> bool:

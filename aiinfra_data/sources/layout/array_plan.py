@@ -13,6 +13,7 @@ from aiinfra_data.sources.layout.suggestions import field_flags
 
 _MOST_LEFT_OUT = 0.05
 _MANY_ARRAYS = 8
+_WILDCARD = re.compile(r"\{\w*\}|\*")  # A pattern cannot spell these out, so it matches them with `*`.
 
 
 class Array(NamedTuple):
@@ -156,20 +157,31 @@ def _look_like_items(arrays: Sequence[Array]) -> bool:
 
 
 def _readings(arrays: Sequence[Array], siblings: dict[str, str]) -> list[Reading]:
-    readings = [Reading("Each group is a sample", field_flags(siblings))] if siblings else []
+    readings = [Reading("Each group is a sample", _flags(siblings))] if siblings else []
     by_rows = defaultdict(list)
     for array in arrays:
         if array.shape and array.shape[0]:
             by_rows[array.shape[0]].append(array)
     for rows, members in sorted(by_rows.items(), key=lambda pair: -sum(array.bytes for array in pair[1]))[:3]:
-        if len(members) <= 8 * _MANY_ARRAYS:
+        if len(members) <= 8 * _MANY_ARRAYS and not any(_WILDCARD.search(array.path) for array in members):
             paths = _field_names([array.path for array in members], "")
-            readings.append(Reading(f"{rows:,} samples, one from each row", field_flags(paths)))
+            readings.append(Reading(f"{rows:,} samples, one from each row", _flags(paths)))
     largest = max(arrays, key=lambda array: array.bytes)
     group = posixpath.dirname(largest.path).rstrip("/")
     if len({array.dtype for array in arrays if posixpath.dirname(array.path).rstrip("/") == group}) == 1:
-        return [*readings, Reading(f"Each array in {group or '/'} is a sample", ("--field", f"data={group}/{{id}}"))]
-    return [*readings, Reading(f"One sample, with {largest.path}", ("--field", f"data={largest.path}*"))]
+        return [
+            *readings,
+            Reading(
+                f"Each array in {group or '/'} is a sample", ("--field", f"data={_WILDCARD.sub('*', group)}/{{id}}")
+            ),
+        ]
+    pattern = _WILDCARD.sub("*", largest.path)
+    return [*readings, Reading(f"One sample, with {largest.path}", ("--field", f"data={pattern}*"))]
+
+
+def _flags(patterns: Mapping[str, str]) -> tuple[str, ...]:
+    """The first `=` in a flag ends the field's name, so the name must have none."""
+    return field_flags({field.replace("=", "_"): pattern for field, pattern in patterns.items()})
 
 
 def _split_of(path: str) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress, islice
 
 from aiinfra_data.dataset.media import media_of
-from aiinfra_data.errors import SourceError
+from aiinfra_data.errors import SourceError, one_line, some_of
+from aiinfra_data.sources.tables.limits import LONGEST_TEXT_LINE, MOST_COLUMNS
 
 Row = list[str]
 _NumberedRows = Iterator[tuple[int, Row]]
@@ -15,12 +16,12 @@ _NumberedRows = Iterator[tuple[int, Row]]
 _DELIMITERS = "\t,;|"
 _SAMPLE_LINES = 200
 _MOST_TITLE_ROWS = 5
-_NUMBER = re.compile(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _WITH_COMMA = re.compile(r"-?[\d.]+(?:,\d+)?")
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?")
 _DECLARED_DELIMITER = re.compile(r"sep=(.)\s*")  # Excel reads the delimiter from such a first line.
-_STARTS_WITH_QUOTATION = re.compile(r'"(?:[^"]|"")*"[^"].*')  # This matches a cell such as: "Hello," she said
+_STARTS_WITH_QUOTATION = re.compile(r'"[^"]*(?:""[^"]*)*"[^"].*')  # This matches a cell such as: "Hello," she said
 _EXTENSION_THEN_SPACE = re.compile(r"\.(\w+)\s")
 
 
@@ -29,12 +30,16 @@ def is_number(cell: str) -> bool:
 
 
 def read_delimited(
-    lines: Iterable[str], name: str, is_data: Callable[[Row], bool], note: Callable[[str], None]
+    lines: Iterable[str],
+    name: str,
+    is_data: Callable[[Row], bool],
+    note: Callable[[str], None],
+    lose: Callable[[str], None],
 ) -> tuple[list[str], Iterator[Row]]:
     """Returns the column names and the rows. With no header, the columns are column1, column2 and so on.
 
     `name` is the table's file name, `is_data` tells a first row from a header, and `note` is given whatever the user
-    should be told.
+    should be told. `lose` is given the name of each thing that the rows leave out.
     """
     delimiter, rows = _split_lines(iter(lines), name)
     rows = ((line, row) for line, row in rows if any(cell.strip() for cell in row))
@@ -43,9 +48,13 @@ def read_delimited(
         return [], iter(())
     width, _ = _usual_width(row for _, row in first_rows)
 
+    if width > MOST_COLUMNS:
+        raise _too_wide(name)
+
     titles = _count_titles([row for _, row in first_rows], width, is_data)
     for line, row in first_rows[:titles]:
-        note(f"In {name}, line {line} was taken for a title: {' '.join(row).strip()!r}.")
+        note(f"In {name}, line {line} was taken for a title: {' '.join(row).strip()!r:.200}.")
+        lose(f"title in line {line}")
     del first_rows[:titles]
 
     _, top_row = first_rows[0]
@@ -61,13 +70,16 @@ def read_delimited(
         rows = _with_decimal_points(rows, name)
     elif delimiter == "\t":
         rows = _noting_thousands(rows, name, note)
-    return _unique(header), (row for _, row in rows)
+    columns = _unique(header)
+    if renamed := [new for old, new in zip(header, columns, strict=True) if old.strip() not in ("", new)]:
+        note(f"In {one_line(name)}, columns share a name. The later ones became {some_of(renamed)}.")
+    return columns, (row for _, row in rows)
 
 
 def _split_lines(lines: Iterator[str], name: str) -> tuple[str | None, _NumberedRows]:
     """Returns the delimiter, which is None for a list set apart by spaces, and the cells of each row."""
-    csv.field_size_limit(2**31 - 1)
-    head = list(islice(lines, _SAMPLE_LINES))
+    csv.field_size_limit(LONGEST_TEXT_LINE)
+    head = _first_lines(lines, name)
     if head and (declared := _DECLARED_DELIMITER.fullmatch(head[0])):
         delimiter = declared[1]
         head[0] = "\n"  # A blank line keeps the numbers of the other lines right.
@@ -76,6 +88,24 @@ def _split_lines(lines: Iterator[str], name: str) -> tuple[str | None, _Numbered
     if delimiter:
         return delimiter, _split_csv(chain(head, lines), delimiter, name)
     return None, _split_list(chain(head, lines), head)
+
+
+def _first_lines(lines: Iterator[str], name: str) -> list[str]:
+    """Returns the lines from which the delimiter is guessed. They are fewer if they are very long."""
+    head: list[str] = []
+    held = 0
+    for line in islice(lines, _SAMPLE_LINES):
+        if not head and max(map(line.count, _DELIMITERS)) >= MOST_COLUMNS:
+            raise _too_wide(name)
+        head.append(line)
+        held += len(line)
+        if held > LONGEST_TEXT_LINE:
+            break
+    return head
+
+
+def _too_wide(name: str) -> SourceError:
+    return SourceError(f"{name} has more than {MOST_COLUMNS:,} columns.", "Save its rows as arrays, such as in HDF5.")
 
 
 def _usual_width(rows: Iterable[Row]) -> tuple[int, int]:
@@ -223,11 +253,13 @@ def _is_title(row: Row, next_row: Row, width: int, is_data: Callable[[Row], bool
 
 
 def _unique(header: Row) -> list[str]:
-    names: list[str] = []
+    names: dict[str, None] = {}
     for number, cell in enumerate(header, 1):
         name = cell.strip() or f"column{number}"
-        names.append(f"{name}_{number}" if name in names else name)
-    return names
+        while name in names:
+            name = f"{name}_{number}"
+        names[name] = None
+    return list(names)
 
 
 def _fitted(row: Row, width: int, line: int, name: str) -> Row:
