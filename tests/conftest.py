@@ -29,6 +29,8 @@ multiprocessing.set_forkserver_preload(["torch"])
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
+# `pytest tests/properties --hypothesis-profile thorough` tries many more examples.
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
 settings.load_profile("seeded")
 
 # `make test-cluster` runs the tests that have the `cluster` mark, and `make test` runs all others.

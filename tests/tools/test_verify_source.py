@@ -190,15 +190,17 @@ def test_an_archive_that_was_packed_as_a_value_is_compared_whole():
     assert counts() == (2, 0, 0)
 
 
-def test_lmdb_keys_count_as_files_but_a_named_database_is_not_there():
+def test_lmdb_keys_count_as_files_also_in_a_named_database():
     with lmdb.open("src", max_dbs=1) as database, database.begin(write=True) as transaction:
         transaction.put(b"one", bytes(48))
         transaction.put(b"\xff", b"two")
     pack("src", "out", workers=1)
     assert counts() == (2, 0, 0)
-    with lmdb.open("src", max_dbs=1) as database:
-        database.open_db(b"inner")
-    assert "named databases" in problems()
+    with lmdb.open("src", max_dbs=1) as database, database.begin(write=True) as transaction:
+        transaction.put(b"three", b"3", db=database.open_db(b"inner", txn=transaction))
+    assert problems() == "inner/three could not be restored: it is not in the dataset."
+    pack("src", "out", workers=1, overwrite=True)
+    assert counts() == (3, 0, 0)
 
 
 ROWS = [{"n": 0, "label": "benign"}, {"n": None, "label": "malignant"}]
@@ -220,6 +222,14 @@ def test_other_rows_are_not_there(change):
     write_tree("src", {"b.jsonl": OTHER_ROWS[change]})
     assert counts() == (0, 1, 1)
     assert problems().startswith("b.jsonl could not be restored")
+
+
+def test_of_two_tables_of_one_name_only_an_equal_one_is_there():
+    table = ("a.jsonl", jsonl(ROWS).encode())
+    packed({"t.tar.gz": tar_bytes([table, table], "gz")})
+    assert counts() == (0, 1, 0)
+    write_tree("src", {"t.tar.gz": tar_bytes([("a.jsonl", b'{"n": 7}'), table], "gz")})
+    assert counts() == (0, 1, 1)
 
 
 def test_a_table_that_is_gone_fails():

@@ -33,7 +33,8 @@ _LOCAL_HEADER = struct.Struct("<26xHH")
 _LONGEST_DESCRIPTOR = 24  # A zip that was written as a stream repeats each member's sizes after its data.
 _ZIP_END, _LONGEST_ZIP_TAIL = struct.Struct("<20xH"), 66 * KB
 _ENCRYPTED, _UTF8, _UNICODE_PATH, _UNIX = 1, 0x800, 0x7075, 3
-_LMDB_DATABASE_RECORD = 48
+_LMDB_DATABASE_RECORD = 48  # The main database holds a value of this size for each named one.
+_MOST_LMDB_DATABASES = 2048
 
 
 @dataclass(frozen=True)
@@ -282,20 +283,26 @@ def _zip_name(info: zipfile.ZipInfo, encoding: str | None) -> str:
 def _lmdb_members(archive: ArchiveFile) -> Iterator[_Member]:
     import lmdb
 
-    with lmdb.open(archive.path, subdir=False, readonly=True, lock=False, max_dbs=1) as database:
+    with lmdb.open(archive.path, subdir=False, readonly=True, lock=False, max_dbs=_MOST_LMDB_DATABASES) as database:
         # Touching a page that is not there would kill the process.
         if (database.info()["last_pgno"] + 1) * database.stat()["psize"] > os.path.getsize(archive.path):
             raise _UnaccountedError("the LMDB file is cut short")
         with database.begin() as transaction:
-            for stored_key, value in transaction.cursor():
-                key = bytes(stored_key)
-                if len(value) == _LMDB_DATABASE_RECORD and b"\0" not in key:
-                    with suppress(lmdb.IncompatibleError):  # This error says that the value is an ordinary one.
-                        database.open_db(key, txn=transaction, create=False)
-                        raise _UnaccountedError("it holds named databases, whose content is not packed")
-                text = to_text(key)
-                is_plain = text.isprintable() and stays_inside(text) and not text.startswith(".")
-                yield _Member(text if is_plain else key.hex(), [bytes(value)])
+            for key, value in transaction.cursor():
+                inner = None
+                if len(value) == _LMDB_DATABASE_RECORD and b"\0" not in bytes(key):
+                    with suppress(lmdb.IncompatibleError, lmdb.NotFoundError):  # The value is an ordinary one.
+                        inner = database.open_db(bytes(key), txn=transaction, create=False)
+                if inner is None:
+                    yield _Member(_lmdb_name(bytes(key)), [bytes(value)])
+                    continue
+                for inner_key, inner_value in transaction.cursor(inner):
+                    yield _Member(f"{_lmdb_name(bytes(key))}/{_lmdb_name(bytes(inner_key))}", [bytes(inner_value)])
+
+
+def _lmdb_name(key: bytes) -> str:
+    text = to_text(key)
+    return text if text.isprintable() and stays_inside(text) and not text.startswith(".") else key.hex()
 
 
 _READERS = {"tar": _tar_members, "zip": _zip_members, "lmdb": _lmdb_members}

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from aiinfra_data.base.sizes import KB, MB
+from aiinfra_data.errors import SourceError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.read_ahead import will_need
 from aiinfra_data.tools.compare.things import Thing, read_thing
 
+_MOST_PATHS, _PATHS_TO_A_FOLDER = 20_000, 200  # Links can double the paths at each level. Pack allows fewer.
 _OPEN_AT_ONCE = 32  # The disk is asked for this many files before the first of them is read.
 _PIECE = 120 * KB  # The allocator would map fresh pages for each larger read.
 
@@ -32,6 +34,7 @@ def walk_folder(root: str, prefix: str) -> Tree:
     tree = Tree([], [], [])
     pending: list[tuple[str, str, frozenset[tuple[int, int]]]] = [(root, prefix, frozenset())]
     real_root = os.path.join(os.path.realpath(root), "")
+    identities, visits = set(), 0
     while pending:
         path, folder, above = pending.pop()
         own_name = folder.removesuffix("/") or root
@@ -41,6 +44,10 @@ def walk_folder(root: str, prefix: str) -> Tree:
             if identity in above or (above and _leads_above(path, real_root)):
                 tree.others.append(Thing(own_name, problem="it is a link that leads back to a folder above it"))
                 continue
+            identities.add(identity)
+            visits += 1
+            if visits > _MOST_PATHS + _PATHS_TO_A_FOLDER * len(identities):
+                raise SourceError(f"Links lead to the folders of {root} by too many paths.", "Keep the source.")
             with os.scandir(path) as listing:
                 entries = list(listing)
         except OSError as error:

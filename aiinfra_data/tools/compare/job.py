@@ -43,9 +43,13 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
     layout, images = stored_options(dataset.manifest)
     shared = all(open_store(source).is_seen_by_other_processes for source in sources)
     try:
-        with closing(LocalEngine(2 * usable_cpus() if shared else 1)) as engine, closing(Scratch(None)) as scratch:
+        with (
+            closing(Scratch(None)) as scratch,
+            closing(Scratch(None)) as walk_scratch,
+            closing(LocalEngine(2 * usable_cpus() if shared else 1)) as engine,
+        ):
             scan = Scan(layout, images, skip_errors=True, engine=engine, scratch=scratch, progress=progress)
-            return _compare(dataset, sources, scan)
+            return _compare(dataset, sources, scan, walk_scratch)
     except AiinfraError as error:
         if not _FLAG.search(error.text.partition("\n")[2]):
             raise
@@ -54,10 +58,10 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
         raise type(error)(first_line(error), advice) from None
 
 
-def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan) -> Comparison:
+def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_scratch: Scratch) -> Comparison:
     named = named_sources(sources, scan)
     holdings = holdings_of(dataset)
-    ledger, walker = _Ledger(holdings, scan), Walker(holdings.files, scan)
+    ledger, walker = _Ledger(holdings, scan), Walker(holdings.files, scan, walk_scratch)
     for source, (path, name) in zip(sources, named, strict=True):
         for thing in walker.walk(source, path, name):
             ledger.enter(thing)
@@ -134,11 +138,11 @@ class _Ledger:
             self._restorable += 1
         elif thing.is_litter and not stored:
             self._litter += 1
-        elif name in self.open:
-            # The values of only one can be in the dataset, and nothing shows which.
-            self.lost.append(Skip(name, "the source holds another file of the same name"))
-        else:
+        elif name not in self.open:
             self.open[name] = thing
+        elif thing.content is None or thing.content != self.open[name].content:
+            # The values of only one can be in the dataset.
+            self.lost.append(Skip(name, "the source holds another file of the same name, with other content"))
 
     def settle_values(self, samples: SampleComparison, classes: tuple[str, ...], shards: list[str]) -> None:
         """Decides the open files by the samples that they give, and reports samples that differ for another cause."""

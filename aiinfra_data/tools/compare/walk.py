@@ -15,6 +15,7 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.archives import archive_kind, folder_for, sniff_archive
 from aiinfra_data.sources.files.listing import Sieve
 from aiinfra_data.sources.kinds.packed import is_packed
+from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import open_store
 from aiinfra_data.tools.compare.archives import ArchiveFile, read_archive
 from aiinfra_data.tools.compare.folders import File, Tree, read_files, walk_folder
@@ -27,12 +28,13 @@ _RECORDS = re.compile(
 
 
 class Walker:
-    def __init__(self, stored_names: Collection[str], scan: Scan) -> None:
+    def __init__(self, stored_names: Collection[str], scan: Scan, scratch: Scratch) -> None:
+        """The scratch space must not be the scan's, which would take each copy that is removed here for a loss."""
         self.empty_folders: list[str] = []
         self.archives = 0
         self.shards: list[str] = []
         """Names the shards of packed sources, whose samples must be compared."""
-        self._stored_names, self._scan = stored_names, scan
+        self._stored_names, self._scan, self._scratch = stored_names, scan, scratch
         self._stored_archives = sorted(filter(archive_kind, stored_names))
         self._sieve = Sieve(scan.layout.exclude)
 
@@ -98,7 +100,7 @@ class Walker:
             kind=kind,
             folder=folder,
             shut=frozenset(shut),
-            scratch=self._scan.scratch,
+            scratch=self._scratch,
             zip_encoding=self._scan.layout.zip_encoding,
         )
 
