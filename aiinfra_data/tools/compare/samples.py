@@ -19,7 +19,7 @@ from aiinfra_data.errors import DatasetError, UsageError
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.files.listing import LITTER
-from aiinfra_data.sources.files.members import REPEATED
+from aiinfra_data.sources.files.members import REPEATED, REPLACED
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import ImageOptions, Layout
@@ -70,7 +70,7 @@ def compare_samples(
     left_over = {key for (key, _), count in stored.items() if count}
     differences = [*scan.findings.bad_files, *scan.findings.partly_packed]
     for name, why in scan.findings.left_out:
-        if why not in (LITTER, REPEATED):
+        if why not in (LITTER, REPEATED, REPLACED):  # The walk has judged these by their content.
             differences.append(Skip(name, f"it is {why}, and was not packed"))
     for key in unmatched:
         reason = "differs from the copy in the dataset" if key in left_over else "is not in the dataset"
