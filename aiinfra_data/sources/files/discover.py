@@ -95,7 +95,7 @@ def _note_unwritable(listing: Listing, scan: Scan, *, has_members: bool) -> None
         suspect[:] = True
     if found := unwritable_names(names.take(suspect).texts()):
         listed = some_of([f"{name[:100]} ({reason})" for name, reason in sorted(found)], 3)
-        scan.findings.note(f"{len(found):,} files are packed, but `unpack` cannot write their names: {listed}.")
+        scan.findings.note(f"These files are packed, but `unpack` cannot write their names: {listed}.")
 
 
 class _Finder:
@@ -166,8 +166,8 @@ class _Finder:
                 advance(1)
         if lost := [name for name in lost if not self._sieve.reason(name)]:
             self.scan.findings.note(
-                f"{len(lost):,} archive members are NOT packed, since a later member has the same name and other "
-                f"content: {some_of(list(dict.fromkeys(lost)))}. Keep the archive, or give them names of their own."
+                f"Archive members are NOT packed if a later member has the same name and other "
+                f"content, which holds for {len(lost):,}: {some_of(list(dict.fromkeys(lost)))}. Keep the archive."
             )
         return self._sift(Listing.of(Entries.concat(tables)), problems)
 

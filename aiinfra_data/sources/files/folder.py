@@ -76,12 +76,10 @@ def list_folder(root: str, scan: Scan) -> tuple[Entries, list[Skip]]:
     inodes = np.concatenate([contents.inodes for contents in everything])
     problems = [problem for contents in everything for problem in contents.problems]
     if empty := [name for contents in everything for name in contents.empty if not sieve.reason(name)]:
-        scan.findings.note(
-            f"{len(empty):,} folders are empty, and a dataset keeps only files: {some_of(sorted(empty))}."
-        )
+        scan.findings.note(f"A dataset keeps no empty folders: {some_of(sorted(empty))}.")
     if snapshots := [name for name, reason in problems if reason == SNAPSHOT]:
         scan.findings.note(
-            f"{len(snapshots):,} folders of snapshots are not looked into, and count as one hidden file each: "
+            f"Folders of snapshots are not looked into, and count as one hidden file each: "
             f"{some_of(sorted(snapshots))}. To pack one, give it as a source of its own."
         )
     del everything, listed

@@ -101,7 +101,7 @@ def require_room(scratch: Scratch, needed: int, name: str) -> None:
     """Fails at once if what must be unpacked from this file cannot fit, so that it does not fill the disk first."""
     LocalStore(str(scratch.folder)).require_space(
         needed,
-        f"That is what {one_line(name)} unpacks to. Point --scratch at a larger disk, or {offer_to_exclude(name)}.",
+        f"{one_line(name)} must be unpacked there. Point --scratch at a larger disk, or {offer_to_exclude(name)}.",
     )
 
 

@@ -19,6 +19,8 @@ import numpy as np
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.errors import shell_command
+from aiinfra_data.sources.files.lost import is_scratch
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members
 from aiinfra_data.sources.files.places import ZipMembers
 from aiinfra_data.sources.files.values import try_values
@@ -44,7 +46,7 @@ _METHOD_NAMES = {1: "shrink", 6: "implode", 20: "zstd", 93: "zstd", 95: "xz", 96
 def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     try:
         with open(path, "rb") as file:
-            directory, shift = _read_directory(file.fileno(), start, size)
+            directory, shift = _read_directory(file.fileno(), path, start, size)
             modified = os.fstat(file.fileno()).st_mtime_ns
             if shift > start and os.pread(file.fileno(), 4, start) == b"PK\3\4":
                 raise DamagedArchiveError("it is several zips joined end to end, or its directory is damaged")
@@ -87,7 +89,7 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     return Members(entries.take(wanted & ~refused & ~is_link), links, problems, notes=notes)
 
 
-def _read_directory(descriptor: int, start: int, size: int) -> tuple[bytes, int]:
+def _read_directory(descriptor: int, path: str, start: int, size: int) -> tuple[bytes, int]:
     """Returns the central directory, and what to add to its offsets, since a zip may follow other data."""
     tail_size = min(size, _END64.size + _LOCATOR_SIZE + _END.size + _LONGEST_COMMENT)
     tail = os.pread(descriptor, tail_size, start + size - tail_size)
@@ -101,9 +103,10 @@ def _read_directory(descriptor: int, start: int, size: int) -> tuple[bytes, int]
         if signature != b"PK\6\6":
             raise DamagedArchiveError("the zip's zip64 directory is damaged")
     if disk or first_disk:
-        raise DamagedArchiveError(
-            "it is one part of a split zip; join the parts with `zip -s 0 NAME.zip --out whole.zip`"
-        )
+        if start or is_scratch(path):  # No command could name this file.
+            raise DamagedArchiveError("it is one part of a split zip; put all parts in a local folder and join them")
+        command = shell_command(["zip", "-s", "0", path, "--out", "whole.zip"])
+        raise DamagedArchiveError(f"it is one part of a split zip; join the parts with `{command}`")
     position = start + size - tail_size + end - directory_size
     if position - offset < start:
         raise DamagedArchiveError("the zip's directory points outside the file")

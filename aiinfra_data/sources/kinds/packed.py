@@ -62,7 +62,7 @@ def _count_what_it_lacks(dataset: StoredDataset, prefix: str, scan: Scan) -> Non
     for reason, names in lacking.items():
         if names := [prefix + name for name in names]:
             scan.findings.leave_out(Skip(name, reason) for name in names)
-            scan.findings.note(f"{len(names):,} files are NOT packed ({reason}): {some_of(names)}.")
+            scan.findings.note(f"These files are NOT packed ({reason}): {some_of(names)}.")
 
 
 def _offsets(dataset: StoredDataset, shard: Shard) -> set[int]:
