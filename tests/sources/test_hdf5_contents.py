@@ -54,6 +54,21 @@ def test_what_is_not_carried_is_named():
     assert "attributes.json" not in notes
 
 
+def test_sibling_groups_may_lack_an_array_and_have_any_names():
+    with h5py.File("a.h5", "w") as file:
+        file["train/g0/a{1}"], file["train/g1/a{1}"], file["train/g1/b*"], file["test/g2/b*"] = 1, 2, 3, 4
+    packed_notes()
+    found = {key: (sample["a{1}"], sample["b*"]) for key, sample in samples_of("out").items()}
+    assert found == {"a.h5/train/g0": (1, None), "a.h5/train/g1": (2, 3), "a.h5/test/g2": (None, 4)}
+
+
+def test_a_name_that_is_not_utf8_is_refused():
+    with h5py.File("a.h5", "w") as file:
+        file[b"\xff"] = [1, 2]
+    with pytest.raises(SourceError, match="is not UTF-8"):
+        packed_notes()
+
+
 def test_a_virtual_dataset_needs_its_files():
     with h5py.File("part.h5", "w") as file:
         file["x"] = np.full((3, 2), 7)

@@ -122,6 +122,7 @@ def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> _FileContent
             checks = ArrayChecks(name)
             for table in tables:
                 for path in sorted(filter(None, used_paths([table]))):
+                    _require_utf8(name, path)
                     checks.require_readable(file[path], by_rows=isinstance(table, RowTable))
             pieces = [(table.split, _read_table(file, name, table, spool)) for table in tables]
     except SourceError as error:
@@ -135,6 +136,13 @@ def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> _FileContent
     used = used_paths(tables)
     unused = [path for path in contents.arrays if path not in used]
     return _FileContent(pieces, unused + contents.external_links + contents.not_carried, contents.description())
+
+
+def _require_utf8(name: str, path: str) -> None:
+    try:
+        path.encode()
+    except UnicodeError:
+        raise SourceError(f"In {name}, the name {path} is not UTF-8.", "Rename that array.") from None
 
 
 def _explain(name: str, error: Exception) -> SourceError:

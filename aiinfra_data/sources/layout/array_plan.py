@@ -10,6 +10,7 @@ from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, Usag
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES, match_patterns
 from aiinfra_data.sources.layout.suggestions import field_flags
+from aiinfra_data.sources.tables.limits import require_filled
 
 _MOST_LEFT_OUT = 0.05
 _MANY_ARRAYS = 8
@@ -50,7 +51,7 @@ def plan_file(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]) -
     if patterns:
         return _by_patterns(name, arrays, {field: "/" + pattern.lstrip("/") for field, pattern in patterns.items()})
     siblings = _sibling_groups(arrays)
-    tables = _by_patterns(name, arrays, siblings) if siblings else _by_rows(name, arrays)
+    tables = _by_groups(arrays, siblings) if siblings else _by_rows(name, arrays)
     used = used_paths(tables)
     total = sum(array.bytes for array in arrays)
     left = [array for array in arrays if array.path not in used]
@@ -126,6 +127,33 @@ def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]
         )
         tables.append(ItemTable(split, [keys[number] for number in mine], *columns))
     return tables
+
+
+def _by_groups(arrays: Sequence[Array], patterns: Mapping[str, str]) -> Tables:
+    """Makes a sample of each sibling group. The patterns differ only in their ends, so each array is looked at once."""
+    group_pattern = next(iter(patterns.values())).partition("/{id}/")[0] + "/{id}"
+    levels = group_pattern.split("/")
+    field_of = {pattern.removeprefix(group_pattern + "/"): field for field, pattern in patterns.items()}
+    found: dict[str, list[tuple[str, str]]] = {field: [] for field in patterns}
+    for array in arrays:
+        names = array.path.split("/")
+        group, member = "/".join(names[: len(levels)]), "/".join(names[len(levels) :])
+        is_sibling = all(level in (name, "{split}", "{id}") for level, name in zip(levels, names, strict=False))
+        if is_sibling and member in field_of:
+            found[field_of[member]].append((group, array.path))
+    samples: dict[str, dict[str, str]] = {}
+    for field, members in found.items():
+        for group, path in members:
+            samples.setdefault(group, {})[field] = path
+    require_filled(len(patterns), len(samples), sum(map(len, samples.values())))
+    by_split = defaultdict(list)
+    for group, paths in samples.items():
+        split = group.split("/")[levels.index("{split}")] if "{split}" in levels else ""
+        by_split[split or _split_of(next(iter(paths.values())))].append(group)
+    return [
+        ItemTable(split, groups, {field: [samples[group].get(field) for group in groups] for field in patterns}, {})
+        for split, groups in by_split.items()
+    ]
 
 
 def _sibling_groups(arrays: Sequence[Array]) -> dict[str, str]:
