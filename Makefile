@@ -26,7 +26,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 faults: .venv/dev
-	$(BIN)/python -m tests.campaign --trials 600
+	$(BIN)/python -m tests.campaign --trials 2000 --jobs 3
 
 # For example: make bench SUITES="pack read" BASELINE=main NO_PEERS=1 REPEATS=3
 bench: .venv/dev $(if $(NO_PEERS),,.tools/peers/ready)

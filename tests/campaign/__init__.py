@@ -1,1 +1,1 @@
-"""A seeded campaign of faults: python -m tests.campaign --trials 600"""
+"""A seeded campaign of faults: python -m tests.campaign --trials 2000"""

@@ -14,6 +14,7 @@ from aiinfra_data import AiinfraError
 from tests.support import children_of
 
 _HANG = 90
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Ending(NamedTuple):
@@ -24,13 +25,13 @@ class Ending(NamedTuple):
 
 
 def run_job(job, stop=None):
-    """`stop` is the seconds after which to send a signal, the signal, and whether a worker gets it."""
+    """`stop` is the seconds after which to send a signal, the signal, and who gets it: "parent", "worker" or "all"."""
     ours, theirs = os.pipe()
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Or a child could unwind into the campaign's own code.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)  # Or a child could unwind into the campaign's own code.
     started, pid = time.monotonic(), os.fork()
     if not pid:
         _be_the_job(job, theirs)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     os.close(theirs)
     with suppress(OSError):
         os.setpgid(pid, pid)
@@ -38,7 +39,7 @@ def run_job(job, stop=None):
         with open(ours, "rb") as pipe:
             if stop and not select.select([pipe], [], [], stop[0])[0]:
                 with suppress(ProcessLookupError):
-                    os.kill(next(iter(children_of(pid) if stop[2] else ()), pid), stop[1])
+                    _send(pid, *stop[1:])
             assert select.select([pipe], [], [], _HANG)[0], "a hang"
             answer = pipe.readline()
         seconds = time.monotonic() - started
@@ -54,11 +55,19 @@ def run_job(job, stop=None):
     return Ending(kind, value, seconds)
 
 
+def _send(pid, number, victim):
+    if victim == "all":
+        os.killpg(pid, number)
+    else:
+        os.kill(next(iter(children_of(pid) if victim == "worker" else ()), pid), number)
+
+
 def _be_the_job(job, pipe):
     try:
         os.setpgid(0, 0)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        for number in _STOP_SIGNALS:  # The commands treat SIGTERM in this way too.
+            signal.signal(number, signal.default_int_handler)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         try:
             answer = "done", job()
         except AiinfraError as error:

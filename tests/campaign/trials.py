@@ -1,6 +1,5 @@
-"""One trial: a job, a store, a format and a fault, all drawn from a seed."""
+"""Trials in which a job is disturbed. Its store, its format and the moment are drawn from a seed."""
 
-import importlib
 import json
 import os
 import random
@@ -10,58 +9,55 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import uuid
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from aiinfra_data import PackedDataset, ShardReader, pack, stage
-from aiinfra_data.base.hashing import digest
+from aiinfra_data import AiinfraError, PackedDataset, stage
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.stores import open_store, remote
 from tests.campaign.processes import run_job
+from tests.campaign.world import FORMATS, files_of, marks, succeed
 from tests.servers.proxy import Proxy
-from tests.support import class_files, stored_files, write_tree
 
-FORMATS = ("wds", "parquet", "lmdb")
-FAULTS = {"kill": ("local", "s3", "hdfs"), "full": ("local",), "network": ("s3",), "damage": ("local", "s3", "hdfs")}
+_STORES = {"kill": ("local", "s3", "hdfs"), "full": ("local",), "network": ("s3",), "damage": ("local", "s3", "hdfs")}
 _CAUSES = {"kill": "worker process", "full": "[Nn]o space|Not enough space", "network": r"tried \d+ times|is damaged"}
+_READING_JOBS = ("read", "load")
 
 
-def files_of(url):
-    return {name: digest(data) for name, data in stored_files(url).items()}
+def draw_stop(generator, seconds):
+    """Draws when a job gets which signal, and which of its processes do."""
+    blows = [(signal.SIGKILL, "parent"), (signal.SIGKILL, "worker"), (signal.SIGINT, "parent"), (signal.SIGTERM, "all")]
+    return generator.uniform(0, seconds), *generator.choice(blows)
 
 
-def marks(samples):
-    return [digest(repr(sample).encode()) for sample in samples]
+def fresh_folder(world):
+    """Empties this trial's folder, and makes it hold the temporary files."""
+    folder = world.folder / "trial"
+    shutil.rmtree(folder, ignore_errors=True)
+    for name in ("disk", "tmp"):
+        (folder / name).mkdir(parents=True)
+    tempfile.tempdir = str(folder / "tmp")
+    return folder
 
 
-class World:
-    """The servers, the source, and what an unbroken run gives."""
+def assert_no_leftovers(folder):
+    names = (str(path.relative_to(folder)) for path in folder.rglob("*"))
+    leftovers = [name for name in names if re.search(r"-tmp$|\.partial$|^tmp/.|/incoming/.*\.new$", name)]
+    assert not leftovers, f"leftover files: {leftovers}"
 
-    def __init__(self, folder, minio, hdfs_url):
-        self.folder, self.minio, self.hdfs_url, self.seconds = folder, minio, hdfs_url, {}
-        for module in ("hdfs_native", "aiinfra_data.stores.s3"):  # Once, and not in each forked job.
-            importlib.import_module(module)
-        files = {f"{split}/{name}": data for split in ("train", "val") for name, data in class_files(40, 9000).items()}
-        self.source = write_tree(folder / "source", files | {"README": "an extra"})
-        for name in FORMATS:
-            self.pack(name, folder / name)
-        self.files = {name: files_of(folder / name) for name in FORMATS}
-        self.samples = {name: marks(self.reader(folder / name)) for name in FORMATS}
 
-    def pack(self, format_name, output):
-        pack(self.source, output, format=format_name, shard_size="128KB", workers=2)
-
-    def reader(self, url, **options):
-        return ShardReader(url, split="train", window="64KB", prefetch="64KB", **options)
+def outcome(ending):
+    return {"done": "right result", "error": "clear error", "stopped": "stopped"}[ending.kind]
 
 
 class Trial:
-    def __init__(self, world, seed):
+    FAULTS = tuple(_STORES)
+
+    def __init__(self, world, fault, seed):
         self.world, self.random, self.folder = world, random.Random(seed), world.folder / "trial"
-        self.fault = list(FAULTS)[seed % len(FAULTS)]
-        self.store, self.format = self.random.choice(FAULTS[self.fault]), self.random.choice(FORMATS)
-        self.job = self.random.choice(["pack", "stage to", "stage from", "read"])
+        self.fault = fault
+        self.store, self.format = self.random.choice(_STORES[fault]), self.random.choice(FORMATS)
+        self.job = self.random.choice(["pack", "stage to", "stage from", *_READING_JOBS])
         self.disk, self.local = self.folder / "disk", str(self.folder / "disk/copy")
 
     def __str__(self):
@@ -72,7 +68,7 @@ class Trial:
         key = (self.job, self.store)
         if self.fault == "kill" and key not in self.world.seconds:
             self._prepare()
-            self.world.seconds[key] = self._succeed(self._work).seconds
+            self.world.seconds[key] = succeed(self._work).seconds
         self._prepare()
         ending = getattr(self, f"_{self.fault}")()
         if ending.kind == "error":
@@ -80,30 +76,18 @@ class Trial:
         else:
             self._check(ending.value, finished=ending.kind == "done" and self.fault != "damage")
         if self.fault == "damage":  # Whoever made the damaged copy mends it.
-            self._succeed(self._mend)
-        self._check(self._succeed(self._work).value, finished=True)
-        leftovers = [
-            path
-            for path in self.folder.rglob("*")
-            if re.search(r"-tmp$|\.partial$|/tmp/.", str(path.relative_to(self.world.folder)))
-        ]
-        assert not leftovers, f"leftover files: {leftovers}"
-        return {"done": "right result", "error": "clear error", "stopped": "stopped"}[ending.kind]
+            succeed(self._mend)
+        self._check(succeed(self._work).value, finished=True)
+        assert_no_leftovers(self.folder)
+        return outcome(ending)
 
     def _prepare(self):
-        shutil.rmtree(self.folder, ignore_errors=True)
-        for name in ("disk", "tmp"):
-            (self.folder / name).mkdir(parents=True)
-        tempfile.tempdir = str(self.folder / "tmp")
+        fresh_folder(self.world)
         writes_there = self.job in ("pack", "stage to")
-        self.url = {
-            "local": str((self.disk if writes_there else self.folder) / "dataset"),
-            "s3": self.world.minio.new_url(),
-            "hdfs": f"{self.world.hdfs_url}/{uuid.uuid4().hex}",
-        }[self.store]
+        self.url = self.world.new_url(self.store, (self.disk if writes_there else self.folder) / "dataset")
         self.result, self.cause = self.url if writes_there else self.local, _CAUSES.get(self.fault)
         if not writes_there:
-            self._succeed(self._mend)
+            succeed(self._mend)
 
     def _mend(self):
         if self.job == "pack":
@@ -112,41 +96,43 @@ class Trial:
             stage(self.world.folder / self.format, self.url)
 
     def _work(self):
-        if self.job == "read":
+        if self.job in _READING_JOBS:
             return self._read()
         return stage(self.url, self.local) and None if self.job == "stage from" else self._mend()
 
     def _read(self):
         """Goes on from its checkpoint, as training would, and gives all samples so far."""
         checkpoint = self.folder / "checkpoint"
-        reader, seen = self.world.reader(self.url, cache=self.disk), []
+        steps = (self.world.reader if self.job == "read" else self.world.loader)(self.url, cache=self.disk)
+        seen, peek_at = [], self.random.randrange(2, 20)
         if checkpoint.exists():
             state, seen = json.loads(checkpoint.read_text())
-            reader.load_state_dict(state)
-        for sample in reader:
-            seen += marks([sample])
-            Path(f"{checkpoint}.new").write_text(json.dumps([reader.state_dict(), seen]))
-            os.replace(f"{checkpoint}.new", checkpoint)
+            steps.load_state_dict(state)
+        try:
+            for number, step in enumerate(steps if not steps.epoch else ()):
+                seen += marks([step]) if self.job == "read" else step
+                if number == peek_at and not steps.epoch:
+                    next(iter(steps))
+                Path(f"{checkpoint}.new").write_text(json.dumps([steps.state_dict(), seen]))
+                os.replace(f"{checkpoint}.new", checkpoint)
+        except RuntimeError as error:
+            if "DataLoader worker (pid" in str(error):  # That is torch's own clear error.
+                raise AiinfraError("A worker process was killed.") from None
+            raise
         return seen
 
     def _check(self, samples, finished):
-        if self.job == "read":
-            assert samples in (None, self.world.samples[self.format]), "a wrong sample"
+        if self.job in _READING_JOBS:
+            expected = self.world.samples if self.job == "read" else self.world.loaded
+            assert samples in (None, expected[self.format]), "a wrong sample"
             return
-        found, expected = self._succeed(lambda: files_of(self.result)).value, self.world.files[self.format]
+        found, expected = succeed(lambda: files_of(self.result)).value, self.world.files[self.format]
         assert all(mark == expected.get(name) or name.endswith("-tmp") for name, mark in found.items()), "wrong bytes"
         if finished or MANIFEST in found:
             assert found == expected, f"other files than an unbroken run's: {found.keys() ^ expected.keys()}"
 
-    def _succeed(self, job):
-        ending = run_job(job)
-        assert ending.kind == "done", f"a run with no fault failed: {ending.value}"
-        return ending
-
     def _kill(self):
-        moment = self.random.uniform(0, self.world.seconds[self.job, self.store])
-        number, worker = self.random.choice([(signal.SIGKILL, False), (signal.SIGKILL, True), (signal.SIGINT, False)])
-        return run_job(self._work, (moment, number, worker))
+        return run_job(self._work, draw_stop(self.random, self.world.seconds[self.job, self.store]))
 
     def _full(self):
         with _small_disk(self.disk, self.random.randrange(4096, 800_000)) as mounted:
@@ -174,7 +160,7 @@ class Trial:
 
     def _damage(self):
         if self.job in ("pack", "stage to"):
-            self._succeed(self._work)
+            succeed(self._work)
         name, how = self.random.choice(list(self.world.files[self.format])), self.random.randrange(4)
         self.cause, place = re.escape(name.rpartition("/")[2]), self.random.random()
 
@@ -193,7 +179,7 @@ class Trial:
                 assert list(found) == list(expected), "a wrong sample"
             self._mend()
 
-        self._succeed(damage)
+        succeed(damage)
         return run_job(look_at_every_sample if self.job in ("pack", "stage to") else self._work)
 
 
