@@ -150,6 +150,9 @@ class AmbiguousSourceError(UsageError):
         self.readings = tuple(readings)
         super().__init__(self.explain([]))
 
+    def __reduce__(self) -> tuple[type, tuple[str, tuple[Reading, ...]], dict[str, object]]:
+        return type(self), (self.problem, self.readings), vars(self)
+
     def explain(self, command: Sequence[str]) -> str:
         """Returns the problem, and for each reading this command with the reading's flags added."""
         choices = [
