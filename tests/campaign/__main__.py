@@ -29,13 +29,17 @@ warnings.simplefilter("ignore")
 
 def run_trials(folder, seeds, results):
     world, outcomes = World(folder, minio, hdfs_url), Counter()
+    trials = {}
     for seed in seeds:
         kind, fault = KINDS[seed % len(KINDS)]
-        trial = kind(world, fault, seed)
+        trials[seed] = kind(world, fault, seed)
+    for seed, trial in sorted(trials.items(), key=lambda pair: pair[1].uses_loader):
+        if trial.uses_loader:
+            world.import_torch()
         try:
-            outcomes[fault, trial.run()] += 1
+            outcomes[trial.fault, trial.run()] += 1
         except AssertionError as failure:
-            outcomes[fault, "FAILED"] += 1
+            outcomes[trial.fault, "FAILED"] += 1
             print(f"Trial {seed} ({trial}): {failure}", flush=True)
     results.put(outcomes)
 

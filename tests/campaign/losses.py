@@ -28,6 +28,7 @@ class LossTrial:
         self.format, self.job = self.random.choice(FORMATS), self.random.choice(["pack", "stage"])
         on_any_store = fault in ("overwrite", "foreign", "replaced")
         self.store = self.random.choice(["local", "local", "s3", "hdfs"]) if on_any_store else "local"
+        self.uses_loader = fault == "replaced" and self.random.random() < 0.5
 
     def __str__(self):
         return f"{self.fault}, {self.job}, {self.store}, {self.format}"
@@ -92,7 +93,7 @@ class LossTrial:
 
     def _replaced(self):
         """The dataset is replaced in mid-pass. That is refused, or the reader gets only samples of the old one."""
-        workers, step = self.random.random() < 0.5, self.random.randrange(8)
+        workers, step = self.uses_loader, self.random.randrange(8)
         expected = marks(self.world.reader(self.world.folder / f"old-{self.format}"))
 
         def read():

@@ -58,6 +58,7 @@ class Trial:
         self.fault = fault
         self.store, self.format = self.random.choice(_STORES[fault]), self.random.choice(FORMATS)
         self.job = self.random.choice(["pack", "stage to", "stage from", *_READING_JOBS])
+        self.uses_loader = self.job == "load"
         self.disk, self.local = self.folder / "disk", str(self.folder / "disk/copy")
 
     def __str__(self):

@@ -1,19 +1,15 @@
 """What all trials share: the servers, the sources, and what an undisturbed run gives."""
 
+import gc
 import hashlib
 import importlib
 import json
 
-import torch.utils.data._utils.worker
-
 from aiinfra_data import ShardReader, pack
-from aiinfra_data.torch import ShardLoader
 from tests.campaign.processes import run_job
 from tests.support import class_files, stored_files, write_tree
 
 FORMATS = ("wds", "parquet", "lmdb")
-# A loader's workers look this often whether their parent is alive. With torch's 5 s, each kill would take as long.
-torch.utils.data._utils.worker.MP_STATUS_CHECK_INTERVAL = 0.1
 
 
 def files_of(url):
@@ -49,7 +45,17 @@ class World:
         self.files = {name: files_of(folder / name) for name in FORMATS}
         self.old_files = {name: files_of(folder / f"old-{name}") for name in FORMATS}
         self.samples = {name: marks(self.reader(folder / name)) for name in FORMATS}
-        self.loaded = {name: succeed(lambda name=name: self._load_all(name)).value for name in FORMATS}
+        self.loaded = None
+        gc.freeze()  # A collection in a forked job would copy all of this process's pages.
+
+    def import_torch(self):
+        """Prepares the trials that use a loader. They come last, since torch makes every fork slower."""
+        if self.loaded is None:
+            # A worker looks this often whether its parent is alive. With torch's 5 s, each kill would take as long.
+            importlib.import_module("torch.utils.data._utils.worker").MP_STATUS_CHECK_INTERVAL = 0.1
+            importlib.import_module("aiinfra_data.torch")
+            gc.freeze()
+            self.loaded = {name: succeed(lambda name=name: self._load_all(name)).value for name in FORMATS}
 
     def pack(self, format_name, output, source=None, **options):
         return pack(source or self.source, output, format=format_name, shard_size="128KB", workers=2, **options).status
@@ -58,6 +64,8 @@ class World:
         return ShardReader(url, split="train", window="64KB", prefetch="64KB", **options)
 
     def loader(self, url, **options):
+        from aiinfra_data.torch import ShardLoader
+
         return ShardLoader(self.reader(url, **options), 3, num_workers=2, collate_fn=marks)
 
     def new_url(self, store, local_path):
