@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiinfra_data import AiinfraError, Layout, SourceError, StoreError, UsageError, pack
+from aiinfra_data.base.strings import Strings
 from aiinfra_data.sources.files.places import Folder
 from aiinfra_data.sources.layout import new_fields, wildcards
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
@@ -63,7 +64,7 @@ def test_a_row_finds_what_a_look_at_every_key_finds(count):
     names = ["train2017", "val", "test"]
     numbers = np.array([generator.randrange(3) for _ in keys])
     splits = {key: names[number] for key, number in zip(keys, numbers, strict=True)}
-    matcher = NameMatcher(keys, names, numbers)
+    matcher = NameMatcher(Strings.of(map(str.encode, keys)), names, numbers)
     for _ in range(400):
         cell = path(["a", "b", "ab", "x"], ["1.jpg", "1", "2.png", "3.jpg"])
         folder, split = generator.choice(["", "a", "b/a", "x"]), generator.choice([None, "train", "val", "dev"])

@@ -9,7 +9,7 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import KEY, LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.media import media_of
-from aiinfra_data.dataset.sample_table import Entries, Samples
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.files.listing import Listing
@@ -158,7 +158,7 @@ def _join_all_tables(
     tables = source.tables + automatic_tables(source.listing, candidates, scan)
     if not tables:
         return Joined()
-    matcher = NameMatcher(keys.files.names.texts(), splits.names, splits.of_sample)
+    matcher = NameMatcher(keys.files.names, splits.names, splits.of_sample)
     class_names = {*scan.known_classes, *(path[-1] for path in folders.paths if path)}
     return join_tables(tables, matcher, class_names, scan)
 
@@ -177,7 +177,7 @@ def _with_columns(samples: Samples, grouping: Grouping, joined: Joined, scan: Sc
     columns = _captures_and_columns(grouping, joined, scan)
     reserved = {*samples.values, KEY, ""}
     taken = {*reserved, *columns}
-    fields, values, numbers = list(samples.fields), dict(samples.values), dict(samples.numbers)
+    new_fields = []
     spool = scan.scratch.new_spool()
     for name, cells in columns.items():
         field_name = name
@@ -185,13 +185,8 @@ def _with_columns(samples: Samples, grouping: Grouping, joined: Joined, scan: Sc
             field_name = free_name("key_column" if name == KEY else f"{name}_column", taken)
             taken.add(field_name)
         if stored := store_column(field_name, cells, spool):
-            field, column = stored
-            fields.append(field)
-            if isinstance(column, Entries):
-                values[field_name] = column
-            else:
-                numbers[field_name] = column
-    return Samples(samples.keys, tuple(fields), values, numbers)
+            new_fields.append(stored)
+    return samples.with_fields(new_fields)
 
 
 def _captures_and_columns(grouping: Grouping, joined: Joined, scan: Scan) -> dict[str, Sequence[Any]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 Describe = Callable[[int], Iterable[str]]
 """Gives the texts that a sample can be found by, such as its name or the folders above it."""
+_LOW_BITS = 2**32 - 1
 _FEW = 16  # Up to this many samples are quicker to go through than to index.
 
 
@@ -25,7 +26,7 @@ class Candidates:
     @cached_property
     def identity(self) -> bytes:
         """Returns bytes that are equal for equal candidates. Python hashes them only once, however long they are."""
-        return array("q", self.samples).tobytes()
+        return array("I", self.samples).tobytes()
 
     def having(self, describe: Describe, *texts: str) -> "Candidates":
         """Returns the candidates for which `describe` gives any of the texts."""
@@ -41,7 +42,7 @@ class Candidates:
         if len(suspects) <= _FEW:
             return Candidates(found)
         # A costly answer is kept, and with it the indexes that later narrow it further.
-        self._narrowed[describe, wanted] = Candidates(array("q", found))
+        self._narrowed[describe, wanted] = Candidates(array("I", found))
         return self._narrowed[describe, wanted]
 
 
@@ -49,21 +50,22 @@ class _Index:
     """Sorts samples into buckets by the hashes of their texts. It takes a tenth of the memory of a dict of texts."""
 
     def __init__(self, samples: Sequence[int], describe: Describe) -> None:
-        hashes, owners = array("q"), array("q")
+        hashes, owners = array("I"), array("I")
         for sample in samples:
             for text in describe(sample):
-                hashes.append(hash(text))
+                hashes.append(hash(text) & _LOW_BITS)
                 owners.append(sample)
         self._bucket_count = len(owners) + 1
         buckets = np.asarray(hashes) % self._bucket_count
-        sizes = np.bincount(buckets, minlength=self._bucket_count)
-        self._starts = array("q", np.concatenate([[0], np.cumsum(sizes)]).tobytes())
-        self._samples = array("q", np.asarray(owners)[np.argsort(buckets)].tobytes())
+        self._samples = array("I", np.asarray(owners)[np.argsort(buckets)].tobytes())
+        # Counting each sample one bucket later makes the running sum the start of each bucket.
+        sizes = np.bincount(buckets + 1, minlength=self._bucket_count + 1)
+        self._starts = array("I", np.cumsum(sizes, dtype=np.uintc).tobytes())
 
     def suspects(self, texts: Iterable[str]) -> list[int]:
         """Returns every sample that has one of the texts, and those that only share a bucket with one."""
         found: set[int] = set()
         for text in texts:
-            bucket = hash(text) % self._bucket_count
+            bucket = (hash(text) & _LOW_BITS) % self._bucket_count
             found.update(self._samples[self._starts[bucket] : self._starts[bucket + 1]])
         return sorted(found)

@@ -4,13 +4,10 @@ import reprlib
 from typing import Any, NamedTuple
 
 from aiinfra_data.errors import SourceError
-from aiinfra_data.host.trouble import stop_on_machine_trouble
-from aiinfra_data.sources.files.tar import DECOMPRESSION_ERRORS
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.table_search import Table
+from aiinfra_data.sources.tables.advice import or_exclude
 from aiinfra_data.sources.tables.table_files import load_json, open_text
-
-_MEND = "Mend it, or leave it out with --exclude."
 
 
 class Coco(NamedTuple):
@@ -25,7 +22,8 @@ class MalformedCocoError(SourceError):
 
 def read_coco(table: Table) -> Coco | None:
     """Returns None for JSON of another form. It fails on COCO whose ids leave in doubt what belongs to what."""
-    content = _load(table)
+    with open_text(table.path, table.name) as text:
+        content = load_json(text, table.name)
     try:
         images = [(image["id"], image["file_name"]) for image in content["images"]]
         categories = [(category["id"], category["name"]) for category in content.get("categories", ())]
@@ -36,24 +34,16 @@ def read_coco(table: Table) -> Coco | None:
         if not _has_outline_of_coco(content):
             return None
         fault = f"an entry has no {error}" if isinstance(error, KeyError) else "an entry or an id has the wrong type"
-        raise MalformedCocoError(f"{table.name} looks like COCO, but {fault}.", _MEND) from None
+        raise MalformedCocoError(f"{table.name} looks like COCO, but {fault}.") from None
     rows: dict[Any, list[dict[str, Any]]] = {image: [] for image in files}
     for image, annotation in annotations:
         if isinstance(image, list | dict) or image not in rows:
             raise SourceError(
-                f"{table.name} has an annotation for the image id {reprlib.repr(image)}, but no such image.", _MEND
+                f"{table.name} has an annotation for the image id {reprlib.repr(image)}, but no such image.",
+                or_exclude("Mend it", table.name),
             )
         rows[image].append(_with_category(annotation, names))
     return Coco(list(files.values()), list(rows.values()))
-
-
-def _load(table: Table) -> Any:
-    try:
-        with open_text(table.path, table.name) as text:
-            return load_json(text, table.name)
-    except (ValueError, *DECOMPRESSION_ERRORS) as error:
-        stop_on_machine_trouble(error, table.name)
-        raise SourceError(f"Cannot read {table.name} as JSON: {error}.", _MEND) from None
 
 
 def _has_outline_of_coco(content: Any) -> bool:
@@ -67,7 +57,10 @@ def _by_id(pairs: list[tuple[Any, Any]], what: str, table: Table) -> dict[Any, A
     for number, name in pairs:
         if (other := names.setdefault(number, name)) != name:
             both = f"{reprlib.repr(other)} and {reprlib.repr(name)}"
-            raise SourceError(f"In {table.name}, two {what} have the id {reprlib.repr(number)}: {both}.", _MEND)
+            raise SourceError(
+                f"In {table.name}, two {what} have the id {reprlib.repr(number)}: {both}.",
+                or_exclude("Mend it", table.name),
+            )
     return names
 
 

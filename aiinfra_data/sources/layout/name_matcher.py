@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.sources.layout.candidates import Candidates
 
@@ -15,12 +16,13 @@ _WHOLE = "whole:"  # This sets a whole folder path apart from an ending of one, 
 
 
 class NameMatcher:
-    def __init__(self, keys: Sequence[str], split_names: Sequence[str], split_of_sample: Ints) -> None:
+    def __init__(self, keys: Strings, split_names: Sequence[str], split_of_sample: Ints) -> None:
         self.keys = keys
+        self._starts, self._ends = keys.starts.data, keys.ends.data  # Views are quicker to index than arrays.
         self._split_of_sample = split_of_sample
         self._starts_of_splits = [list(accumulate(name)) for name in split_names]
         self._all = Candidates(range(len(keys)))
-        self._longest_key = max(map(len, keys), default=0)
+        self._longest_key = int(keys.lengths.max(initial=0))
 
     def find(self, cell: Any, folder: str = "", split: str | None = None) -> Candidates:
         """Returns every sample that the cell could name. `folder` and `split` are the table's own."""
@@ -52,24 +54,27 @@ class NameMatcher:
         # A row for cat/1.jpg, which is gone, says nothing of dog/1.jpg.
         return _NONE if self._all.having(self._folder_name, parent.rpartition("/")[2]) else found
 
+    def _key(self, sample: int) -> str:
+        return to_text(self.keys.blob[self._starts[sample] : self._ends[sample]])
+
     def _path(self, sample: int) -> tuple[str]:
-        return (self.keys[sample],)
+        return (self._key(sample),)
 
     def _name(self, sample: int) -> tuple[str]:
-        return (self.keys[sample].rpartition("/")[2],)
+        return (self._key(sample).rpartition("/")[2],)
 
     def _stem(self, sample: int) -> tuple[str]:
-        return (self.keys[sample].rpartition("/")[2].rpartition(".")[0],)
+        return (self._key(sample).rpartition("/")[2].rpartition(".")[0],)
 
     def _folder_name(self, sample: int) -> tuple[str]:
-        return (self.keys[sample].rpartition("/")[0].rpartition("/")[2],)
+        return (self._key(sample).rpartition("/")[0].rpartition("/")[2],)
 
     def _folder_endings(self, sample: int) -> tuple[str, ...]:
-        folder = "/" + self.keys[sample].rpartition("/")[0]
+        folder = "/" + self._key(sample).rpartition("/")[0]
         return (_WHOLE + folder, *_endings(folder))
 
     def _folders_above(self, sample: int) -> list[str]:
-        names = self.keys[sample].split("/")
+        names = self._key(sample).split("/")
         return ["/".join(names[:depth]) for depth in range(1, len(names))]
 
     def _starts_of_split(self, sample: int) -> list[str]:

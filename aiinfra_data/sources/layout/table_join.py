@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.dataset.media import media_of
-from aiinfra_data.errors import SourceError, first_line, some_of
+from aiinfra_data.errors import SourceError, first_line, one_line, some_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.layout.coco import MalformedCocoError, read_coco
 from aiinfra_data.sources.layout.folder_names import split_in_name
@@ -82,14 +83,14 @@ def join_tables(tables: Sequence[Table], matcher: NameMatcher, classes: set[str]
     return joined
 
 
-def _require_one_split_each(splits: dict[str, list[Ints]], keys: Sequence[str]) -> None:
+def _require_one_split_each(splits: dict[str, list[Ints]], keys: Strings) -> None:
     names = list(splits)
     split_of_sample = np.full(len(keys), -1)
     for number, name in enumerate(names):
         samples = np.concatenate(splits[name])
         if len(twice := samples[split_of_sample[samples] >= 0]):
             raise SourceError(
-                f"{keys[twice[0]]} is listed for both {names[split_of_sample[twice[0]]]} and {name}.",
+                f"{keys.text(twice[0])} is listed for both {names[split_of_sample[twice[0]]]} and {name}.",
                 "A sample has one split: remove it from one of the tables.",
             )
         split_of_sample[samples] = number
@@ -120,9 +121,12 @@ def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan
         names_a_file = any(matcher.find(cell) or media_of(cell.strip().rpartition(".")[2]) for cell in row if cell)
         return FILE_NAME not in row and bool(names_a_file or (row[1:] and is_number(row[0])))
 
-    columns = _gather_columns(read_table(table.path, table.name, is_data, scan.findings.note), table)
+    losses: dict[str, None] = {}
+    columns = _gather_columns(read_table(table.path, table.name, is_data, scan.findings.note, losses.setdefault), table)
     if table.automatic and FILE_NAME not in columns:
         return None
+    if losses:
+        scan.findings.note(f"Left out of the join of {one_line(table.name)}: {some_of(list(losses))}.")
     if not batch_length(columns):
         raise SourceError(f"The table {table.name} has no rows.", "Check that it is the right file.")
     files = columns.pop(_key_column(table, columns, matcher))
@@ -181,8 +185,9 @@ def _key_column(table: Table, columns: Batch, matcher: NameMatcher) -> str:
     best, *others = sorted(columns, key=lambda name: (2 * scores[name][1] >= most, scores[name]), reverse=True)
     if not most:
         first_row = some_of([repr(cells[0]) for cells in columns.values()])
+        sample = matcher.keys.text(0)
         raise SourceError(
-            f"No column of {table.name} names a sample. Its first row is {first_row}; a sample is {matcher.keys[0]}.",
+            f"No column of {table.name} names a sample. Its first row is {first_row}; a sample is {sample}.",
             "Rows are matched by a file's path, name or stem.",
         )
     for other in others:
@@ -202,7 +207,7 @@ def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan
     for row, cell in enumerate(cells):
         found = matcher.find(cell, folder, split).samples
         if len(found) > 1:
-            candidates = some_of([matcher.keys[sample] for sample in found], 2)
+            candidates = some_of([matcher.keys.text(sample) for sample in found], 2)
             raise SourceError(
                 f"The row {cell!r} of {table.name} could be {candidates}.",
                 "Write paths in the table, so that each row names one file.",

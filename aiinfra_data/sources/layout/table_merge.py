@@ -2,12 +2,13 @@
 
 import reprlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.layout.new_fields import require_mostly_used
 from aiinfra_data.sources.tables.table_files import Batch
@@ -28,7 +29,7 @@ class Matched(NamedTuple):
         return ((sample, cell) for sample, cell in pairs if sample >= 0)
 
 
-def merge_columns(matched: list[Matched], keys: Sequence[str]) -> dict[str, list[Any]]:
+def merge_columns(matched: list[Matched], keys: Strings) -> dict[str, list[Any]]:
     # Tables with the same columns, such as one for each split, count as one table.
     alike: defaultdict[frozenset[str], list[Matched]] = defaultdict(list)
     for table in matched:
@@ -40,7 +41,7 @@ def merge_columns(matched: list[Matched], keys: Sequence[str]) -> dict[str, list
     for tables in alike.values():
         gives_lists = _holds_lists_of_rows(tables)
         if gives_lists or _names_a_sample_twice(tables):
-            lists = lists or [[] for _ in keys]
+            lists = lists or [[] for _ in range(len(keys))]
             if columns.setdefault(ROWS, lists) is not lists:
                 _refuse_column_called_rows()
             for table in tables:
@@ -80,7 +81,7 @@ def _single_rows(table: Matched) -> Iterator[tuple[int, list[Any]]]:
             yield sample, [dict(zip(table.columns, cells, strict=True))]
 
 
-def _add_cells(columns: dict[str, list[Any]], tables: list[Matched], keys: Sequence[str]) -> None:
+def _add_cells(columns: dict[str, list[Any]], tables: list[Matched], keys: Strings) -> None:
     for name in tables[0].columns:
         if name not in columns:
             columns[name] = [None] * len(keys)
@@ -90,7 +91,7 @@ def _add_cells(columns: dict[str, list[Any]], tables: list[Matched], keys: Seque
                 if values[sample] is not None and not are_equal(values[sample], cell):
                     both = f"{reprlib.repr(values[sample])} and {reprlib.repr(cell)}"
                     raise SourceError(
-                        f"Two tables give {keys[sample]} different values of {name}: {both}.",
+                        f"Two tables give {keys.text(sample)} different values of {name}: {both}.",
                         "Rename the column in one of them, or join only one.",
                     )
                 values[sample] = cell

@@ -113,8 +113,7 @@ def _words(head: bytes) -> set[str]:
 def _head(listing: Listing, row: int) -> bytes:
     try:
         return next(stream_value(listing.files, row), b"")[: 64 * KB]
-    except SourceError as error:
-        stop_on_machine_trouble(error.__context__ or error, listing.files.names.text(row))
+    except SourceError:  # Trouble of the machine is another kind of error, and stops the job.
         return b""  # The failure is reported when the file is packed.
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, unlabelled_note
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.layout.labels import LABEL_FIELD
-from aiinfra_data.sources.tables.cells import column_values
+from aiinfra_data.sources.tables.cells import parsed_values
 
 _LIKE_A_NUMBER = re.compile(r"[-+(\u2212]?\d[\d.,\s]*[-)%]?")
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d*\.)?\d+", re.ASCII)
@@ -34,8 +34,9 @@ def note_unusual_values(corpus: Corpus, scan: Scan) -> Corpus:
 
 def _notes_on_values(corpus: Corpus) -> Iterator[str]:
     for field in corpus.samples.value_fields:
-        short = field.kind in ("str", "json") and corpus.samples.values[field.name].size.max() <= _LONGEST_NUMBER
-        if short and (value := _exception_among_numbers(column_values(corpus.samples, field.name))):
+        entries = corpus.samples.values[field.name]
+        short = field.kind in ("str", "json") and entries.size.max() <= _LONGEST_NUMBER
+        if short and (value := _exception_among_numbers(parsed_values(field, entries))):
             yield f"{field.name} looks like numbers, but holds {value!r}, so its values are kept as they were typed."
     if value := _exception_among_numbers(corpus.classes):
         yield f"The labels look like numbers, but one is {value!r}, so all are class names, with ids by sorted name."
