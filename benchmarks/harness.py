@@ -38,6 +38,10 @@ class Bench:
     repeats: int
     baseline: Baseline | None = None
     peers: bool = True
+    scale: float = 1
+    """The growth suite multiplies its sizes by this."""
+    kinds: Sequence[str] = ()
+    """The growth suite runs only these kinds of source, if any are given."""
 
     @property
     def output(self) -> Path:
