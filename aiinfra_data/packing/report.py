@@ -62,7 +62,9 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
     for shard in shards:
         counts[shard.at.folder] += len(shard.rows)
     left_out = Counter(skip.reason for skip in (*corpus.left_out, *corpus.bad_files))
-    extras, skipped = len(corpus.extras), left_out.total()
+    # An extra that the scan made, such as HDF5's attributes, lies in no file and so was not found in the source.
+    extras = sum(1 for row in range(len(corpus.extras)) if corpus.extras.place_of(row).path)
+    skipped = left_out.total()
     return PackReport(
         output=output,
         format=plan.options.format,

@@ -1,10 +1,12 @@
 import errno
 import fcntl
+import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -92,3 +94,13 @@ def test_bad_tasks_plans_and_sources():
     shutil.rmtree("src")
     with pytest.raises(SourceError, match="cannot see"):
         pack_task("out", 0)
+
+
+def test_hdf5_attributes_need_no_shared_scratch():
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file.attrs["title"] = np.ones((3, 2, 2)), "é"
+    pack("a.h5", "out", tasks=1, workers=1)
+    pack_task("out", 0, workers=1)
+    assert pack_commit("out").files == {"found": 1, "packed": 1, "extras": 0, "skipped": 0}
+    cli("unpack", "out", "back")
+    assert json.loads(Path("back/a.h5.attributes.json").read_text()) == {"/": {"title": "é"}}

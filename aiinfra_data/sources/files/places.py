@@ -139,7 +139,33 @@ class ZipMembers:
         """Gives no position, since a member may be compressed and a read from there would skip the CRC."""
 
 
-_PLACES: dict[str, type[Place]] = {"folder": Folder, "file": FileRanges, "shard": PackedShard, "zip": ZipMembers}
+@dataclass(frozen=True)
+class MadeText:
+    """Holds one value that the scan made. It travels with the plan, so workers need no shared scratch space for it."""
+
+    text: str
+    path: str = ""
+
+    def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
+        data = self.text.encode()
+        for target in targets:
+            target[:] = data
+        return [value_checksum(data)] * len(entries), {}
+
+    def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
+        yield self.text.encode()
+
+    def locate(self, entries: Entries, row: int) -> None:
+        """Gives no position, since no file holds the value."""
+
+
+_PLACES: dict[str, type[Place]] = {
+    "folder": Folder,
+    "file": FileRanges,
+    "shard": PackedShard,
+    "zip": ZipMembers,
+    "text": MadeText,
+}
 _PLACE_NAMES = {place_class: name for name, place_class in _PLACES.items()}
 
 

@@ -23,7 +23,7 @@ from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.places import FileRanges
+from aiinfra_data.sources.files.places import FileRanges, MadeText
 from aiinfra_data.sources.files.values import local_path
 from aiinfra_data.sources.kinds.hdf5_checks import ArrayChecks, open_hdf5, require_scratch_room
 from aiinfra_data.sources.kinds.hdf5_contents import READ_ERRORS, estimate_bytes, find_contents
@@ -103,8 +103,11 @@ def _keep_descriptions(corpus: Corpus, descriptions: Mapping[str, bytes], scan: 
     scan.findings.note(
         f"HDF5 attributes, enum names and links are in no sample. Kept as extras: {some_of(list(kept))}."
     )
-    entries = replace(scan.scratch.new_spool().add(list(kept.values())), names=Strings.of(map(to_bytes, kept)))
-    return replace(corpus, extras=Entries.concat([corpus.extras, entries]))
+    entries = [
+        Entries.within(MadeText(data.decode()), Strings.of([to_bytes(name)]), [len(data)])
+        for name, data in kept.items()
+    ]
+    return replace(corpus, extras=Entries.concat([corpus.extras, *entries]))
 
 
 def _read_file(task: tuple[Entries, Mapping[str, str], Scratch]) -> _FileContent | SourceError:
