@@ -9,6 +9,15 @@ PAGE = 4096
 _HUGE_PAGE = 2 * 2**20
 
 
+def new_memory(size: int) -> mmap.mmap:
+    """Returns page-aligned memory. It takes room only where it has been written, and gives all back when dropped."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if size > 2 * _HUGE_PAGE:  # Huge pages are faster, but would waste much of a small buffer.
+        with contextlib.suppress(AttributeError, OSError):  # They are Linux's, and optional there.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
 class ReusedBuffer(threading.local):
     """Keeps one growing buffer for each thread. A buffer holds whatever its last use left in it."""
 
@@ -16,9 +25,7 @@ class ReusedBuffer(threading.local):
 
     def at_least(self, size: int) -> mmap.mmap:
         if self._memory is None or len(self._memory) < size:
-            self._memory = mmap.mmap(-1, size + _HUGE_PAGE - size % _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-            with contextlib.suppress(AttributeError, OSError):  # Huge pages are Linux's, and optional there.
-                self._memory.madvise(mmap.MADV_HUGEPAGE)
+            self._memory = new_memory(size + _HUGE_PAGE - size % _HUGE_PAGE)
         return self._memory
 
     def view(self, size: int) -> memoryview:

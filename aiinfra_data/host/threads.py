@@ -1,6 +1,7 @@
 """Threads that can be cancelled. The standard pool would hold up an exit for as long as a server stalls."""
 
 import atexit
+import sys
 import threading
 import time
 from collections import deque
@@ -41,6 +42,8 @@ class ThreadPool:
 
     def close(self) -> None:
         """Cancels all tasks, and waits briefly for the running ones to end."""
+        if sys.is_finalizing():  # By then the pool has closed itself, and the modules that it needs may be gone.
+            return
         atexit.unregister(self.close)
         self.closed.set()
         for interrupt in list(self.interrupts):

@@ -2,14 +2,13 @@
 
 import copy
 import logging
-from collections.abc import Generator, Mapping
-from contextlib import closing
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
-from aiinfra_data.reading.feed import Feed, Group
+from aiinfra_data.reading.feed import Feed, SeededSamples
 from aiinfra_data.reading.mailbox import Mailbox
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.order.state import load_state, save_state
@@ -24,15 +23,9 @@ class Route:
     def __init__(self, feed: Feed, rank: Rank, start: Position) -> None:
         self.feed, self.rank, self.start = feed, rank, start
 
-    def read(self, worker: int, skip: int = 0) -> Generator[Group, None, None]:
-        """Yields a worker's samples in groups, without the first `skip`. Worker 0 has the first step."""
+    def read(self, worker: int, skip: int = 0) -> SeededSamples:
+        """Yields a worker's samples, without the first `skip`. Worker 0 has the first step."""
         return self.feed.read(self.start, self.rank, worker, skip)
-
-    def read_batches(self, worker: int) -> Generator[Group, None, None]:
-        """Yields a worker's samples, one step at a time."""
-        with closing(self.read(worker)) as groups:
-            for group in groups:
-                yield from group.split(self.start.legs[-1].arrangement.batch)
 
 
 class Cursor:
@@ -110,18 +103,13 @@ class Cursor:
 
     def advance(self) -> None:
         self.steps += 1
-        self._bookmark.follow(self)
+        if self.steps <= 2 or self._bookmark.last_moved is not self:  # Otherwise the state follows it already.
+            self._bookmark.follow(self)
 
     def finish(self, *, next_epoch: bool) -> None:
         """Ends a pass that has taken all its steps. Later passes start the next epoch, or this one afresh."""
         self._ended_epoch, self.is_open, self.is_finished = next_epoch, False, True
         self._bookmark.finish(self, self.start.epoch + 1 if next_epoch else self.start.epoch)
-
-    def take_back_finish(self) -> None:
-        """Says that nobody asked this finished pass for more. If it was only a look, its epoch is not over."""
-        is_resumed = any(leg.steps for leg in self.start.legs)
-        if self.steps == 1 and is_resumed:
-            self._bookmark.reopen_epoch(self)
 
     def close(self) -> None:
         """Ends a pass that was broken off."""
@@ -140,6 +128,7 @@ class Bookmark:
         """The pass that began or advanced last comes last."""
         self.mailbox = Mailbox()
         """Tells the workers of a plain DataLoader where to start."""
+        self.last_moved: Cursor | None = None
         self._passes_begun = 0
 
     def cursor(self, rank: Rank, arrangement: Arrangement, owner: object = None) -> Cursor:
@@ -186,14 +175,15 @@ class Bookmark:
 
     def add(self, cursor: Cursor) -> None:
         self._passes_begun += 1
+        self.last_moved = None
         cursor.number = self._passes_begun
         self.passes = [*(each for each in self.passes if not each.is_finished), cursor]
         self._start_at(self.start)
 
     def follow(self, cursor: Cursor) -> None:
         """Lets the state follow this pass. Its second step shows that it is no look, so older breaks are forgotten."""
-        is_settled = cursor.steps > 2 and self.passes and self.passes[-1] is cursor
-        if is_settled or cursor not in self.passes:
+        self.last_moved = cursor
+        if cursor not in self.passes:
             return
         others = [each for each in self.passes if each is not cursor]
         if cursor.steps > 1:
@@ -201,8 +191,11 @@ class Bookmark:
         self.passes = [*others, cursor]
 
     def drop(self, cursor: Cursor) -> None:
-        """Forgets a pass that was broken off, if it was only a look or a later step has overtaken it."""
-        is_look = cursor.steps == 1 and bool(self._rivals_of(cursor))
+        """Forgets a pass that was broken off, if it was only a look or a later step has overtaken it.
+
+        A look is one step beside another pass, or any number of steps beside an open pass that has taken several.
+        """
+        is_look = any(cursor.steps == 1 or (rival.is_open and rival.steps > 1) for rival in self._rivals_of(cursor))
         followed = self.followed(cursor.owner)
         is_overtaken = followed is not cursor and followed is not None and (followed.steps > 1 or followed.is_finished)
         if not cursor.steps or is_look or is_overtaken:
@@ -211,19 +204,15 @@ class Bookmark:
     def finish(self, cursor: Cursor, epoch: int) -> None:
         if cursor not in self.passes:
             return
+        self.last_moved = None
         self.passes = [*(each for each in self.passes if each.is_open), cursor]
         if cursor.start.epoch == self.start.epoch:
             self._start_at(Position(epoch))
 
-    def reopen_epoch(self, cursor: Cursor) -> None:
-        """Lets new passes start where this finished one did, unless anything has happened since."""
-        if self.passes and self.passes[-1] is cursor:
-            self._start_at(cursor.start)
-
     def copy(self) -> "Bookmark":
         """Returns the same place for a copy of the reader, which has no iterators."""
         other = copy.copy(self)
-        other.mailbox, other.passes = copy.copy(self.mailbox), []
+        other.mailbox, other.passes, other.last_moved = copy.copy(self.mailbox), [], None
         if followed := self.followed():
             stopped = Cursor(other, followed.rank, followed.position)
             stopped.is_finished = True

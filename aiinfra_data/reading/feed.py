@@ -2,50 +2,36 @@
 
 import logging
 from collections.abc import Generator, Iterator
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash
-from aiinfra_data.base.sizes import KB
 from aiinfra_data.dataset.fields import Field, Sample
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.host.machine import available_memory, usable_cpus
-from aiinfra_data.reading.fetch.cache import Cache, CacheSettings
-from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
-from aiinfra_data.reading.fetch.prefetch import Pace, prefetch
+from aiinfra_data.host.threads import ThreadPool
+from aiinfra_data.reading.fetch.budget import INDEXES_KEPT, Buffers, plan_buffers, plan_room
+from aiinfra_data.reading.fetch.cache import CacheSettings
+from aiinfra_data.reading.fetch.fetcher import Fetcher
+from aiinfra_data.reading.fetch.prefetch import Prefetcher
+from aiinfra_data.reading.fetch.table import Lookup
 from aiinfra_data.reading.order.position import Identity, Position
-from aiinfra_data.reading.order.v1 import STRANDS, Arrangement, Division, Epoch, Remainder, divide
+from aiinfra_data.reading.order.v1 import Arrangement, Division, Epoch, Remainder, divide
 from aiinfra_data.reading.rows import RowMap
 
 log = logging.getLogger("aiinfra_data")
 _MOST_THREADS, _MOST_LOCAL_THREADS = 16, 4
 _COSTLY_IMBALANCE = 0.05
-_SINGLES_AT_A_TIME = 256
 
-
-class Group(NamedTuple):
-    """Holds samples that are handed out together, and what their random numbers are drawn from."""
-
-    ids: Ints
-    samples: list[Sample]
-    seed: int
-    epoch: int
-
-    def seeds(self) -> list[int]:
-        """Returns the seed of each sample's transform."""
-        seeds: list[int] = order_hash(self.ids, Purpose.TRANSFORM, self.seed, self.epoch).tolist()
-        return seeds
-
-    def split(self, size: int) -> Iterator["Group"]:
-        for first in range(0, len(self.samples), size):
-            yield Group(self.ids[first : first + size], self.samples[first : first + size], self.seed, self.epoch)
+SeededSamples = Generator[tuple[int, Sample], None, None]
+"""Yields each sample after the seed of its transform."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,7 +89,7 @@ class Feed:
             drop_last=drop_last,
         )
 
-    def divide(self, position: Position, fetcher: Fetcher | None = None) -> Division:
+    def divide(self, position: Position, lookup: Lookup | None = None) -> Division:
         """Divides the epoch under the position's last arrangement, or raises the same error on every rank."""
         *earlier, (arrangement, _) = position.legs
         shards, samples, world = len(self.rows.counts), self.rows.size, arrangement.world
@@ -119,7 +105,7 @@ class Feed:
             seed=self.seed,
             number=position.epoch,
             shuffle=self.shuffle,
-            costs=partial(self._costs, fetcher or self._fetcher(position)),
+            costs=partial(lookup.costs, self.dataset.manifest.fields) if lookup else partial(self._costs, position),
             unevenness=self.dataset.part.unevenness(self.rows.first_ids),
         )
         division = divide(epoch, earlier, arrangement)
@@ -145,42 +131,54 @@ class Feed:
         numbers = self.rows.shards_of(self.divide(position).landmark_ids(rank.number))
         return [self.dataset.manifest.shards[number].name for number in dict.fromkeys(numbers.tolist())]
 
-    def read(self, position: Position, rank: Rank, worker: int, skip: int = 0) -> Generator[Group, None, None]:
-        """Yields a worker's batches, or larger groups if the batch is 1. Worker 0 gives the next step."""
-        with (
-            self.cache.open(self.dataset) if self.cache else nullcontext() as cache,
-            closing(self._read(self._fetcher(position, cache), position, rank, worker, skip)) as groups,
-        ):
-            for ids, samples in groups:
-                yield Group(ids, samples, self.seed, position.epoch)
-
-    def _read(
-        self, fetcher: Fetcher, position: Position, rank: Rank, worker: int, skip: int
-    ) -> Generator[tuple[Ints, list[Sample]], None, None]:
+    def read(self, position: Position, rank: Rank, worker: int, skip: int = 0) -> SeededSamples:
+        """Yields a worker's samples, without the first `skip`. Worker 0 gives the next step."""
         arrangement, steps = position.legs[-1]
-        division = self.divide(position, fetcher)
-        number = (worker + steps) % arrangement.workers
-        lane = division.lane(rank.number, number)
-        windows = lane.windows(int(division.delivered(steps)[rank.number, number]) + skip)
+        buffers = self._buffers(position)
+        with self._open(position) as (fetcher, pool):
+            division = self.divide(position, Lookup(fetcher, self.rows, pool, buffers))
+            number = (worker + steps) % arrangement.workers
+            lane = division.lane(rank.number, number)
+            room = plan_room(
+                self.dataset.manifest.shards,
+                self.fields,
+                buffers,
+                memory=self._memory(position),
+                window_samples=lane.window_size,
+                batch=arrangement.batch,
+                has_cache=self.cache is not None,
+            )
+            windows = lane.windows(int(division.delivered(steps)[rank.number, number]) + skip)
+            prefetcher = Prefetcher(fetcher, self.fields, self.rows, pool, buffers, room)
+            yield from prefetcher.samples(windows, partial(self._seeds, position.epoch))
 
-        budget = self.prefetch // arrangement.workers
+    def _seeds(self, epoch: int, ids: Ints) -> list[int]:
+        seeds: list[int] = order_hash(ids, Purpose.TRANSFORM, self.seed, epoch).tolist()
+        return seeds
+
+    def _memory(self, position: Position) -> int:
+        """Returns one worker's share of the memory."""
+        return (self.window + self.prefetch) // position.legs[-1].arrangement.workers
+
+    def _buffers(self, position: Position) -> Buffers:
         # Threads hide a network's latency. On a local disk, more of them than CPUs only contend for the GIL.
         local = self.dataset.store.is_local
         most_threads = max(2, min(_MOST_LOCAL_THREADS, usable_cpus())) if local else _MOST_THREADS
-        fetcher.largest_range = min(LARGEST_RANGE, max(256 * KB, budget // 4))
-        pace = Pace(
-            threads=max(1, min(most_threads, budget // fetcher.largest_range)),
-            piece=max(1, int(0.95 * fetcher.largest_range / self.sample_bytes)),
-            held=lane.window_size + max(1, self._samples_within(self.prefetch) // arrangement.workers),
-            group=arrangement.batch if arrangement.batch > 1 else min(_SINGLES_AT_A_TIME, 1 + lane.window_size // 16),
-        )
-        return prefetch(windows, fetcher, self.rows, pace)
+        return plan_buffers(self._memory(position), most_threads)
 
-    def _fetcher(self, position: Position, cache: Cache | None = None) -> Fetcher:
+    @contextmanager
+    def _open(self, position: Position) -> Iterator[tuple[Fetcher, ThreadPool]]:
+        buffers = self._buffers(position)
         # Reading past the page cache saves a copy, so the cache is filled only once there is a second epoch.
         own_bytes = int(self._shard_bytes.sum()) // self.dataset.part.total
         again = position.epoch > 0 and own_bytes < available_memory() // 2
-        return Fetcher(self.dataset, self.fields, indexes=4 * STRANDS, again=again, cache=cache)
+        with ExitStack() as stack:
+            cache = stack.enter_context(self.cache.open(self.dataset, step=buffers.read)) if self.cache else None
+            fetcher = Fetcher(
+                self.dataset, self.fields, INDEXES_KEPT, again=again, cache=cache, index_step=buffers.index_slice
+            )
+            stack.callback(fetcher.forget_indexes)
+            yield fetcher, stack.enter_context(closing(ThreadPool(buffers.threads)))
 
     def _samples_within(self, size: int) -> int:
         """Counts the samples that fit in this many bytes, even where they are largest."""
@@ -194,11 +192,8 @@ class Feed:
             return samples + room * int(counts[shard]) // int(self._shard_bytes[shard])
         return size * samples // int(filled[-1])
 
-    def _costs(self, fetcher: Fetcher, measure: str, ids: Ints) -> Any:
-        shards, costs = self.rows.shards_of(ids), np.zeros(len(ids))
-        for shard in np.unique(shards).tolist():
-            index = fetcher.index(shard)
-            column = index.payload() if measure == "bytes" else index.numbers[measure].filled(0)
-            in_shard = shards == shard
-            costs[in_shard] = column[self.rows.rows_of(shard, ids[in_shard])]
-        return np.nan_to_num(costs)
+    def _costs(self, position: Position, measure: str, ids: Ints) -> Any:
+        """Looks up costs outside a pass, for a question about a resumed epoch."""
+        with self._open(position) as (fetcher, pool):
+            lookup = Lookup(fetcher, self.rows, pool, self._buffers(position))
+            return lookup.costs(self.dataset.manifest.fields, measure, ids)

@@ -73,9 +73,10 @@ class PackedDataset:
         return f"PackedDataset({self._dataset.url!r}, samples={len(self)}, fields={self.fields})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_fetcher"}
+        return {name: value for name, value in vars(self).items() if name not in ("_fetcher", "_lock")}
 
     @cached_property
     def _fetcher(self) -> Fetcher:
+        self._lock = self._dataset.read_lock()  # It is held from the first read until this object is dropped.
         largest = max(shard.index_bytes for shard in self._dataset.manifest.shards)
         return Fetcher(self._dataset, self._fields, indexes=max(2, _INDEX_MEMORY // largest))

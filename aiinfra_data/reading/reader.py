@@ -86,6 +86,8 @@ class ShardReader(IterableForTorch):
             prefetch=parse_size(prefetch, "prefetch"),
             cache=cache_settings(cache, cache_size),
         )
+        if self._feed.cache:
+            self._feed.cache.try_out(dataset)
         self._bookmark = Bookmark(self._feed)
         self._given_rank: Rank | None = None
         if rank is not None or world_size is not None:

@@ -1,12 +1,11 @@
 """Says which row of which shard a sample's id stands for."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
 
-from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.stored import StoredDataset
 
@@ -25,23 +24,20 @@ class RowMap:
     def shards_of(self, ids: Ints) -> Ints:
         return np.searchsorted(self.first_ids, ids, side="right") - 1
 
-    def rows_of(self, shard: int, ids: Ints) -> Ints:
-        """Returns the rows of ids that all lie in this shard."""
-        return np.asarray(ids - self.first_ids[shard])
-
     def locate(self, sample_id: int) -> tuple[int, int]:
         """Returns the shard and the row of one id, without the cost of a call to numpy."""
         shard = bisect_right(self._first_id_list, sample_id) - 1
         return shard, sample_id - self._first_id_list[shard]
 
-    def pieces(self, sorted_ids: Ints, most: int) -> Iterator[tuple[int, Ints]]:
-        """Yields a shard and at most `most` of its rows at a time. A gap of more than `most` ids also ends a piece."""
-        shards = self.shards_of(sorted_ids)
-        breaks = np.flatnonzero((np.diff(shards) > 0) | (np.diff(sorted_ids) > most)) + 1
-        for first, run in zip([0, *breaks.tolist()], np.split(sorted_ids, breaks), strict=True):
-            shard = int(shards[first])
-            for rows in np.array_split(self.rows_of(shard, run), ceil_div(len(run), most)):
-                yield shard, rows
+    def pieces(self, sorted_ids: Ints, widest: Callable[[int], int]) -> Iterator[tuple[int, Ints]]:
+        """Yields a shard and some of its rows at a time. They lie within `widest(shard)` rows of the first."""
+        done = 0
+        while done < len(sorted_ids):
+            shard, row = self.locate(int(sorted_ids[done]))
+            first_id = self._first_id_list[shard]
+            stop = int(sorted_ids.searchsorted(min(first_id + row + widest(shard), self._first_id_list[shard + 1])))
+            yield shard, sorted_ids[done:stop] - first_id
+            done = stop
 
     @cached_property
     def _first_id_list(self) -> list[int]:

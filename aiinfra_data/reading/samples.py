@@ -1,11 +1,10 @@
 """Hands out the samples of one pass, one at a time."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from aiinfra_data.dataset.fields import Sample
 from aiinfra_data.reading.cursor import Cursor
-from aiinfra_data.reading.feed import Group
+from aiinfra_data.reading.feed import SeededSamples
 from aiinfra_data.reading.seeding import Transform, transform_seeded
 
 
@@ -18,28 +17,35 @@ class SampleIterator(Iterator[Any]):
     def __init__(self, cursor: Cursor, transform: Transform | None, worker: int = 0) -> None:
         self._cursor, self._transform, self._worker = cursor, transform, worker
         self._route = cursor.route(steps=0)
-        self._groups: Generator[Group, None, None] | None = None
+        self._samples: SeededSamples | None = None
         self._closed = False
-        # Both lists hold the next sample last.
-        self._samples: list[Sample] = []
-        self._seeds: list[int] = []
+        self._lock = self._route.feed.dataset.read_lock()
 
     def __next__(self) -> Any:
         if self._cursor.is_left_behind:
             self._catch_up()
-        if not self._samples:
-            self._read_group()
+        try:
+            seed, sample = next(self._samples or self._start_reading())
+        except StopIteration:
+            if not self._closed:
+                self._cursor.finish(next_epoch=False)
+                self.close()
+            raise
+        except BaseException:
+            self._samples = None
+            raise
         self._cursor.advance()
         if self._transform is None:
-            return self._samples.pop()
-        return transform_seeded(self._transform, [self._samples.pop()], [self._seeds.pop()])[0]
+            return sample
+        return transform_seeded(self._transform, [sample], [seed])[0]
 
     def close(self) -> None:
         """Ends the pass and its threads."""
-        self._closed, self._samples = True, []
+        self._closed = True
         self._cursor.close()
-        if self._groups:
-            self._groups.close()
+        if self._samples:
+            self._samples.close()
+        self._lock.close()
 
     def __del__(self) -> None:
         self.close()
@@ -53,19 +59,8 @@ class SampleIterator(Iterator[Any]):
         renewed.begin()
         self._cursor, self._route = renewed, renewed.route(steps=0)
 
-    def _read_group(self) -> None:
+    def _start_reading(self) -> SeededSamples:
         if self._closed:
             raise StopIteration
-        self._groups = self._groups or self._route.read(self._worker, skip=self._cursor.steps)
-        try:
-            group = next(self._groups)
-        except StopIteration:
-            self._closed = True
-            self._cursor.finish(next_epoch=False)
-            raise
-        except BaseException:
-            self._groups = None
-            raise
-        if self._transform is not None:
-            self._seeds = group.seeds()[::-1]
-        self._samples = group.samples[::-1]
+        self._samples = self._route.read(self._worker, skip=self._cursor.steps)
+        return self._samples

@@ -156,10 +156,11 @@ class _BatchIterator(Iterator[Any]):
         self._loader, self._cursor, self._settings = loader, cursor, settings
         self._workers: Workers | None = None
         self._deliveries: Iterator[Delivery] | None = None
-        self._was_asked_past_end = False
 
     def begin(self) -> None:
         loader, cursor = self._loader, self._cursor
+        # This process holds the lock, since persistent workers never learn that a pass was dropped.
+        self._lock = cursor.route(steps=0).feed.dataset.read_lock()
         cursor.begin()
         meter = Meter(
             epoch=cursor.start.epoch,
@@ -186,7 +187,6 @@ class _BatchIterator(Iterator[Any]):
         if cursor.is_open and not cursor.steps_in_pass:
             self._finish()
         if not cursor.is_open:
-            self._was_asked_past_end = True
             raise StopIteration
         if not cursor.steps:
             refuse_early_end_by_lightning(steps_left=cursor.steps_in_pass, steps_in_epoch=cursor.steps_in_epoch)
@@ -206,10 +206,9 @@ class _BatchIterator(Iterator[Any]):
     def close(self) -> None:
         """Breaks the pass off."""
         if not self._cursor.is_open:
-            if self._cursor.is_finished and not self._was_asked_past_end:
-                self._cursor.take_back_finish()
             return
         self._cursor.close()
+        self._lock.close()
         loader, interrupted = self._loader, self._interrupted
         if loader._current is self._pass and interrupted and interrupted.cursor.is_followed:
             loader._current = interrupted
@@ -244,6 +243,7 @@ class _BatchIterator(Iterator[Any]):
 
     def _finish(self) -> None:
         self._cursor.finish(next_epoch=True)
+        self._lock.close()
         self._loader._last_stats, self._loader._current = self._pass.meter.stats(), None
         log.info("%s", self._loader._last_stats)
         self._release_workers(keep=True)

@@ -2,16 +2,18 @@
 
 import traceback
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, Dataset
 
+from aiinfra_data.dataset.fields import Sample
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.host.numa import Binding, bind
 from aiinfra_data.reading.cursor import Route
-from aiinfra_data.reading.feed import Feed, Group
+from aiinfra_data.reading.feed import Feed, SeededSamples
 from aiinfra_data.reading.frameworks import current_worker
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.seeding import Transform, transform_seeded
@@ -109,7 +111,8 @@ class _BatchMaker(Dataset[Delivery]):
     def __init__(self, feed: Feed, settings: WorkerSettings) -> None:
         self._feed, self._binding = feed, settings.binding
         self._transform, self._collate = settings.transform, settings.collate_fn
-        self._batches: Generator[Group, None, None] | None = None
+        self._samples: SeededSamples | None = None
+        self._batch_size = 0
         self._made = self._memory = 0
 
     def __getitem__(self, task: _Task) -> Delivery:
@@ -120,28 +123,31 @@ class _BatchMaker(Dataset[Delivery]):
             self._stop()
             if self._binding:
                 bind(self._binding)
-            self._batches, self._made = Route(self._feed, *task.start).read_batches(task.worker), 0
-        group = next(self._batches, None) if self._batches else None
-        if group is None:
+            route = Route(self._feed, *task.start)
+            self._samples, self._made = route.read(task.worker), 0
+            self._batch_size = route.start.legs[-1].arrangement.batch
+        seeded = list(islice(self._samples or (), self._batch_size))
+        if not seeded:
             raise RuntimeError("This worker's reading has ended early.")
         if self._made % _MEMORY_EVERY == 0:
             self._memory = own_memory()
         self._made += 1
         if task.is_last:
             self._stop()
-        return Delivery(self._make_batch(group), len(group.samples), task.worker, self._memory)
+        batch = self._make_batch([sample for _, sample in seeded], seeds=[seed for seed, _ in seeded])
+        return Delivery(batch, len(seeded), task.worker, self._memory)
 
-    def _make_batch(self, group: Group) -> Any:
+    def _make_batch(self, samples: list[Sample], seeds: list[int]) -> Any:
         try:
             if self._transform is None:
-                return self._collate(group.samples)
-            return self._collate(transform_seeded(self._transform, group.samples, group.seeds()))
+                return self._collate(samples)
+            return self._collate(transform_seeded(self._transform, samples, seeds))
         except Exception as error:
             return Failure(error)
 
     def _stop(self) -> None:
-        if self._batches:
-            self._batches.close()
+        if self._samples:
+            self._samples.close()
 
 
 def _rebuild_failure(kind: type[Exception], text: str) -> Failure:

@@ -125,11 +125,20 @@ def test_a_state_that_could_mean_either_of_two_passes_warns(caplog):
     assert (steps_of(loader), caplog.messages) == (5, [])
 
 
-def test_a_look_at_the_only_batch_that_is_left_keeps_the_epoch():
+def test_taking_the_last_batch_ends_the_epoch_whoever_takes_it():
     loader = resumed_at(14)
-    last = next(iter(loader))
-    assert (loader.epoch, loader.state_dict()["epoch"]) == (0, 1)
-    assert (list(loader), loader.epoch) == ([last], 1)
+    next(iter(loader))
+    assert (loader.epoch, loader.state_dict()["epoch"], len(list(loader))) == (1, 1, 15)
+
+
+@pytest.mark.parametrize("peeked", [1, 2, 5])
+@pytest.mark.parametrize("bare", [True, False])
+def test_a_live_loop_keeps_the_state_whatever_is_dropped_inside_it(bare, peeked, caplog):
+    subject = ShardReader("data") if bare else loader_of(num_workers=0)
+    live = iter(subject)
+    list(islice(live, 3))
+    list(islice(subject, peeked))
+    assert (steps_of(subject), caplog.messages) == (3, [])
 
 
 @each_kind_of_workers

@@ -55,7 +55,7 @@ def machine_for(make, moves_on):
                 each.counts = each.counts and stays(each)
             self.moved = [each for each in self.moved if stays(each)]
 
-        def take(self, current, dropped_at_once=False):
+        def take(self, current):
             if not current.counts and not current.taken:
                 (current.epoch, current.step), current.counts = self.start, True
                 self.ended = None
@@ -71,16 +71,14 @@ def machine_for(make, moves_on):
                 self.moved = [*others, current]
                 if not (moves_on and current.step == len(expected)):
                     return
-            is_look = dropped_at_once and moves_on
-            if not is_look:
-                assert next(current.iterator, None) is None
+            assert next(current.iterator, None) is None
             self.passes.remove(current)
             current.iterator, current.is_open = None, False
             if current.counts:
                 self.moved = [each for each in self.moved if each.is_open]
                 self.ended = (current.epoch + 1, 0) if moves_on else (current.epoch, current.step)
                 self.ended_epoch = current.epoch
-                if current.epoch == self.start[0] and not is_look:
+                if current.epoch == self.start[0]:
                     self.start = (current.epoch + moves_on, 0)
 
         def let_go(self, current):
@@ -88,9 +86,10 @@ def machine_for(make, moves_on):
             self.passes.remove(current)
             if current not in self.moved:
                 return
-            has_rival = any(each is not current and each.epoch == current.epoch for each in self.moved)
+            rivals = [each for each in self.moved if each is not current and each.epoch == current.epoch]
+            is_inside_live_pass = any(each.is_open and each.taken > 1 for each in rivals)
             is_overtaken = self.ended or (self.moved[-1] is not current and self.moved[-1].taken > 1)
-            if is_overtaken or (current.taken == 1 and has_rival):
+            if is_overtaken or is_inside_live_pass or (current.taken == 1 and rivals):
                 self.moved.remove(current)
 
         @precondition(lambda self: len(self.passes) < 3)
@@ -111,7 +110,7 @@ def machine_for(make, moves_on):
         def peek(self):
             self.begin()
             current = self.passes[-1]
-            self.take(current, dropped_at_once=True)
+            self.take(current)
             if current in self.passes:
                 self.let_go(current)
 

@@ -1,5 +1,6 @@
 """Shares out the room in a cache folder among processes, and evicts entries to make more."""
 
+import errno
 import os
 import re
 import shutil
@@ -27,14 +28,16 @@ class CacheSpace:
         self._ledger = os.path.join(folder, "used")
 
     def reserve(self, entry: str, size: int) -> bool:
-        """Makes sure that the entry or its partial file exists. Returns False if there is no room."""
+        """Makes sure that the entry or its partial file exists. Returns False at the limit; a full disk fails."""
         with locked(self._folder):
             if os.path.exists(entry) or os.path.exists(entry + PARTIAL):
                 return True
-            if shortfall := self._shortfall(size):
+            if shortfall := max(self._over_limit(size), self._over_disk(size)):
                 self._evict(shortfall)
-                if self._shortfall(size):
+                if self._over_limit(size):
                     return False
+                if self._over_disk(size):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             self._add_to_ledger(size)
             try:
                 with open(entry + PARTIAL, "xb") as file:
@@ -54,11 +57,12 @@ class CacheSpace:
         with suppress(OSError), locked(self._folder):
             self._remove(path)
 
-    def _shortfall(self, size: int) -> int:
+    def _over_limit(self, size: int) -> int:
+        return max(0, self._used()[0] + size - self._limit) if self._limit else 0
+
+    def _over_disk(self, size: int) -> int:
         disk = shutil.disk_usage(self._folder)
-        over_disk = size + min(_LEFT_FREE, disk.total // 20) - disk.free
-        over_limit = self._used()[0] + size - self._limit if self._limit else 0
-        return max(0, over_disk, over_limit)
+        return max(0, size + min(_LEFT_FREE, disk.total // 20) - disk.free)
 
     def _used(self) -> tuple[int, float]:
         with suppress(OSError, struct.error), open(self._ledger, "rb") as file:

@@ -1,5 +1,6 @@
 """Reads chosen rows of a shard in large ranges, checks every value, and makes samples of them."""
 
+import io
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -15,8 +16,9 @@ from aiinfra_data.dataset.fields import KEY, Field, Sample
 from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import Manifest, Shard
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile, index_file, shard_file
-from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError
+from aiinfra_data.errors import DatasetError, MissingFileError, UsageError, one_line
 from aiinfra_data.reading.fetch.cache import Cache
+from aiinfra_data.reading.fetch.large_index import LargeIndex
 
 # This is large enough to hide the cost of a request, and small enough to be checked while in the CPU's cache.
 LARGEST_RANGE = 8 * MB
@@ -38,7 +40,7 @@ class Fetcher:
     """Reads these fields of a dataset's rows. It is safe to call from several threads.
 
     It keeps up to `indexes` shard indexes in memory. `again` says that the bytes will be read again, so that they are
-    worth a place in the page cache.
+    worth a place in the page cache. An index that is not held whole is checked `index_step` bytes at a time.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Fetcher:
         indexes: int,
         again: bool = False,
         cache: Cache | None = None,
+        index_step: int = LARGEST_RANGE,
     ) -> None:
         self._cache = cache
         self._dataset, self._fields, self._again = dataset, fields, again
@@ -55,11 +58,24 @@ class Fetcher:
         self._buffer = ReusedBuffer()
         self._locks: dict[int, threading.Lock] = {}
         self._cached_index = lru_cache(indexes)(self._read_index)
-        self.largest_range = LARGEST_RANGE
+        self._cached_large_index = lru_cache(indexes)(self._open_large_index)
+        self._index_step = index_step
+
+    def shard(self, number: int) -> Shard:
+        return self._dataset.manifest.shards[number]
 
     def index(self, number: int) -> ShardIndex:
         with self._locks.setdefault(number, threading.Lock()):  # Two threads must not both read it.
             return self._cached_index(number)
+
+    def large_index(self, number: int) -> LargeIndex:
+        with self._locks.setdefault(number, threading.Lock()):
+            return self._cached_large_index(number)
+
+    def forget_indexes(self) -> None:
+        """Frees the indexes at once. The caches refer to this object, so they would wait for the garbage collector."""
+        self._cached_index.cache_clear()
+        self._cached_large_index.cache_clear()
 
     def read_rows(self, number: int, rows: Ints) -> list[Sample]:
         index = self.index(number)
@@ -89,15 +105,46 @@ class Fetcher:
             if size >= 0:
                 data = self._read_range(shard_file(shard), spans.offset.item(row), size, again=True)[:size]
                 if value_checksum(data) != spans.checksum.item(row):
-                    raise self._mismatch(shard, index, row)
+                    raise self._mismatch(shard, index.keys.text(row))
             sample[field.name] = _parsed([data], self._parsers[field.name])[0]
         return sample
 
+    def read_value(self, number: int, *, start: int, size: int, checksum: int, key: str) -> bytes:
+        """Reads one value straight into the bytes that are returned, so that a large one is never held twice."""
+        shard = self.shard(number)
+
+        def read() -> bytes:
+            value = io.BytesIO(bytes(size))
+            with value.getbuffer() as buffer:
+                self.read_into(shard_file(shard), start, buffer)
+                if value_checksum(buffer) != checksum:
+                    raise self._mismatch(shard, key)
+            return value.getvalue()
+
+        return self._with_second_try(shard_file(shard), start, size, read)
+
+    def read_into(self, file: StoredFile, start: int, buffer: memoryview) -> None:
+        """Fills the buffer as far as the file goes. The caller must check the bytes."""
+        self._with_second_try(file, start, len(buffer), lambda: self._fill(file, start, buffer, self._again))
+
+    def _check_size(self, shard: Shard) -> None:
+        if self._dataset.store.is_local and not self._cache:  # Elsewhere it would cost a request.
+            self._dataset.check_size(shard)
+
+    def _open_large_index(self, number: int) -> LargeIndex:
+        shard = self.shard(number)
+        self._check_size(shard)
+        return self._with_second_try(
+            index_file(shard),
+            0,
+            shard.index_bytes,
+            lambda: LargeIndex(self._dataset, shard, self._read_checked, self._index_step),
+        )
+
     def _read_index(self, number: int) -> ShardIndex:
-        shard = self._dataset.manifest.shards[number]
+        shard = self.shard(number)
+        self._check_size(shard)
         if not self._cache:
-            if self._dataset.store.is_local:  # Elsewhere it would cost a request.
-                self._dataset.check_size(shard)
             return self._dataset.read_index(shard)
         file = index_file(shard)
         return self._read_checked(
@@ -115,7 +162,7 @@ class Fetcher:
         values = np.full(len(starts), None, object)
         wanted = np.flatnonzero(sizes >= 0)
         wanted = wanted[np.argsort(starts[wanted], kind="stable")]
-        for run in _ranges(wanted, starts[wanted], starts[wanted] + sizes[wanted], self.largest_range):
+        for run in split_into_ranges(wanted, starts[wanted], starts[wanted] + sizes[wanted], LARGEST_RANGE):
             base = int(starts[run[0]]) // PAGE * PAGE  # Only whole pages can be read past the page cache.
             firsts, ends = starts[run] - base, starts[run] + sizes[run] - base
 
@@ -123,7 +170,7 @@ class Fetcher:
                 found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
                 wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
                 if wrong.any():
-                    raise self._mismatch(shard, index, int(rows[run[wrong][0] % len(rows)]))
+                    raise self._mismatch(shard, index.keys.text(int(rows[run[wrong][0] % len(rows)])))
                 return found
 
             found = self._read_checked(shard_file(shard), base, round_up(int(ends.max()), PAGE), cut)
@@ -131,18 +178,25 @@ class Fetcher:
         return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
 
     def _read_checked(self, file: StoredFile, start: int, size: int, check: Callable[[Any], Checked]) -> Checked:
+        return self._with_second_try(file, start, size, lambda: check(self._read_range(file, start, size, self._again)))
+
+    def _with_second_try(self, file: StoredFile, start: int, size: int, read: Callable[[], Checked]) -> Checked:
         """Damage may be the cache's or the network's, so the range is fetched once more before it is an error."""
         try:
-            return check(self._read_range(file, start, size, self._again))
-        except CorruptDataError:
+            return read()
+        except DatasetError:
             if self._cache:
                 self._cache.forget(file, start, size)
-        return check(self._read_range(file, start, size, self._again))
+        return read()
 
     def _read_range(self, file: StoredFile, start: int, size: int, again: bool) -> Any:
         """Returns memory that starts with these bytes. Slicing it copies."""
         memory = self._buffer.at_least(size)
-        buffer = memoryview(memory)[: min(size, file.size - start)]
+        self._fill(file, start, memoryview(memory)[:size], again)
+        return memory
+
+    def _fill(self, file: StoredFile, start: int, buffer: memoryview, again: bool) -> None:
+        buffer = buffer[: file.size - start]
         try:
             if self._cache:
                 count = self._cache.read_into(file, start, buffer, again)
@@ -152,17 +206,17 @@ class Fetcher:
             raise self._dataset.damaged(file.name, "it is missing") from None
         if count < len(buffer):
             raise self._dataset.damaged(file.name, f"it is shorter than {file.size:,} bytes")
-        return memory
 
-    def _mismatch(self, shard: Shard, index: ShardIndex, row: int) -> DatasetError:
-        return self._dataset.damaged(shard.name, f"the checksum of {index.keys.text(row)} does not match")
+    def _mismatch(self, shard: Shard, key: str) -> DatasetError:
+        return self._dataset.damaged(shard.name, f"the checksum of {one_line(key)} does not match")
 
 
-def _ranges(values: Ints, starts: Ints, ends: Ints, largest: int) -> list[Ints]:
+def split_into_ranges(values: Ints, starts: Ints, ends: Ints, largest: int) -> list[Ints]:
     """Splits the values, which are sorted by offset, into runs that are each read at once."""
     if not len(values):
         return []
     apart = np.concatenate([[True], starts[1:] - ends[:-1] > _WIDEST_GAP])
+    apart |= ends - starts > largest  # A very large value is read by itself.
     pieces = (starts - np.maximum.accumulate(np.where(apart, starts, 0))) // largest
     return np.split(values, np.flatnonzero(apart[1:] | (pieces[1:] != pieces[:-1])) + 1)
 

@@ -1,95 +1,159 @@
-"""Turns windows of ids into samples, reading ahead in threads within a fixed amount of memory."""
+"""Turns windows of ids into samples. Threads read the bytes ahead, and a sample is made when it is handed out."""
 
-import sys
-from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from aiinfra_data.base.hashing import Ints
-from aiinfra_data.dataset.fields import Sample
+from aiinfra_data.base.buffers import PAGE, ReusedBuffer, new_memory
+from aiinfra_data.base.hashing import Ints, value_checksum
+from aiinfra_data.dataset.fields import KEY, Field, Sample
+from aiinfra_data.dataset.stored import shard_file
 from aiinfra_data.host.threads import ThreadPool
+from aiinfra_data.reading.fetch.budget import Buffers, Room
 from aiinfra_data.reading.fetch.fetcher import Fetcher
+from aiinfra_data.reading.fetch.stretches import NOT_HELD, Read, Stretch, cut_into_stretches
+from aiinfra_data.reading.fetch.table import Lookup, Table
 from aiinfra_data.reading.rows import RowMap
 
-
-class Pace(NamedTuple):
-    threads: int
-    piece: int
-    """A thread reads this many samples at a time."""
-    held: int
-    """This many samples may be in memory or on their way: a window and the prefetch."""
-    group: int
-    """This many samples are handed out at a time."""
+_CELLS_AT_A_TIME = 2048  # So many keys, numbers and places become Python objects together.
 
 
 @dataclass
-class _Window:
-    ids: Ints
-    order: Ints
-    """This gives each id's place among the samples as they are read."""
-    pieces: deque[tuple[int, Ints]]
-    reads: list[Future[list[Sample]]] = field(default_factory=list)
+class _Load:
+    """Holds a stretch on its way into memory."""
+
+    stretch: Stretch
+    base: int
+    """The stretch's bytes start at this place in the memory."""
+    waiting: list[Read]
+    started: list[Future[None]] = field(default_factory=list)
 
 
-def prefetch(
-    windows: Iterator[Ints], fetcher: Fetcher, row_map: RowMap, pace: Pace
-) -> Generator[tuple[Ints, list[Sample]], None, None]:
-    """Yields groups of samples with their ids. As one window drains, the next fills the room that it leaves."""
-    queue: deque[_Window] = deque()
-    held = 0
-    pool = ThreadPool(pace.threads)
+class Prefetcher:
+    """Holds values in one block of memory, so that no allocator can waste any.
 
-    def read_ahead() -> None:
-        nonlocal held
-        while True:
-            if not (queue and queue[-1].pieces):
-                is_full = bool(queue) and held >= pace.held
-                ids = None if is_full else next(windows, None)
-                if ids is None:
-                    return
-                queue.append(_plan_reads(ids, row_map, pace.piece))
-            window = queue[-1]
-            if window is not queue[0] and held + len(window.pieces[0][1]) > pace.held:
-                return
-            shard, rows = window.pieces.popleft()
-            window.reads.append(pool.submit(fetcher.read_rows, shard, rows))
-            held += len(rows)
+    Stretches lie at the two ends of the block in turn. While one is handed out, the next is read as far as the two do
+    not overlap.
+    """
 
-    try:
-        read_ahead()
-        while queue:
-            window = queue[0]
-            samples = _in_reverse(window)
-            for first in range(0, len(window.ids), pace.group):
-                group = samples[-pace.group :][::-1]
-                del samples[-pace.group :]
-                held -= len(group)
-                read_ahead()
-                yield window.ids[first : first + pace.group], group
-            queue.popleft()
-            read_ahead()
-    finally:
-        if not sys.is_finalizing():  # By then the pool has closed itself, and the modules that it needs may be gone.
-            pool.close()
+    def __init__(
+        self, fetcher: Fetcher, fields: Sequence[Field], row_map: RowMap, pool: ThreadPool, buffers: Buffers, room: Room
+    ) -> None:
+        self._fetcher, self._fields, self._row_map, self._pool = fetcher, fields, row_map, pool
+        self._buffers, self._room = buffers, room
+        self._lookup = Lookup(fetcher, row_map, pool, buffers)
+        self._parsers = [(each.name, each.parser()) for each in fields if not each.is_number]
+        self._memory = new_memory(room.value_bytes)
+        self._buffer = ReusedBuffer()
 
+    def samples(self, windows: Iterator[Ints], seeds_of: Callable[[Ints], list[int]]) -> Iterator[tuple[int, Sample]]:
+        """Yields each sample after the seed of its transform."""
+        loads = self._loads(windows)
+        load = next(loads, None)
+        while load:
+            self._start_reads(load, beside=None)
+            upcoming, failure = None, None
+            if self._room.reads_ahead:
+                try:
+                    upcoming = next(loads, None)
+                except Exception as error:  # It belongs to later samples, so those before them are handed out first.
+                    failure = error
+            if upcoming:
+                self._start_reads(upcoming, beside=load)
+            while load.started:
+                load.started.pop(0).result()
+            yield from self._hand_out(load, seeds_of)
+            if failure:
+                raise failure
+            load = None  # Its table must go before another is made.
+            load = upcoming or next(loads, None)
 
-def _plan_reads(ids: Ints, row_map: RowMap, piece: int) -> _Window:
-    by_id = np.argsort(ids, kind="stable")
-    # Pieces end at wide gaps, so that threads read the strands of a window side by side.
-    pieces = deque(row_map.pieces(ids[by_id], piece))
-    order = np.empty_like(by_id)
-    order[by_id] = np.arange(len(ids))
-    return _Window(ids, order, pieces)
+    def _loads(self, windows: Iterator[Ints]) -> Iterator[_Load]:
+        room, at_start = self._room, True
+        for ids in windows:
+            for first in range(0, len(ids), room.rows):
+                table = self._lookup.table(ids[first : first + room.rows], self._fields)
+                for stretch in cut_into_stretches(
+                    table, self._row_map, room=room.value_bytes, buffer=self._buffers.read
+                ):
+                    base = 0 if at_start else (room.value_bytes - stretch.size) // PAGE * PAGE
+                    at_start = not at_start
+                    yield _Load(stretch, base, waiting=stretch.reads)
+                del table, stretch
+            del ids
 
+    def _start_reads(self, load: _Load, beside: _Load | None) -> None:
+        """Starts the reads that do not write where the stretch `beside` lies."""
+        taken_from, taken_to = (beside.base, beside.base + beside.stretch.size) if beside else (0, 0)
+        reads, load.waiting = load.waiting, []
+        for read in reads:
+            place = load.base + read.place
+            if place < taken_to and taken_from < place + read.size:
+                load.waiting.append(read)
+            else:
+                load.started.append(self._pool.submit(self._read, read, place))
 
-def _in_reverse(window: _Window) -> list[Sample]:
-    """Returns the window's samples last first, so that each can be freed as soon as it has been handed out."""
-    samples: list[Sample] = []
-    for read in window.reads:
-        samples += read.result()
-    window.reads.clear()
-    return list(map(samples.__getitem__, window.order[::-1].tolist()))
+    def _read(self, read: Read, place: int) -> None:
+        file, memory = shard_file(self._fetcher.shard(read.shard)), memoryview(self._memory)
+        if read.kept is None:
+            self._fetcher.read_into(file, read.start, memory[place : place + read.size])
+            return
+        buffer = self._buffer.view(read.size)
+        self._fetcher.read_into(file, read.start, buffer)
+        for start, size in zip(*map(memoryview, read.kept), strict=True):
+            memory[place : place + size] = buffer[start : start + size]
+            place += size
+
+    def _hand_out(self, load: _Load, seeds_of: Callable[[Ints], list[int]]) -> Iterator[tuple[int, Sample]]:
+        table, first = load.stretch.table, load.stretch.first
+        step = max(1, _CELLS_AT_A_TIME // (1 + len(self._fields)))
+        for done in range(0, len(load.stretch.places), step):
+            places = load.stretch.places[done : done + step]
+            rows = slice(first + done, first + done + len(places))
+            seeds, samples = seeds_of(table.ids[rows]), self._without_values(table, rows)
+            if not self._parsers:
+                yield from zip(seeds, samples, strict=True)
+                continue
+            starts = np.where(places == NOT_HELD, NOT_HELD, places + load.base)
+            columns = (starts, table.sizes[rows], table.checksums[rows])
+            spans = zip(*(column.ravel().tolist() for column in columns), strict=True)
+            samples.reverse()  # They are popped, so that nothing here keeps a sample that was handed out.
+            for row, seed in enumerate(seeds, rows.start):
+                yield seed, self._add_values(samples.pop(), spans, table, row)
+
+    def _without_values(self, table: Table, rows: slice) -> list[Sample]:
+        blank: Sample = dict.fromkeys([KEY, *(each.name for each in self._fields)])
+        keys = table.keys.take(rows).texts()
+        samples = [blank.copy() for _ in keys]
+        columns: dict[str, list[Any]] = {name: numbers[rows].tolist() for name, numbers in table.numbers.items()}
+        for name, column in {KEY: keys, **columns}.items():
+            for sample, value in zip(samples, column, strict=True):
+                sample[name] = value
+        return samples
+
+    def _add_values(self, sample: Sample, spans: Iterator[tuple[int, ...]], table: Table, row: int) -> Sample:
+        for name, parse in self._parsers:
+            start, size, checksum = next(spans)
+            if size < 0:
+                continue
+            data = b"" if start == NOT_HELD else self._memory[start : start + size]
+            if len(data) != size or value_checksum(data) != checksum:
+                del data
+                data = self._read_alone(table, row, name)
+            sample[name] = parse(data) if parse else data
+        return sample
+
+    def _read_alone(self, table: Table, row: int, name: str) -> bytes:
+        """Reads a value that is too large to be held, or that came damaged."""
+        cell = row, [each for each, _ in self._parsers].index(name)
+        shard, _ = self._row_map.locate(int(table.ids[row]))
+        return self._fetcher.read_value(
+            shard,
+            start=int(table.offsets[cell]),
+            size=int(table.sizes[cell]),
+            checksum=int(table.checksums[cell]),
+            key=table.keys.text(row),
+        )

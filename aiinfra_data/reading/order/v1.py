@@ -17,6 +17,7 @@ from aiinfra_data.reading.order.whole_shards import share_out
 
 ORDER_VERSION = 1
 STRANDS = 8  # A window is drawn from this many places of its lane: several shards, still in large reads.
+_STEP = 2**15  # A window may have millions of ids, so they are worked out this many at a time.
 
 Remainder = Literal["drop", "repeat", "keep"]
 Costs = Callable[[str, Ints], Any]
@@ -181,24 +182,31 @@ class Lane:
         """Yields the ids still to come, in the order of delivery."""
         while delivered < self.size:
             number, done = divmod(delivered, self.window_size)
-            ids = self._line.ids(self.positions(self.window_offsets(number)))
-            yield ids[self.delivery_order(number, ids)[done:]]
-            delivered += len(ids) - done
+            yield self._shuffled_ids(number)[done:]
+            delivered = (number + 1) * self.window_size
+
+    def _shuffled_ids(self, number: int) -> Ints:
+        first = number * self.window_size
+        ids = np.empty(min(self.window_size, self.size - first), np.int64)
+        for done in range(0, len(ids), _STEP):
+            turns = first + np.arange(done, min(done + _STEP, len(ids)))
+            ids[done : done + _STEP] = self._line.ids(self.positions(self._offsets(turns)))
+        return ids[self.delivery_order(number, ids)]
 
     def taken_from_strands(self, samples: int) -> Ints:
         """Counts how many each strand gives when this many samples are taken from the strands in turn."""
         return np.asarray(ceil_div(samples - np.arange(self._strands), self._strands))
 
     def window_offsets(self, number: int) -> Ints:
-        turns = np.arange(number * self.window_size, min(self.size, (number + 1) * self.window_size))
+        return self._offsets(np.arange(number * self.window_size, min(self.size, (number + 1) * self.window_size)))
+
+    def _offsets(self, turns: Ints) -> Ints:
         return np.asarray(self.strand_starts[turns % self._strands] + turns // self._strands)
 
     def delivery_order(self, number: int, ids: Ints) -> Ints:
         """Returns the permutation that shuffles and balances a window's ids."""
         epoch, batch, balance = self._epoch, self._arrangement.batch, self._arrangement.balance
-        order: Ints = np.arange(len(ids))
-        if epoch.shuffle:
-            order = np.argsort(order_hash(ids, Purpose.WINDOW, epoch.seed, epoch.number), kind="stable")
+        order = self._shuffle(ids) if epoch.shuffle else np.arange(len(ids))
         full_batches = len(ids) // batch
         if balance and full_batches:
             balanced = order[: full_batches * batch]
@@ -207,6 +215,13 @@ class Lane:
             steps = permutation(full_batches, Purpose.BATCHES, epoch.seed, epoch.number, self._worker, number)
             order[: full_batches * batch] = balanced[batches[steps].ravel()]
         return order
+
+    def _shuffle(self, ids: Ints) -> Ints:
+        hashes = np.empty(len(ids), np.uint64)
+        for done in range(0, len(ids), _STEP):
+            step = slice(done, done + _STEP)
+            hashes[step] = order_hash(ids[step], Purpose.WINDOW, self._epoch.seed, self._epoch.number)
+        return np.argsort(hashes, kind="stable")
 
 
 class LaneRest:
@@ -339,4 +354,5 @@ def _like_batches(costs: Any, count: int) -> Ints:
     for number, dealt in enumerate(rounds):
         batches[number, np.argsort(sums, kind="stable")] = dealt
         sums += costs[batches[number]]
+    del rounds, dealt, costs  # A window may have millions of samples.
     return np.sort(batches.T[np.argsort(sums, kind="stable")], axis=1)
