@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -148,6 +149,30 @@ def test_a_full_disk_means_streaming(url, monkeypatch, call):
     monkeypatch.setattr(os, call, full)
     assert sorted(labels(ShardReader(url, cache="cache"))) == list(range(600))
     assert entries() == []
+
+
+@pytest.mark.parametrize("trouble", ["a file", "a file inside", "a dead link", "read-only", "full"])
+def test_a_cache_that_cannot_be_written_is_passed_by_with_one_note(trouble, monkeypatch, caplog):
+    def refusing_open(path, flags, *arguments, real_open=os.open, **options):
+        if "aiinfra-cache-1" in str(path) and flags & (os.O_WRONLY | os.O_RDWR):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return real_open(path, flags, *arguments, **options)
+
+    expected = list(ShardReader(numbered_dataset(60)))
+    if trouble == "a file":
+        Path("cache").write_text("mine")
+    elif trouble == "a file inside":
+        write_tree("cache", {"aiinfra-cache-1": "mine"})
+    elif trouble == "a dead link":
+        os.symlink("nowhere/at/all", "cache")
+    elif trouble == "read-only":  # Root may write whatever the permissions say.
+        monkeypatch.setattr(os, "open", refusing_open)
+    else:
+        usage = shutil.disk_usage(".")._replace(free=0)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    reader = ShardReader("data", cache="cache")
+    assert list(reader) == list(reader) == expected
+    assert [message.startswith("Cannot write to the cache") for message in caplog.messages] == [True]
 
 
 def test_a_cache_is_a_local_folder():

@@ -74,7 +74,7 @@ def test_one_epoch_a_job(options, tmp_path):
     ("save_at", "options"),
     [
         (("batch", 3), {}),
-        (("batch", 9), {"peek": True}),
+        (("batch", 8), {"peek": True}),
         (("batch", 10), {}),
         (("epoch", 10), {}),
         (("epoch", 5), {"limit_train_batches": 5}),
@@ -98,6 +98,12 @@ def test_a_batch_size_that_would_cut_the_epoch_short_is_refused(step, batch):
     fit(save_at=("batch", step))
     with pytest.raises(UsageError, match="end the epoch early"):
         fit(resume="saved.ckpt", batch=batch)
+
+
+def test_a_peek_that_takes_the_last_batch_of_a_resumed_epoch_is_refused():
+    fit(save_at=("batch", 9))
+    with pytest.raises(UsageError, match="end the epoch early"):
+        fit(resume="saved.ckpt", peek=True)
 
 
 def test_an_epoch_that_lightning_leaves_without_asking_for_a_batch_warns(caplog):

@@ -13,7 +13,7 @@ import pytest
 from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
-from aiinfra_data import CorruptDataError, ShardReader, UsageError
+from aiinfra_data import CorruptDataError, DatasetError, ShardReader, UsageError, stage
 from aiinfra_data.torch import ShardLoader
 from tests.support import flip, labels, numbered_dataset, run
 
@@ -295,3 +295,27 @@ def test_accelerate_still_honours_the_private_mark():
     assert accelerator.prepare(loader) is loader
     plain = DataLoader(range(4))
     assert accelerator.prepare(plain) is not plain
+
+
+@pytest.mark.parametrize("end", ["finished", "dropped"])
+@pytest.mark.parametrize("kind", ["ShardLoader", "plain"])
+def test_a_pass_keeps_stage_from_replacing_the_dataset(kind, end):
+    stage("data", "staged")
+    numbered_dataset(9, "other")
+    reader = ShardReader("staged")
+    if kind == "plain":
+        loader = DataLoader(reader, 4, num_workers=1, persistent_workers=end == "finished")
+    else:
+        loader = ShardLoader(reader, 4, num_workers=1)
+    batches = iter(loader)
+    next(batches)
+    with pytest.raises(DatasetError, match="is reading the dataset"):
+        stage("other", "staged", overwrite=True)
+    if end == "finished":
+        list(batches)
+    else:
+        del batches
+    stage("other", "staged", overwrite=True)
+    with pytest.raises(DatasetError, match="was replaced or removed") as caught:
+        list(loader)
+    traceback.clear_frames(caught.tb)

@@ -9,11 +9,12 @@ from aiinfra_data.dataset.manifest import Shard
 
 INDEXES_KEPT = 32
 # The reader promises 1.5 times its memory. The rest is for read buffers, slices of indexes and the allocator's waste.
-_PLANNED = 1.25
+_PLANNED = 1.2
 _DECODED_INDEX = 3  # A decoded index takes up to this many times the size of its file.
 # A row of a table takes these bytes, with the arrays that are needed to fill it and to plan its reads.
 _PER_ROW, _PER_NUMBER, _PER_VALUE = 32, 9, 112
-_PER_ID = 8
+_PER_ID = 16  # The allocator keeps some of what shuffling the ids took.
+_OVERHEAD = MB  # Threads and small objects take this much, whatever the settings.
 
 
 class Buffers(NamedTuple):
@@ -25,6 +26,8 @@ class Buffers(NamedTuple):
     whole_index: int
     """An index up to this size is kept whole. A larger one is read in slices."""
     index_slice: int
+    cells: int
+    """This many keys, numbers and places become Python objects at a time."""
 
 
 class Room(NamedTuple):
@@ -45,6 +48,7 @@ def plan_buffers(memory: int, most_threads: int) -> Buffers:
         read=max(256 * KB, min(8 * MB, for_reads // threads)),
         whole_index=max(16 * KB, memory // 512),
         index_slice=max(64 * KB, memory // 64 // threads),
+        cells=max(256, min(16384, memory // (16 * KB))),
     )
 
 
@@ -62,7 +66,7 @@ def plan_room(
     values = sum(not field.is_number for field in fields)
     kept_indexes = sorted(shard.index_bytes for shard in shards if shard.index_bytes <= buffers.whole_index)
     free = _PLANNED * memory - _DECODED_INDEX * sum(kept_indexes[-INDEXES_KEPT:])
-    free -= 2 * _PER_ID * window_samples if values else _PER_ID * window_samples
+    free -= _OVERHEAD + _PER_ID * window_samples
     if has_cache:
         free -= buffers.threads * buffers.read
     if values:

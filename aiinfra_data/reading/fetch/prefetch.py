@@ -18,8 +18,6 @@ from aiinfra_data.reading.fetch.stretches import NOT_HELD, Read, Stretch, cut_in
 from aiinfra_data.reading.fetch.table import Lookup, Table
 from aiinfra_data.reading.rows import RowMap
 
-_CELLS_AT_A_TIME = 2048  # So many keys, numbers and places become Python objects together.
-
 
 @dataclass
 class _Load:
@@ -109,20 +107,16 @@ class Prefetcher:
 
     def _hand_out(self, load: _Load, seeds_of: Callable[[Ints], list[int]]) -> Iterator[tuple[int, Sample]]:
         table, first = load.stretch.table, load.stretch.first
-        step = max(1, _CELLS_AT_A_TIME // (1 + len(self._fields)))
+        step = max(1, self._buffers.cells // (1 + len(self._fields)))
         for done in range(0, len(load.stretch.places), step):
             places = load.stretch.places[done : done + step]
             rows = slice(first + done, first + done + len(places))
             seeds, samples = seeds_of(table.ids[rows]), self._without_values(table, rows)
-            if not self._parsers:
+            if self._parsers:
+                starts = np.where(places == NOT_HELD, NOT_HELD, places + load.base)
+                yield from self._with_values(seeds, samples, starts, table, rows)
+            else:
                 yield from zip(seeds, samples, strict=True)
-                continue
-            starts = np.where(places == NOT_HELD, NOT_HELD, places + load.base)
-            columns = (starts, table.sizes[rows], table.checksums[rows])
-            spans = zip(*(column.ravel().tolist() for column in columns), strict=True)
-            samples.reverse()  # They are popped, so that nothing here keeps a sample that was handed out.
-            for row, seed in enumerate(seeds, rows.start):
-                yield seed, self._add_values(samples.pop(), spans, table, row)
 
     def _without_values(self, table: Table, rows: slice) -> list[Sample]:
         blank: Sample = dict.fromkeys([KEY, *(each.name for each in self._fields)])
@@ -134,17 +128,25 @@ class Prefetcher:
                 sample[name] = value
         return samples
 
-    def _add_values(self, sample: Sample, spans: Iterator[tuple[int, ...]], table: Table, row: int) -> Sample:
-        for name, parse in self._parsers:
-            start, size, checksum = next(spans)
-            if size < 0:
-                continue
-            data = b"" if start == NOT_HELD else self._memory[start : start + size]
-            if len(data) != size or value_checksum(data) != checksum:
-                del data
-                data = self._read_alone(table, row, name)
-            sample[name] = parse(data) if parse else data
-        return sample
+    def _with_values(
+        self, seeds: list[int], samples: list[Sample], starts: Ints, table: Table, rows: slice
+    ) -> Iterator[tuple[int, Sample]]:
+        """Copies and checks each value as its sample is asked for, so that the copy is checked in the CPU's cache."""
+        memory, parsers = self._memory, self._parsers
+        columns = (starts, table.sizes[rows], table.checksums[rows])
+        spans = zip(*(column.ravel().tolist() for column in columns), strict=True)
+        samples.reverse()  # They are popped, so that the list keeps no sample that was handed out.
+        for row, seed in enumerate(seeds, rows.start):
+            sample = samples.pop()
+            for name, parse in parsers:
+                start, size, checksum = next(spans)
+                if size < 0:
+                    continue
+                data = b"" if start == NOT_HELD else memory[start : start + size]
+                if len(data) != size or value_checksum(data) != checksum:
+                    data = self._read_alone(table, row, name)
+                sample[name] = parse(data) if parse else data
+            yield seed, sample
 
     def _read_alone(self, table: Table, row: int, name: str) -> bytes:
         """Reads a value that is too large to be held, or that came damaged."""
