@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, get_args
@@ -172,13 +172,12 @@ class Feed:
         # Reading past the page cache saves a copy, so the cache is filled only once there is a second epoch.
         own_bytes = int(self._shard_bytes.sum()) // self.dataset.part.total
         again = position.epoch > 0 and own_bytes < available_memory() // 2
-        with ExitStack() as stack:
-            cache = stack.enter_context(self.cache.open(self.dataset, step=buffers.read)) if self.cache else None
+        with self.cache.open(self.dataset, step=buffers.read) if self.cache else nullcontext() as cache:
             fetcher = Fetcher(
                 self.dataset, self.fields, INDEXES_KEPT, again=again, cache=cache, index_step=buffers.index_slice
             )
-            stack.callback(fetcher.forget_indexes)
-            yield fetcher, stack.enter_context(closing(ThreadPool(buffers.threads)))
+            with closing(fetcher), closing(ThreadPool(buffers.threads)) as pool:
+                yield fetcher, pool
 
     def _samples_within(self, size: int) -> int:
         """Counts the samples that fit in this many bytes, even where they are largest."""

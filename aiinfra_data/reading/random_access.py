@@ -10,6 +10,7 @@ from aiinfra_data.base.sizes import GB
 from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.fetch.fetcher import Fetcher, choose_fields
+from aiinfra_data.reading.holding import hold
 from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.stores import Location
@@ -73,10 +74,10 @@ class PackedDataset:
         return f"PackedDataset({self._dataset.url!r}, samples={len(self)}, fields={self.fields})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_fetcher", "_lock")}
+        return {name: value for name, value in vars(self).items() if name != "_fetcher"}
 
     @cached_property
     def _fetcher(self) -> Fetcher:
-        self._lock = self._dataset.read_lock()  # It is held from the first read until this object is dropped.
+        hold(self._dataset, holder=self)
         largest = max(shard.index_bytes for shard in self._dataset.manifest.shards)
         return Fetcher(self._dataset, self._fields, indexes=max(2, _INDEX_MEMORY // largest))

@@ -5,6 +5,7 @@ from typing import Any
 
 from aiinfra_data.reading.cursor import Cursor
 from aiinfra_data.reading.feed import SeededSamples
+from aiinfra_data.reading.holding import hold
 from aiinfra_data.reading.seeding import Transform, transform_seeded
 
 
@@ -19,7 +20,7 @@ class SampleIterator(Iterator[Any]):
         self._route = cursor.route(steps=0)
         self._samples: SeededSamples | None = None
         self._closed = False
-        self._lock = self._route.feed.dataset.read_lock()
+        self._unlock = hold(self._route.feed.dataset, holder=self)
 
     def __next__(self) -> Any:
         if self._cursor.is_left_behind:
@@ -45,7 +46,7 @@ class SampleIterator(Iterator[Any]):
         self._cursor.close()
         if self._samples:
             self._samples.close()
-        self._lock.close()
+        self._unlock()
 
     def __del__(self) -> None:
         self.close()

@@ -18,6 +18,7 @@ from aiinfra_data.reading.frameworks import (
     lightning_is_validating,
     refuse_early_end_by_lightning,
 )
+from aiinfra_data.reading.holding import hold
 from aiinfra_data.reading.reader import ShardReader
 from aiinfra_data.torch.collation import collate
 from aiinfra_data.torch.stats import EpochStats, Meter
@@ -160,7 +161,7 @@ class _BatchIterator(Iterator[Any]):
     def begin(self) -> None:
         loader, cursor = self._loader, self._cursor
         # This process holds the lock, since persistent workers never learn that a pass was dropped.
-        self._lock = cursor.route(steps=0).feed.dataset.read_lock()
+        self._unlock = hold(cursor.route(steps=0).feed.dataset, holder=self)
         cursor.begin()
         meter = Meter(
             epoch=cursor.start.epoch,
@@ -208,7 +209,7 @@ class _BatchIterator(Iterator[Any]):
         if not self._cursor.is_open:
             return
         self._cursor.close()
-        self._lock.close()
+        self._unlock()
         loader, interrupted = self._loader, self._interrupted
         if loader._current is self._pass and interrupted and interrupted.cursor.is_followed:
             loader._current = interrupted
@@ -243,7 +244,7 @@ class _BatchIterator(Iterator[Any]):
 
     def _finish(self) -> None:
         self._cursor.finish(next_epoch=True)
-        self._lock.close()
+        self._unlock()
         self._loader._last_stats, self._loader._current = self._pass.meter.stats(), None
         log.info("%s", self._loader._last_stats)
         self._release_workers(keep=True)

@@ -1,7 +1,8 @@
 import errno
+import json
+import multiprocessing
 import os
 import shutil
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from aiinfra_data import ShardReader, UsageError, pack, stage
 from aiinfra_data.reading.fetch import cache
 from aiinfra_data.stores.locks import locked
+from aiinfra_data.torch import ShardLoader
 from tests.support import SHAPES, flip, labels, numbered_dataset, wait_until, write_tree
 
 
@@ -39,13 +41,24 @@ def traffic(proxy, reader, epoch):
     return sum(proxy.sizes)
 
 
-def start_reader(url, options, workers=0):
-    script = f"from aiinfra_data import ShardReader; samples = ShardReader({url!r}, cache='cache', {options})"
+def read_to_file(url, name, workers, options):
+    samples = ShardReader(url, cache="cache", **options)
     if workers:
-        script += "; from aiinfra_data.torch import ShardLoader"
-        script += f"; samples = sum(ShardLoader(samples, 5, num_workers={workers}, collate_fn=list), [])"
-    script += "; print(*(sample['label'] for sample in samples))"
-    return subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE)
+        samples = sum(ShardLoader(samples, 5, num_workers=workers, collate_fn=list), [])
+    Path(name).write_text(json.dumps(labels(samples)))
+
+
+def start_reader(url, name, workers=0, **options):
+    # A forked process need not import torch and boto3 again, which takes seconds.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    process = context.Process(target=read_to_file, args=(url, name, workers, options), name=name)
+    process.start()
+    return process
+
+
+def labels_read_by(process):
+    process.join()
+    return json.loads(Path(process.name).read_text())
 
 
 def test_later_epochs_and_the_same_content_elsewhere_fetch_nothing(url, minio, proxy):
@@ -77,26 +90,25 @@ def test_values_that_span_chunks(monkeypatch, format_name, limit):
 
 def test_ranks_and_workers_together_never_pass_the_limit(url):
     limit, most = 6 * 32768, 0
-    ranks = [start_reader(url, f"cache_size={limit}, rank={rank}, world_size=2", workers=2) for rank in range(2)]
-    while any(rank.poll() is None for rank in ranks):
+    ranks = [start_reader(url, f"rank{rank}", workers=2, cache_size=limit, rank=rank, world_size=2) for rank in (0, 1)]
+    while running := [rank for rank in ranks if rank.is_alive()]:
         most = max(most, used())
-        with suppress(subprocess.TimeoutExpired):
-            ranks[0].wait(0.005)
-    assert sorted(int(label) for rank in ranks for label in rank.communicate()[0].split()) == list(range(600))
+        running[0].join(0.005)
+    assert sorted(labels_read_by(ranks[0]) + labels_read_by(ranks[1])) == list(range(600))
     assert limit - 32768 < most <= limit
 
 
 def test_one_process_fetches_and_a_waiter_takes_over_when_it_is_killed(minio, proxy):
     stage(numbered_dataset(10), url := minio.new_url())
     proxy.inject("GET", ".tar", "stall")
-    first = start_reader(url, "")
+    first = start_reader(url, "first")
     wait_until(lambda: not proxy.pending)
     proxy.requests.clear()
-    others = [start_reader(url, "") for _ in range(7)]
+    others = [start_reader(url, f"other{number}") for number in range(7)]
     wait_until(lambda: len(proxy.requests) == 7)  # Their manifests.
     first.kill()
-    first.communicate()
-    assert all(sorted(map(int, other.communicate()[0].split())) == list(range(10)) for other in others)
+    first.join()
+    assert all(sorted(labels_read_by(other)) == list(range(10)) for other in others)
     assert sum(request.path.endswith(".tar") for request in proxy.requests) == 1
     assert not [entry for entry in entries() if entry.suffix]
 
@@ -112,7 +124,7 @@ def test_damaged_entries_are_fetched_again(url, proxy):
     proxy.requests.clear()
     assert list(reader) == expected
     assert {entry: entry.read_bytes() for entry in entries()} == whole
-    assert len(proxy.requests) == 4
+    assert sum(not request.path.endswith("manifest.json") for request in proxy.requests) == 4
 
 
 def test_only_entries_of_other_idle_datasets_make_way():

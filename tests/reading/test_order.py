@@ -1,6 +1,7 @@
 """The pure plan, against what it promises."""
 
 from collections import Counter
+from itertools import chain, islice
 
 import numpy as np
 from hypothesis import assume, given, settings
@@ -38,7 +39,16 @@ def batches(division, rank, after=0):
 
 def everything(division, steps=None):
     ranks = range(division.arrangement.world)
-    return [sample for rank in ranks for batch in batches(division, rank)[:steps] for sample in batch]
+    if steps is None:
+        return [sample for rank in ranks for batch in batches(division, rank) for sample in batch]
+    return [sample for rank in ranks for sample in first_steps(division, rank, steps)]
+
+
+def first_steps(division, rank, steps):
+    """Takes the workers in turn too, but works out only the windows that these steps reach."""
+    workers, batch = division.arrangement.workers, division.arrangement.batch
+    lanes = [chain.from_iterable(division.lane(rank, worker).windows()) for worker in range(workers)]
+    return [int(sample) for step in range(steps) for sample in islice(lanes[step % workers], batch)]
 
 
 def test_the_hash_is_pinned():

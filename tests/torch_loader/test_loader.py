@@ -46,7 +46,8 @@ def test_uneven_shards_give_equal_steps(workers, drop_last, steps):
 @pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
 def test_plain_data_loaders_work(start):
     numbered_dataset(41, shard="1MB")
-    options = {"batch_size": 4, "num_workers": 2, "multiprocessing_context": start}
+    workers = 1 if start == "spawn" else 2  # Each spawned worker imports torch. The fork server pickles as much.
+    options = {"batch_size": 4, "num_workers": workers, "multiprocessing_context": start}
     reader, data = ShardReader("data", rank=1, world_size=2), PackedDataset("data")
     loader = DataLoader(reader, persistent_workers=True, **options)
     first = labels(loader)

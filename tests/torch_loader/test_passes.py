@@ -10,7 +10,6 @@ from functools import partial
 from itertools import islice
 
 import pytest
-from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
 from aiinfra_data import CorruptDataError, DatasetError, ShardReader, UsageError, stage
@@ -201,8 +200,8 @@ def test_a_failed_batch_counts_and_the_pass_goes_on(options, kind, raised, place
     assert loader.epoch == 1
 
 
-def test_spawned_workers_report_errors_and_get_a_new_transform():
-    loader = loader_of(partial(failing_at, 7, KeyError), num_workers=1, multiprocessing_context="spawn")
+def test_workers_that_get_pickled_settings_report_errors_and_get_a_new_transform():
+    loader = loader_of(partial(failing_at, 7, KeyError), num_workers=1, multiprocessing_context="forkserver")
     with pytest.raises(KeyError, match="While transforming the sample"):
         list(loader)
     loader.reader.transform = None
@@ -265,6 +264,7 @@ def test_a_plain_loader_s_persistent_workers_refuse_to_keep_an_old_transform():
     with pytest.raises(UsageError, match="still have the old one") as caught:
         list(loader)
     traceback.clear_frames(caught.tb)  # Left to the garbage collector, torch takes seconds to end a worker.
+    del caught  # Its traceback holds this frame, and so the loader.
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda reader: pickle.loads(pickle.dumps(reader))])
@@ -291,6 +291,8 @@ def test_workers_end_with_their_loader():
 
 
 def test_accelerate_still_honours_the_private_mark():
+    from accelerate import Accelerator  # At the top, each spawned worker would import it too.
+
     accelerator, loader = Accelerator(cpu=True), loader_of(num_workers=0)
     assert accelerator.prepare(loader) is loader
     plain = DataLoader(range(4))
@@ -319,3 +321,4 @@ def test_a_pass_keeps_stage_from_replacing_the_dataset(kind, end):
     with pytest.raises(DatasetError, match="was replaced or removed") as caught:
         list(loader)
     traceback.clear_frames(caught.tb)
+    del caught

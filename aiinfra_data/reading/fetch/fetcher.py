@@ -72,7 +72,7 @@ class Fetcher:
         with self._locks.setdefault(number, threading.Lock()):
             return self._cached_large_index(number)
 
-    def forget_indexes(self) -> None:
+    def close(self) -> None:
         """Frees the indexes at once. The caches refer to this object, so they would wait for the garbage collector."""
         self._cached_index.cache_clear()
         self._cached_large_index.cache_clear()
