@@ -158,7 +158,7 @@ def machine_for(make, moves_on):
 )
 def test_a_loader_follows_the_model(options, examples):
     def make():
-        return ShardLoader(ShardReader("data", window="16KB"), 4, collate_fn=labels, **options)
+        return ShardLoader(ShardReader("data", window="16KB", fields=["label"]), 4, collate_fn=labels, **options)
 
     numbered_dataset(26)
     run_state_machine_as_test(

@@ -101,7 +101,9 @@ class Prefetcher:
             return
         buffer = self._buffer.view(read.size)
         self._fetcher.read_into(file, read.start, buffer)
-        for start, size in zip(*map(memoryview, read.kept), strict=True):
+        starts, sizes = read.kept
+        # Going through `data` makes one Python number at a time, where `tolist` would make them all.
+        for start, size in zip(starts.data, sizes.data, strict=True):
             memory[place : place + size] = buffer[start : start + size]
             place += size
 
