@@ -59,7 +59,7 @@ def _scratch_checked(scan: Scan) -> Iterator[None]:
 
 
 def _with_known_classes(scan: Scan, packed: Sequence[Corpus]) -> Scan:
-    classes = read_classes(scan.layout.classes) if scan.layout.classes else _all_classes(packed)
+    classes = read_classes(scan.layout.classes, scan.findings.note) if scan.layout.classes else _all_classes(packed)
     return replace(scan, known_classes=classes)
 
 

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aiinfra_data import AiinfraError, Layout, SourceError, StoreError, UsageError, pack
+from aiinfra_data import AiinfraError, Layout, SourceError, StoreError, pack
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.sources.files.places import Folder
 from aiinfra_data.sources.layout import new_fields, wildcards
@@ -172,11 +172,17 @@ def test_two_tables_must_agree_on_arrays_too():
         packed(PICTURES, tables=["a.parquet", "c.parquet"])
 
 
-def test_a_blank_line_among_the_classes_is_refused_and_one_at_the_end_is_not():
+def test_a_blank_line_among_the_classes_takes_no_id_and_is_noted_unless_it_is_at_the_end(caplog):
     write_tree(".", {"gap.txt": "dog\n\ncat\n", "end.txt": "dog\ncat\n\n \n"})
     assert column(packed(["cat/1.jpg", "dog/1.jpg"], classes="end.txt"), "label") == [1, 0]
-    with pytest.raises(UsageError, match=r"Line 2 of gap\.txt is blank"):
-        packed(["cat/1.jpg", "dog/1.jpg"], classes="gap.txt")
+    assert "blank" not in caplog.text
+    assert column(packed(["cat/1.jpg", "dog/1.jpg"], classes="gap.txt"), "label") == [1, 0]
+    assert "Line 2 of gap.txt is blank" in caplog.text
+
+
+def test_labels_from_folders_do_not_replace_a_column_of_rows():
+    samples = packed({"cat/a.jsonl": '{"label": 7}', "dog/a.jsonl": '{"label": 8}'}, label="folder")
+    assert (column(samples, "label"), column(samples, "original_label")) == ([0, 1], [7, 8])
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@
 import errno
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,12 +12,10 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import stays_inside
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import AmbiguousSourceError, Reading
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members
 from aiinfra_data.sources.scratch import Scratch
 
 BOOKKEEPING = re.compile(r"__\w+__|num[-_]samples|nSamples|length")
-_MOST_PATTERNS = 8
 _MOST_DATABASES = 1024
 _DATABASE_RECORD = 48  # The main database holds a value of this size for each named one.
 
@@ -67,22 +64,6 @@ def _items(database: Any, transaction: Any) -> Iterator[tuple[bytes, bytes]]:
         else:
             folder = _name(key) + b"/"
             yield from ((folder + _name(inner_key), held) for inner_key, held in transaction.cursor(inner))
-
-
-def require_one_pattern(keys: Sequence[str]) -> None:
-    """Fails if the keys follow several patterns, since `image-001` beside `label-001` may be two samples or one."""
-    shapes = Counter(re.sub(r"\d+(?!.*\d)", "{id}", key, count=1) for key in keys)
-    patterns = [shape for shape in shapes if "{id}" in shape]
-    if 2 <= len(patterns) <= _MOST_PATTERNS:
-        names = [re.sub(r"\W+", "_", shape.replace("{id}", "")).strip("_") or "data" for shape in patterns]
-        flags = [flag for name, shape in zip(names, patterns, strict=True) for flag in ("--field", f"{name}={shape}")]
-        raise AmbiguousSourceError(
-            f"The LMDB keys follow {len(patterns)} patterns: {', '.join(patterns)}.",
-            [
-                Reading("Keys with one number are one sample", tuple(flags)),
-                Reading("Each key is a sample", ("--field", "data={path}")),
-            ],
-        )
 
 
 def _name(key: bytes) -> bytes:

@@ -23,7 +23,7 @@ from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.kinds.parquet_classes import TableFile, with_common_classes
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows, require_samples_outweigh
 from aiinfra_data.sources.layout.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
-from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_labels
+from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_label_set_aside, with_labels
 from aiinfra_data.sources.scratch import Scratch, Spool
 from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, parsed_values, store_column, tabulate
 from aiinfra_data.sources.tables.delimited import Row, is_number
@@ -165,9 +165,9 @@ def corpus_of_pieces(
         classes, labels = number_classes(
             guess_classes(paths, piece_splits, forced=True, known=scan.known_classes, pairings=list), piece_of
         )
-        samples = with_labels(samples, labels)
+        samples = with_labels(with_label_set_aside(samples), labels)
     else:
-        samples, classes = promote_label(samples, scan.layout.label)
+        samples, classes = promote_label(samples, scan.layout.label, scan.findings.note)
     packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
     return Corpus(samples, splits, split, classes, keep_extras(listing, other_rows(listing, rows), scan), packed)
 
@@ -214,7 +214,7 @@ def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
         seen.add(key)
     for entries in samples.values.values():  # An iterable has no file times, so its content stands in for them.
         scan.findings.add_stamp(digest(*(digest(value or b"").encode() for value in read_values(entries))))
-    samples, classes = promote_label(samples, scan.layout.label)
+    samples, classes = promote_label(samples, scan.layout.label, scan.findings.note)
     return Corpus(samples, ("",), np.zeros(len(samples), np.int64), classes)
 
 

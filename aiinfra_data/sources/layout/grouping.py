@@ -1,7 +1,8 @@
 """Decides which files form each sample: media with their sidecars, plain files, or files matched by patterns."""
 
 import posixpath
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -12,10 +13,10 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.media import media_of, sniff_extension
-from aiinfra_data.errors import SourceError, some_of
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Group, Listing
-from aiinfra_data.sources.files.lmdb import BOOKKEEPING, require_one_pattern
+from aiinfra_data.sources.files.lmdb import BOOKKEEPING
 from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.layout.extras import is_document, other_rows
@@ -23,6 +24,10 @@ from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import match_patterns
 from aiinfra_data.sources.layout.sidecars import find_sidecars
 from aiinfra_data.sources.layout.table_search import Table
+from aiinfra_data.sources.layout.wildcards import escape
+
+_MOST_LMDB_PATTERNS = 8
+_AROUND_LAST_NUMBER = re.compile(r"(.*\D)?\d+(\D*)", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +68,7 @@ def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
         wanted = spooled[listing.files.place[rows]] & np.array(
             [not BOOKKEEPING.fullmatch(name) for name in names], bool
         )
-        require_one_pattern(list(compress(names, wanted)))
+        _require_one_pattern(list(compress(names, wanted)))
     keys = rows[wanted] if wanted.any() else rows
     if not len(keys):
         raise SourceError(
@@ -98,3 +103,19 @@ def _is_media(kind: str, group: Group) -> bool:
 
 def rows_of_tables(tables: list[Table]) -> Ints:
     return np.array([table.row for table in tables if table.row is not None], np.int64)
+
+
+def _require_one_pattern(keys: Sequence[str]) -> None:
+    """Fails if the keys follow several patterns, since `image-001` beside `label-001` may be two samples or one."""
+    shapes = dict.fromkeys(match.groups() for key in keys if (match := _AROUND_LAST_NUMBER.fullmatch(key)))
+    if 2 <= len(shapes) <= _MOST_LMDB_PATTERNS:
+        patterns = [f"{escape(before or '')}{{id}}{escape(after)}" for before, after in shapes]
+        names = [re.sub(r"\W+", "_", (before or "") + after).strip("_") or "data" for before, after in shapes]
+        flags = [flag for name, shape in zip(names, patterns, strict=True) for flag in ("--field", f"{name}={shape}")]
+        raise AmbiguousSourceError(
+            f"The LMDB keys follow {len(patterns)} patterns: {', '.join(patterns)}.",
+            [
+                Reading("Keys with one number are one sample", tuple(flags)),
+                Reading("Each key is a sample", ("--field", "data={path}")),
+            ],
+        )

@@ -36,9 +36,7 @@ def number_classes(names: Sequence[str | None], name_of_sample: Ints) -> tuple[t
     return classes, np.array([ids.get(name, NO_LABEL) for name in names], np.int64)[name_of_sample]
 
 
-def promote_label(
-    samples: Samples, choice: str | None, note: Callable[[str], None] | None = None
-) -> tuple[Samples, tuple[str, ...]]:
+def promote_label(samples: Samples, choice: str | None, note: Callable[[str], None]) -> tuple[Samples, tuple[str, ...]]:
     """Makes a column the label: integers stay as they are, and names become classes.
 
     `note` is given whatever the user should be told.
@@ -61,7 +59,7 @@ def promote_label(
     integers = [NO_LABEL if value is None else _as_integer(value, asked=name == choice) for value in values]
     if fields[name].kind == "json" and {bool, int} <= set(map(type, values)):
         integers = [None]  # As ids, `true` and 1 could no longer be told apart.
-    if fields[name].kind == "bool" and note:
+    if fields[name].kind == "bool":
         note(f"The truth values of {name} became the labels 0 (false) and 1 (true).")
     # A file stays a field, so that `unpack` can give it back.
     rest = samples if fields[name].kind == "bytes" else samples.without_field(name)
@@ -82,7 +80,7 @@ def with_label_set_aside(samples: Samples) -> Samples:
     return _renamed(samples, LABEL, free_name("original_label", names)) if LABEL in names else samples
 
 
-def read_classes(path: Location) -> tuple[str, ...]:
+def read_classes(path: Location, note: Callable[[str], None]) -> tuple[str, ...]:
     try:
         with open(path, "rb") as file:
             content = file.read()
@@ -92,12 +90,10 @@ def read_classes(path: Location) -> tuple[str, ...]:
         raise UsageError(
             f"Cannot read the classes in {path}: {error}.", "Give --classes a UTF-8 file with one name a line."
         ) from None
-    classes = tuple(line.strip() for line in lines)
-    if "" in classes:
-        raise UsageError(
-            f"Line {classes.index('') + 1:,} of {path} is blank, which leaves the ids of the later classes in doubt.",
-            "In the file of --classes, remove the line, or write a name there to keep its id unused.",
-        )
+    names = [line.strip() for line in lines]
+    if "" in names:
+        note(f"Line {names.index('') + 1:,} of {path} is blank, and takes no id. To keep an id unused, give it a name.")
+    classes = tuple(filter(None, names))
     if not classes or len(set(classes)) < len(classes):
         raise UsageError(
             f"{path} is empty, or names a class twice.", "Give --classes each class once, on a line of its own."
