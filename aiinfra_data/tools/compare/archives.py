@@ -27,6 +27,7 @@ from aiinfra_data.sources.files.zip_members import DEFLATE, DEFLATE64, METHODS, 
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.tools.compare.things import Thing, read_thing
 
+_ROOT = re.compile(r"^(?:[A-Za-z]:)?/+")
 _MOST_LINK_HOPS = 16
 _LONGEST_LINK = 4 * KB
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -69,29 +70,34 @@ def read_archive(archive: ArchiveFile) -> list[Thing]:
     things: list[Thing] = []
     latest: dict[str, Thing] = {}
     links: list[tuple[str, str]] = []
-    with _failure_noted(archive.name, things):
+    prefix = archive.folder and f"{archive.folder}/"
+    try:
         for member in _READERS[archive.kind](archive):
             inner = _tidy(member.name)
-            name = posixpath.join(archive.folder, inner)
+            name = prefix + inner
             if member.problem or not stays_inside(inner):
                 things.append(Thing(name, problem=member.problem or "its name leads outside the archive"))
             elif member.link is None:
-                with _failure_noted(name, things):
+                try:
                     if nested := _nested(archive, name, member):
                         things += nested
                     else:
                         latest[inner] = read_thing(name, member.pieces)
                         things.append(latest[inner])
+                except Exception as error:  # The libraries raise many kinds for damaged data.
+                    things.append(_failed(name, error))
             elif member.is_hard_link and _tidy(member.link) in latest:
                 latest[inner] = Thing(name, latest[_tidy(member.link)].content)
                 things.append(latest[inner])
             else:
                 links.append((inner, posixpath.normpath(member.link)))
+    except Exception as error:
+        things.append(_failed(archive.name, error))
     targets = dict(links)
     for inner, target in links:
         for _ in range(_MOST_LINK_HOPS):
             target = targets.get(target, target)
-        name = posixpath.join(archive.folder, inner)
+        name = prefix + inner
         if target in latest:
             things.append(Thing(name, latest[target].content))
         else:
@@ -99,21 +105,15 @@ def read_archive(archive: ArchiveFile) -> list[Thing]:
     return things or [Thing(archive.name, problem="it is an archive with no files, and is not in the dataset")]
 
 
-@contextmanager
-def _failure_noted(name: str, things: list[Thing]) -> Iterator[None]:
-    try:
-        yield
-    except AiinfraError:
-        raise  # The scratch space failed, which says nothing about the archive.
-    except _UnaccountedError as error:
-        things.append(Thing(name, problem=str(error)))
-    except Exception as error:  # The libraries raise many kinds for damaged data.
-        stop_on_machine_trouble(error, name)
-        things.append(Thing(name, problem=f"it cannot be read ({error})"))
+def _failed(name: str, error: Exception) -> Thing:
+    if isinstance(error, AiinfraError):
+        raise error  # The scratch space or the machine failed, which says nothing about the archive.
+    stop_on_machine_trouble(error, name)
+    return Thing(name, problem=str(error) if isinstance(error, _UnaccountedError) else f"it cannot be read ({error})")
 
 
 def _tidy(name: str) -> str:
-    return posixpath.normpath(re.sub(r"^(?:[A-Za-z]:)?/+", "", name))
+    return posixpath.normpath(_ROOT.sub("", name))
 
 
 def _nested(outer: ArchiveFile, name: str, member: _Member) -> list[Thing]:

@@ -2,14 +2,16 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
+
+import xxhash
 
 from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.errors import SourceError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.read_ahead import will_need
-from aiinfra_data.tools.compare.things import Thing, read_thing
+from aiinfra_data.tools.compare.things import HEAD_BYTES, Thing, read_thing
 
 _MOST_PATHS, _PATHS_TO_A_FOLDER = 20_000, 200  # Links can double the paths at each level. Pack allows fewer.
 _OPEN_AT_ONCE = 32  # The disk is asked for this many files before the first of them is read.
@@ -66,7 +68,7 @@ def walk_folder(root: str, prefix: str) -> Tree:
                     tree.others.append(Thing(name, problem="it is a FIFO, socket or device, not a regular file"))
             except OSError as error:
                 tree.others.append(_unreadable(name, error))
-    tree.files.sort()
+    tree.files.sort(key=attrgetter("inode"))
     return tree
 
 
@@ -81,29 +83,41 @@ def _unreadable(name: str, error: OSError) -> Thing:
     return Thing(name, problem=f"it cannot be read ({error.strerror})")
 
 
-def read_files(files: list[File]) -> list[Thing]:
-    things = []
-    for first in range(0, len(files), _OPEN_AT_ONCE):
+def read_files(paths: list[str]) -> list[tuple[int, int] | str]:
+    """Returns the size and checksum of each file, or why it cannot be read. Plain values are quickest to send back."""
+    results: dict[str, tuple[int, int] | str] = {}
+    for first in range(0, len(paths), _OPEN_AT_ONCE):
         opened = []
         try:
-            for file in files[first : first + _OPEN_AT_ONCE]:
+            for path in paths[first : first + _OPEN_AT_ONCE]:
                 try:
-                    opened.append((file.name, os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)))
+                    opened.append((path, os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
                 except OSError as error:
-                    things.append(_unreadable(file.name, error))
+                    results[path] = _unreadable(path, error).problem
                 else:
                     will_need(opened[-1][1], 0, MB)
-            for name, descriptor in opened:
+            for path, descriptor in opened:
                 try:
-                    things.append(read_thing(name, _pieces(descriptor)))
+                    results[path] = _size_and_checksum(descriptor)
                 except OSError as error:
-                    things.append(_unreadable(name, error))
+                    results[path] = _unreadable(path, error).problem
         finally:
             for _, descriptor in opened:
                 os.close(descriptor)
-    return things
+    return [results[path] for path in paths]
 
 
-def _pieces(descriptor: int) -> Iterator[bytes]:
+def _size_and_checksum(descriptor: int) -> tuple[int, int]:
+    checksum, size = xxhash.xxh3_64(), 0
     while piece := os.read(descriptor, _PIECE):
-        yield piece
+        checksum.update(piece)
+        size += len(piece)
+    return size, checksum.intdigest()
+
+
+def read_suspected_litter(file: File) -> Thing:
+    try:
+        with open(file.path, "rb") as opened:
+            return read_thing(file.name, [opened.read(HEAD_BYTES)])._replace(content=None)
+    except OSError as error:
+        return _unreadable(file.name, error)

@@ -17,17 +17,12 @@ _SYSTEM_FILES = {
 _APPLE_DOUBLE = b"\0\x05\x16\x07"
 
 
-class Content(NamedTuple):
-    size: int
-    checksum: int
-
-
 class Thing(NamedTuple):
     """Stands for a file or a member of an archive, or for anything else that could hold data."""
 
     name: str
-    content: Content | None = None
-    """It is None if the thing was not read."""
+    content: tuple[int, int] | None = None
+    """Holds the size and the checksum. It is None if the thing was not read."""
     problem: str = ""
     """Says why the thing cannot be in the dataset, whatever the dataset holds."""
     is_litter: bool = False
@@ -40,7 +35,7 @@ def read_thing(name: str, pieces: Iterable[bytes]) -> Thing:
             head += piece[: HEAD_BYTES - size]
         checksum.update(piece)
         size += len(piece)
-    return Thing(name, Content(size, checksum.intdigest()), is_litter=_is_litter(name, head))
+    return Thing(name, (size, checksum.intdigest()), is_litter=has_litter_name(name) and _is_litter(name, head))
 
 
 def has_litter_name(name: str) -> bool:
@@ -50,8 +45,6 @@ def has_litter_name(name: str) -> bool:
 
 def _is_litter(name: str, head: bytes) -> bool:
     """A name is not enough, since anyone may call a file `._notes`. A stub under a system's own name is litter too."""
-    if not has_litter_name(name):
-        return False
     is_stub = len(head) < HEAD_BYTES
     if start := _SYSTEM_FILES.get(name.rpartition("/")[2].lower()):
         return is_stub or bool(start.match(head))

@@ -18,7 +18,7 @@ from aiinfra_data.sources.kinds.packed import is_packed
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import open_store
 from aiinfra_data.tools.compare.archives import ArchiveFile, read_archive
-from aiinfra_data.tools.compare.folders import File, Tree, read_files, walk_folder
+from aiinfra_data.tools.compare.folders import File, Tree, read_files, read_suspected_litter, walk_folder
 from aiinfra_data.tools.compare.things import HEAD_BYTES, Thing, has_litter_name, read_thing
 
 _LEAST_TASKS, _MOST_FILES_IN_TASK = 64, 2048
@@ -57,8 +57,10 @@ class Walker:
         for file in tree.files:
             if packed and (file.name in own or _RECORDS.fullmatch(file.name)):
                 continue
-            if file.name in self._stored_names or has_litter_name(file.name):
+            if file.name in self._stored_names:
                 wanted.append(file)
+            elif has_litter_name(file.name):
+                yield read_suspected_litter(file)
             elif packed:
                 yield Thing(file.name, problem="it lies beside a packed dataset, and was not packed with it")
             elif (kind := archive_kind(file.name)) and not self._sieve.reason(file.name):
@@ -73,6 +75,8 @@ class Walker:
         # A lone archive is the root of its members' names, and one of them may be named as the archive is.
         if kind and (full_name not in self._stored_names or (not name and len(self._stored_names) > 1)):
             return self._read([], [self._archive(path, full_name, kind, name and folder_for(name))])
+        if full_name not in self._stored_names:
+            return iter([Thing(full_name)])  # It can be there only as values, and the scan reads those.
         return self._read([File(0, path, full_name)], [])
 
     def _own_files(self, path: str, prefix: str) -> tuple[set[str], list[ArchiveFile]]:
@@ -107,11 +111,13 @@ class Walker:
     def _read(self, files: list[File], archives: list[ArchiveFile]) -> Iterator[Thing]:
         self.archives += len(archives)
         step = min(ceil_div(len(files), _LEAST_TASKS), _MOST_FILES_IN_TASK) or 1
-        batches = (files[first : first + step] for first in range(0, len(files), step))
+        batches = [files[first : first + step] for first in range(0, len(files), step)]
+        tasks = ([file.path for file in batch] for batch in batches)
         with progress_bar("Reading the source", len(files) + len(archives), self._scan.progress, " files") as advance:
-            for _, things in self._scan.engine.run(read_files, batches):
-                yield from things
-                advance(len(things))
+            for number, results in self._scan.engine.run(read_files, tasks):
+                for file, result in zip(batches[number], results, strict=True):
+                    yield Thing(file.name, problem=result) if isinstance(result, str) else Thing(file.name, result)
+                advance(len(results))
             for _, things in self._scan.engine.run(read_archive, archives):
                 yield from things
                 advance(1)
