@@ -20,7 +20,7 @@ from aiinfra_data.host.threads import ThreadPool
 from aiinfra_data.reading.fetch.budget import INDEXES_KEPT, Buffers, plan_buffers, plan_room
 from aiinfra_data.reading.fetch.cache import CacheSettings
 from aiinfra_data.reading.fetch.fetcher import Fetcher
-from aiinfra_data.reading.fetch.prefetch import Prefetcher
+from aiinfra_data.reading.fetch.prefetch import Prefetcher, joined
 from aiinfra_data.reading.fetch.table import Lookup
 from aiinfra_data.reading.order.position import Identity, Position
 from aiinfra_data.reading.order.v1 import Arrangement, Division, Epoch, Remainder, divide
@@ -139,18 +139,23 @@ class Feed:
             division = self.divide(position, Lookup(fetcher, self.rows, pool, buffers))
             number = (worker + steps) % arrangement.workers
             lane = division.lane(rank.number, number)
+            # One load is read while another is handed out, so each may take half of what is to be read ahead.
+            half_of_prefetch = self._samples_within(self.prefetch) // arrangement.workers // 2
+            at_once = max(lane.window_size, min(lane.size, half_of_prefetch))
             room = plan_room(
                 self.dataset.manifest.shards,
                 self.fields,
                 buffers,
                 memory=self._memory(position),
-                window_samples=lane.window_size,
+                window_samples=at_once,
                 batch=arrangement.batch,
                 has_cache=self.cache is not None,
             )
             windows = lane.windows(int(division.delivered(steps)[rank.number, number]) + skip)
             prefetcher = Prefetcher(fetcher, self.fields, self.rows, pool, buffers, room)
-            yield from prefetcher.samples(windows, partial(self._seeds, position.epoch))
+            yield from prefetcher.samples(
+                joined(windows, at_once // lane.window_size), partial(self._seeds, position.epoch)
+            )
 
     def _seeds(self, epoch: int, ids: Ints) -> list[int]:
         seeds: list[int] = order_hash(ids, Purpose.TRANSFORM, self.seed, epoch).tolist()

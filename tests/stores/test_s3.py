@@ -12,7 +12,17 @@ from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores import open_store, remote, s3
 from tests.servers.minio import BUCKET, KEY, SECRET
-from tests.support import SHAPES, cli, dataset_bytes, labels, numbered_dataset, run, stored_files, write_tree
+from tests.support import (
+    SHAPES,
+    cli,
+    dataset_bytes,
+    labels,
+    numbered_dataset,
+    run,
+    stored_files,
+    wait_until,
+    write_tree,
+)
 
 LAST_SHARD = "part-00004.tar"
 
@@ -45,8 +55,7 @@ def test_leaving_the_loop_during_a_stall_is_prompt_and_leaves_no_thread(staged, 
     proxy.inject("GET", "1.tar", *["stall"] * 9)
     samples = iter(ShardReader(staged, shuffle=False, window="8KB"))
     assert labels(islice(samples, 1))
-    while len(proxy.pending) == 9:
-        time.sleep(0.01)
+    wait_until(lambda: len(proxy.pending) < 9)
     time.sleep(0.2)
     samples.close()
     assert not [thread for thread in threading.enumerate() if thread.name == "aiinfra"]

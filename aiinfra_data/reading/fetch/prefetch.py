@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,14 @@ class _Load:
     """The stretch's bytes start at this place in the memory."""
     waiting: list[Read]
     started: list[Future[None]] = field(default_factory=list)
+
+
+def joined(windows: Iterator[Ints], count: int) -> Iterator[Ints]:
+    """Joins small windows, so that more than one is read ahead. The first stays alone, so that it comes soon."""
+    if count == 1:
+        return windows
+    groups = iter(lambda: list(islice(windows, count)), [])
+    return chain(islice(windows, 1), map(np.concatenate, groups))
 
 
 class Prefetcher:
