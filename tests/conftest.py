@@ -10,6 +10,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from aiinfra_data.host import processes
+from aiinfra_data.packing import job
+from aiinfra_data.packing.write import worker_count
 from aiinfra_data.stores import remote
 from tests.servers.hdfs import Hdfs
 from tests.servers.minio import Minio
@@ -38,6 +40,9 @@ settings.load_profile("seeded")
 _HADOOP_STORES = ("hdfs", "webhdfs")
 _CLUSTER_TESTS = (
     "tests/packing/test_ray.py::",
+    "tests/tools/test_bench.py::test_every_measurement_ends_in_settings_that_can_be_pasted",
+    "tests/torch_loader/test_state_machine.py::test_a_loader_follows_the_model[persistent workers]",
+    "tests/torch_loader/test_state_machine.py::test_a_loader_follows_the_model[new workers]",
     "tests/tools/test_doctor.py::test_an_all_reduce_under_torchrun",
     "tests/tools/test_doctor.py::test_ranks_that_differ_and_a_rank_that_never_comes",
 )
@@ -72,6 +77,21 @@ def in_empty_folder(tmp_path, monkeypatch):
 def forked_workers(monkeypatch):
     """Idle threads that libraries left behind would otherwise decide how workers start, by the order of the tests."""
     monkeypatch.setattr(processes, "is_safe_to_fork", lambda: sys.platform == "linux")
+
+
+@pytest.fixture(autouse=True)
+def quick_jobs(request, monkeypatch):
+    """Saves the jobs in this process what no test can see: waiting for the disk, and workers that nobody asked for.
+
+    Forking this large process costs more than a small job. A test gets workers by `workers=` or by the mark `workers`.
+    """
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    if not (request.node.get_closest_marker("workers") or request.node.get_closest_marker("cluster")):
+        monkeypatch.setattr(
+            job, "worker_count", lambda workers, size: worker_count(1 if workers is None else workers, size)
+        )
+        for tool in ("unpack", "adopt", "compare.job"):
+            monkeypatch.setattr(f"aiinfra_data.tools.{tool}.LocalEngine", lambda workers: processes.LocalEngine(1))
 
 
 @pytest.fixture(params=["wds", "parquet", "lmdb"])

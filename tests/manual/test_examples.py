@@ -82,7 +82,7 @@ def pages_with_examples():
     for page in PAGES:
         if text := "".join(code for _, code in blocks(page)):
             # Like torchrun, `aiinfra bench` launches many ranks, and each takes seconds to import torch.
-            needs_cluster = re.search(r"hdfs://|^(\$ )?(torchrun|aiinfra bench) ", text, re.M)
+            needs_cluster = re.search(r"hdfs://|ShardLoader\(|^(\$ )?(torchrun|aiinfra bench) ", text, re.M)
             yield pytest.param(page, id=page.name, marks=[pytest.mark.cluster] if needs_cluster else [])
 
 

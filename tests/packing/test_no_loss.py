@@ -48,8 +48,8 @@ SMALL = {"shard_size": "32KB", "workers": 1}
 @pytest.fixture(params=["pack", "stage"])
 def put(request):
     """Gives a function that makes the dataset `old` or `new` appear in out/, by one command or the other."""
-    write_tree("old", {f"train/{name}": data for name, data in class_files(30).items()})
-    write_tree("new", {f"{split}/{name}": data for name, data in class_files(16, 4000).items() for split in "ab"})
+    write_tree("old", {f"train/{name}": data for name, data in class_files(10).items()})
+    write_tree("new", {f"{split}/{name}": data for name, data in class_files(7, 4000).items() for split in "ab"})
     for name in ("old", "new"):
         pack(name, f"{name}-packed", **SMALL)
     if request.param == "pack":
@@ -80,7 +80,6 @@ def set_aside(folder="out"):
 
 
 def test_an_overwrite_that_stops_at_any_step_leaves_no_wrong_dataset_and_can_be_finished(put, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda _: None)
     put("old")
     shutil.copytree("out", "before")
     states = []
@@ -100,7 +99,8 @@ def test_an_overwrite_that_stops_at_any_step_leaves_no_wrong_dataset_and_can_be_
             states.append(next(name for name in ("old", "new") if whole == dataset_bytes(f"{name}-packed")))
         else:
             # Before the old dataset is touched, every new shard has been written.
-            assert sum("incoming/" in name and name.endswith(".tar.new") for name in tried) >= 4
+            shards = [name for name in dataset_bytes("new-packed") if name.endswith(".tar")]
+            assert all(f".aiinfra/journal/incoming/{name}.new" in tried for name in shards)
         put("new", overwrite=True)
         assert dataset_bytes("out") == dataset_bytes("new-packed")
         assert not set_aside()
@@ -153,7 +153,7 @@ def test_with_no_room_for_both_the_old_dataset_goes_first_but_only_if_the_new_on
     with pytest.raises(StoreError, match="Not enough space"):
         put("new", overwrite=True)
     assert dataset_bytes("out") == dataset_bytes("old-packed")
-    with_capacity(200_000)
+    with_capacity(100_000)
     put("new", overwrite=True)
     assert dataset_bytes("out") == dataset_bytes("new-packed")
     assert "removed first" in caplog.text

@@ -28,8 +28,8 @@ PACK = ["pack", "src", "-o", "out", "--shard", "32KB", "--workers", "2"]
 
 @pytest.fixture
 def under_way(format_name):
-    """A pack that has finished three of about a hundred shards, and its workers."""
-    write_tree("src", class_files(240, size=9000))
+    """A pack that has finished three of some fifty shards, and its workers."""
+    write_tree("src", class_files(150, size=9000))
     process = subprocess.Popen(
         [*AIINFRA, *PACK, "--format", format_name], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
     )

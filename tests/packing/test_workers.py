@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from aiinfra_data import index, pack, unpack, verify
 from aiinfra_data.host import processes
 from aiinfra_data.stores import open_store
@@ -39,6 +41,7 @@ def test_a_caller_with_threads_gets_the_same_bytes_and_needs_no_main_guard():
     assert dataset_bytes("out") == dataset_bytes("alone")
 
 
+@pytest.mark.workers
 def test_a_store_in_this_process_s_memory_gets_no_workers(monkeypatch, tmp_path):
     monkeypatch.setattr(processes, "is_safe_to_fork", lambda: False)
     store = open_store(f"memory://{tmp_path}")

@@ -4,13 +4,11 @@ import os
 import shutil
 import tempfile
 from contextlib import chdir, contextmanager
-from unittest import mock
 
 from hypothesis import event, settings
 from hypothesis import strategies as st
 
 from aiinfra_data import AiinfraError, PackedDataset, SourceError, info, pack, unpack, verify
-from aiinfra_data.host.processes import LocalEngine
 
 # The usual profile gives 40 examples of each property, and `--hypothesis-profile thorough` gives 400.
 examples = settings(max_examples=settings().max_examples * 2 // 5)
@@ -19,14 +17,8 @@ formats = st.sampled_from(["wds", "parquet", "lmdb"])
 
 @contextmanager
 def empty_folder():
-    """Gives each example a folder of its own. Workers and flushes would take most of the time, so there are none."""
-    with (
-        tempfile.TemporaryDirectory(dir=".") as folder,
-        chdir(folder),
-        mock.patch("os.fsync"),
-        mock.patch("aiinfra_data.tools.compare.job.LocalEngine", side_effect=lambda _: LocalEngine(1)),
-        mock.patch("aiinfra_data.tools.unpack.LocalEngine", side_effect=lambda _: LocalEngine(1)),
-    ):
+    """Gives each example a folder of its own."""
+    with tempfile.TemporaryDirectory(dir=".") as folder, chdir(folder):
         yield
 
 

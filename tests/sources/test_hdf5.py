@@ -40,6 +40,7 @@ def test_splits_from_names(names):
     assert np.array_equal(samples_of("out")["a.h5/test/1"]["x"], PIXELS[16])
 
 
+@pytest.mark.workers
 def test_many_files_are_joined_to_the_same_bytes_by_any_workers():
     Path("src").mkdir()
     for number in range(4):
@@ -58,6 +59,7 @@ def test_sibling_groups_are_samples():
     }
 
 
+@pytest.mark.workers
 def test_strings_encoded_pictures_and_compound_types():
     pictures = [picture((n + 1, 4)) for n in range(2)]
     with h5py.File("a.h5", "w") as file:
@@ -70,6 +72,7 @@ def test_strings_encoded_pictures_and_compound_types():
     assert samples_of("out")["a.h5/0"] == expected
 
 
+@pytest.mark.workers
 def test_arrays_that_do_not_line_up_are_ambiguous():
     write_hdf5({"a": PIXELS, "b": PIXELS[:7]})
     commands = suggested_commands(cli("pack", "a.h5", "-o", "out", "--overwrite", status=2))
@@ -82,6 +85,7 @@ def test_the_offered_readings_work_whatever_the_arrays_are_called():
     assert [cli(*command) and len(samples_of("out")) for command in commands] == [20, 2]
 
 
+@pytest.mark.workers
 def test_a_cut_file():
     write_hdf5({"x": PIXELS})
     Path("a.h5").write_bytes(Path("a.h5").read_bytes()[:3000])

@@ -13,6 +13,7 @@ from tests.sources.pictures import encoded, noise, opened, png, resized
 from tests.support import cli, dataset_bytes, picture, samples_of, write_tree
 
 
+@pytest.mark.workers
 def test_broken_pictures_are_named_or_skipped():
     whole = picture((200, 200))
     write_tree("src", {"good.jpg": whole, "cut.jpg": whole[:-300], "page.jpg": "<html>"})
@@ -35,6 +36,7 @@ def test_resize_shrinks_the_short_side_turns_upright_and_never_enlarges():
     assert dataset_bytes("by1") == dataset_bytes("by3")
 
 
+@pytest.mark.workers
 def test_a_resized_mask_keeps_its_class_ids():
     write_tree("src", {"1.jpg": picture((90, 90))})
     Image.fromarray((np.indices((90, 90)).sum(axis=0) % 2 * 200).astype(np.uint8)).save("src/1.png")

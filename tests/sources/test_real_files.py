@@ -35,6 +35,7 @@ def test_counts(real_data, name, format_name):
     cli("verify", "out", "--source", real_data / name)
 
 
+@pytest.mark.workers
 def test_every_file_packs_or_says_why_not(real_data):
     for path in [*real_data.glob("zips/*/*"), *real_data.glob("hdf5/*/*"), *real_data.glob("foreign-shards/lmdb/*")]:
         result = cli("pack", path, "-o", "out", "--overwrite", "--workers", 1, status=None)
@@ -44,6 +45,7 @@ def test_every_file_packs_or_says_why_not(real_data):
             cli(*command)
 
 
+@pytest.mark.workers
 def test_zip_members_equal_what_zipfile_reads(real_data):
     for path in sorted(set(real_data.glob("zips/go/*")) - {real_data / "zips/go/symlink.zip"}):
         cli("pack", path, "-o", "out", "--overwrite", "--workers", 1, "--field", "data={path}")
@@ -52,6 +54,7 @@ def test_zip_members_equal_what_zipfile_reads(real_data):
         assert sorted(sample["data"] for sample in samples_of("out").values()) == expected
 
 
+@pytest.mark.workers
 def test_voc_splits_and_ocr_labels(real_data):
     cli("pack", real_data / "layouts/voc-bccd", "-o", "voc", "--table", "ImageSets/Main/{split}.txt")
     assert split_sizes("voc") == {"test": 72, "train": 205, "val": 87}
@@ -62,6 +65,7 @@ def test_voc_splits_and_ocr_labels(real_data):
     assert texts[0] == texts[1]
 
 
+@pytest.mark.workers
 def test_index_equals_webdataset(real_data, tmp_path):
     folder = tmp_path / "tars"
     folder.mkdir()

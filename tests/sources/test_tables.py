@@ -1,6 +1,5 @@
 import gzip
 import json
-import os
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -117,9 +116,8 @@ def test_a_text_corpus_becomes_shards_of_rows(kind, format_name):
     cli("verify", "out", "--source", "src")
 
 
-def test_any_text_is_joined_or_refused_without_a_crash(monkeypatch):
-    # Flushing the disk and replacing old datasets would take most of the time, and have no bearing on tables.
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+def test_any_text_is_joined_or_refused_without_a_crash():
+    # Replacing old datasets would take most of the time, and has no bearing on tables.
     outputs = (f"out{number}" for number in count())
     write_tree("src", PICTURES)
     pieces = [*',;\t"\n\r\0 é{}[]:', "7.jpg", "007", "1.5", "file_name", "label", "sep="]

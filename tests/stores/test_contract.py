@@ -97,6 +97,7 @@ def test_a_stream_that_fails_leaves_nothing(store):
     assert stored_files(store.url) == {"good": DATA}
 
 
+@pytest.mark.workers
 def test_pack_writes_the_same_bytes_everywhere_and_every_command_reads_them(new_url):
     url = new_url()
     pack(SHAPES, "local", shard_size="128KB")

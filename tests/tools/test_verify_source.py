@@ -56,6 +56,7 @@ def problems(source="src"):
     return text
 
 
+@pytest.mark.workers
 def test_the_closing_line_gives_the_counts_and_the_verdict():
     packed(FILES)
     line = cli("verify", "out", "--source", "src").stdout
@@ -67,6 +68,7 @@ def test_the_closing_line_gives_the_counts_and_the_verdict():
     assert cli_json("verify", "out")["can_delete_source"] is False
 
 
+@pytest.mark.workers
 def test_rows_pass_but_do_not_free_the_source():
     packed({"a.csv": "x,y\n1,2\n", "README": "hello"})
     assert counts() == (1, 1, 0)
@@ -175,6 +177,7 @@ def test_a_zip_that_was_written_as_a_stream_passes():
     assert counts() == (2, 0, 0)
 
 
+@pytest.mark.workers
 def test_links_in_a_tar_count_as_the_files_that_they_name():
     write_tree("tree", FILES)
     os.symlink("a.bin", "tree/soft.bin")
@@ -190,6 +193,7 @@ def test_an_archive_that_was_packed_as_a_value_is_compared_whole():
     assert counts() == (2, 0, 0)
 
 
+@pytest.mark.workers
 def test_lmdb_keys_count_as_files_also_in_a_named_database():
     with lmdb.open("src", max_dbs=1) as database, database.begin(write=True) as transaction:
         transaction.put(b"one", bytes(48))
@@ -238,6 +242,7 @@ def test_a_table_that_is_gone_fails():
     assert "b.jsonl/0" in problems()
 
 
+@pytest.mark.workers
 def test_an_hdf5_file_is_there_only_with_its_attributes():
     with h5py.File("a.h5", "w") as file:
         file["x"] = [[1, 2], [3, 4]]
@@ -281,6 +286,7 @@ def test_a_table_inside_the_source_moves_with_it():
     assert counts("moved") == (3, 0, 0)
 
 
+@pytest.mark.workers
 def test_a_packed_source_is_compared_by_its_samples_and_nothing_may_lie_beside_it():
     pack(write_tree("loose", {"a.jsonl": jsonl(ROWS)}), "src", workers=1)
     pack("src", "out", format="parquet", workers=1)

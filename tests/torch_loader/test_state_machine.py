@@ -46,6 +46,10 @@ def machine_for(make, moves_on):
             self.moved = []  # The state is that of the last of these passes.
             self.ended = None  # This is the state after a finished pass, until another one begins or moves.
 
+        def teardown(self):
+            # If the garbage collector drops a DataLoader, torch waits five seconds for each of its workers.
+            vars(self).clear()
+
         @property
         def place(self):
             return self.ended or ((self.moved[-1].epoch, self.moved[-1].step) if self.moved else self.start)
