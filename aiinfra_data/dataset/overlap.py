@@ -20,13 +20,16 @@ def require_unread(store: Store, doomed: Collection[str], paths: Iterable[str], 
     `paths` are the local files that are read. `folders` are datasets that are read, which may be the store itself
     behind another host name, mount or protocol.
     """
+    own_folders = sorted({_dataset_folder(name) for name in doomed})
     if store.is_local:
+        for own_folder in filter(None, own_folders):
+            _require_not_borrowed(store, own_folder)
         entries = {_entry(join_url(store.url, name)) for name in doomed} - {None}
         for path in paths:
             if _entry(path) in entries or _entry(os.path.realpath(path)) in entries:
                 raise _refusal(store, path)
     if folders := list(folders):
-        for own_folder in sorted({_dataset_folder(name) for name in doomed}):
+        for own_folder in own_folders:
             with marker(store.below(own_folder), METADATA) as name:
                 for folder in folders:
                     with suppress(StoreError):  # Some servers refuse to say whether a file exists.
@@ -50,6 +53,17 @@ def paths_to_compare(source: str, names: Collection[str]) -> Iterator[str]:
                     folders.append(entry.path)
                 elif entry.is_symlink() or entry.name in names:
                     yield entry.path
+
+
+def _require_not_borrowed(store: Store, split: str) -> None:
+    """Refuses a split's folder that is a link into another dataset. Its files have the same bytes, but are not ours."""
+    folder = os.path.realpath(join_url(store.url, split))
+    above = os.path.dirname(folder)
+    if above != store.resolved_url() and os.path.isdir(os.path.join(above, METADATA)):
+        raise UsageError(
+            f"{join_url(store.url, split)} is a link into the dataset in {above}, which replacing it would harm.",
+            "Remove the link, and run the command again.",
+        )
 
 
 def _dataset_folder(name: str) -> str:

@@ -43,8 +43,15 @@ def is_own(store: Store, found: FileInfo, *candidates: Written | None) -> bool:
     return any(is_intact(store, found, each.size, each.checksum, each.version or None) for each in candidates if each)
 
 
-def changed_files(store: Store, files: Iterable[FileInfo], written: Mapping[str, Written]) -> list[str]:
-    """Names those of the files that do not hold what was written."""
+def changed_files(
+    store: Store, files: Iterable[FileInfo], written: Mapping[str, Written], *, trust_times: bool = False
+) -> list[str]:
+    """Names those of the files that do not hold what was written.
+
+    A file's time can be set, so it is trusted only for an early look. Before a removal, each file is read.
+    """
+    if not (trust_times or store.has_content_versions):
+        written = {name: each._replace(version=None) for name, each in written.items()}
     listed = list(files)
     verdicts = map_in_threads(lambda file: is_own(store, file, written.get(file.name)), listed, _THREADS)
     return [file.name for file, own in zip(listed, verdicts, strict=True) if not own]

@@ -62,7 +62,7 @@ class StoredDataset:
         try:
             return replace(dataset, part=Part(*unseal(store.read(PART_FILE))))
         except (ValueError, TypeError):
-            raise dataset.damaged(PART_FILE, "its checksum does not match") from None
+            raise dataset._damage(PART_FILE, "its checksum does not match") from None
 
     @property
     def fingerprint(self) -> str:
@@ -159,6 +159,9 @@ class StoredDataset:
                 f"The dataset at {self.url} was replaced or removed after it was opened.",
                 "Open it again. Give a new dataset a folder of its own while jobs read the old one.",
             )
+        return self._damage(name, cause)
+
+    def _damage(self, name: str, cause: str) -> CorruptDataError:
         return CorruptDataError(
             f"{join_url(self.url, name)} is damaged: {cause}.",
             f"`{shell_command(['aiinfra', 'verify', self.url])}` lists all damage. "
@@ -167,6 +170,11 @@ class StoredDataset:
 
     def _was_replaced(self) -> bool:
         try:
-            return fingerprint(self.store.read(MANIFEST)) not in (self.fingerprint, "") and bool(self.fingerprint)
-        except StoreError as error:
-            return isinstance(error, MissingFileError)
+            if self.store.stat(MANIFEST) is None:
+                return True
+            now = StoredDataset.at(self.store)
+        except (StoreError, DatasetError):
+            return False
+        # Another part of the same dataset has the same manifest, but other shards.
+        same_shards = set(self.shards) <= {*now.shards, *now.manifest.extras}
+        return not same_shards or self.fingerprint not in (now.fingerprint, "")

@@ -48,5 +48,8 @@ def machine_trouble_explained() -> Iterator[None]:
         if not error.errno:
             raise
         where = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes) else ""
-        advice = _ADVICE.get(error.errno, "Check the path and its permissions, then run the same command again.")
-        raise StoreError(f"The system refused: {os.strerror(error.errno)}{where}.", advice) from None
+        raise StoreError(f"The system refused: {os.strerror(error.errno)}{where}.", advice_for(error)) from None
+
+
+def advice_for(error: OSError) -> str:
+    return _ADVICE.get(error.errno or 0, "Check the path and its permissions.")

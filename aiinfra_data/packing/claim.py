@@ -5,18 +5,21 @@ While a dataset is in the output, new shards wait beside it. Nothing of it is to
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
 from aiinfra_data.dataset.overlap import paths_to_compare, require_unread
 from aiinfra_data.dataset.own_files import changed_files, refuse_foreign_files, set_aside
-from aiinfra_data.errors import DatasetError, FileConflictError
+from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.errors import DatasetError, FileConflictError, SourceError
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.commit import Outline, commit, make_manifests, withdraw
 from aiinfra_data.packing.journal import JOURNAL, Journal, read_journal
 from aiinfra_data.packing.plan import ShardPath
 from aiinfra_data.packing.receipts import Receipt, finished_shards, place_shard, receipt_name, written_files
+from aiinfra_data.sources.corpus import describe_files
 from aiinfra_data.stores import Store, open_store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep
@@ -32,6 +35,8 @@ class Claim:
     """It is true if a dataset is there, so that new shards must wait beside it."""
     replaces: bool
     """It is true if none of that dataset is kept."""
+    overwrite: bool = False
+    """Without it, the new dataset must hold every sample of the one that is there."""
 
     @property
     def target(self) -> Store:
@@ -54,6 +59,8 @@ class Claim:
     def commit(self, outline: Outline, receipts: dict[str, Receipt]) -> tuple[dict[str, Manifest], bool]:
         """Makes the dataset. Returns its manifests, and whether any of them had to be written."""
         manifests, incoming = make_manifests(outline, receipts), Incoming(self.store)
+        if self.beside and not self.overwrite:
+            self._require_no_new_skips(manifests[""])
         waiting = self._waiting(outline.shards)
         if self.replaces:
             journal = incoming.read(JOURNAL)
@@ -69,6 +76,20 @@ class Claim:
         changed = commit(self.store, manifests)
         incoming.clear()
         return manifests, changed or bool(waiting)
+
+    def _require_no_new_skips(self, root: Manifest) -> None:
+        """Refuses to drop samples that the dataset holds. It may be their only copy that can still be read."""
+        if not root.skipped:
+            return
+        skipped_before: set[str] = set()
+        with suppress(DatasetError):
+            skipped_before = {skip.name for skip in StoredDataset.at(self.store).manifest.skipped}
+        if lost := [skip for skip in root.skipped if skip.name not in skipped_before]:
+            raise SourceError(
+                f"{self.store.url} was left as it is, since these of its files cannot be read from the source now:\n"
+                + describe_files(lost),
+                "Mend that and run the command again, or add --overwrite to go on without them.",
+            )
 
     def _waiting(self, shards: Sequence[ShardPath]) -> dict[str, Receipt]:
         return self._finished_in(self.target, shards) if self.beside else {}
@@ -92,11 +113,13 @@ def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int
     refuse_foreign_files(store, (existing.keys() & journal.files).difference(earlier.files if earlier else ()), "pack")
     if earlier:
         _require_unread(store, earlier, inputs)
-        _changed_files(store, earlier, journal.job)
+        _changed_files(store, earlier, journal.job, trust_times=True)
         found = list_beside(store, earlier.files)
-        if has_dataset and incoming.has_room(needed, sum(found[name].size for name in earlier.files if name in found)):
+        # Only --overwrite allows the old dataset to make room.
+        old_bytes = sum(found[name].size for name in earlier.files if name in found) if overwrite else 0
+        if has_dataset and incoming.has_room(needed, old_bytes):
             incoming.write(JOURNAL, journal.encode())
-            return Claim(store, journal.job, beside=True, replaces=True)
+            return Claim(store, journal.job, beside=True, replaces=True, overwrite=overwrite)
         incoming.clear()
         _remove_pack(store, journal.job)
     try:
@@ -110,7 +133,7 @@ def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int
 def _remove_pack(store: Store, new_job: str) -> None:
     """Removes the pack that is there: its manifests first, and its journal last."""
     if earlier := read_journal(store):
-        for name in _changed_files(store, earlier, new_job):
+        for name in _changed_files(store, earlier, new_job, trust_times=False):
             set_aside(store, name)
         sweep(store, earlier.files)
         found = list_beside(store, [JOURNAL, *earlier.files])
@@ -119,11 +142,13 @@ def _remove_pack(store: Store, new_job: str) -> None:
                 store.delete(name)
 
 
-def _changed_files(store: Store, earlier: Journal, new_job: str) -> list[str]:
+def _changed_files(store: Store, earlier: Journal, new_job: str, *, trust_times: bool) -> list[str]:
     """Names the pack's files that no longer hold what it wrote. Only a repair of the same pack may go on then."""
     found = list_beside(store, [JOURNAL, *earlier.files])
     written = written_files(store, [name for name in earlier.files if receipt_name(name) in found])
-    changed = changed_files(store, (found[name] for name in earlier.files if name in found), written)
+    changed = changed_files(
+        store, (found[name] for name in earlier.files if name in found), written, trust_times=trust_times
+    )
     if earlier.job != new_job:
         refuse_foreign_files(store, changed, "pack")
     return changed

@@ -124,7 +124,9 @@ def pack(
         require_apart(store, journal.files, paths)
         with sole_writer(store):
             needed = sum(shard.size for shard in plan.shards)
-            claim = claim_output(store, journal, overwrite=overwrite, needed=needed, inputs=_inputs(paths, scan.layout))
+            claim = claim_output(
+                store, journal, overwrite=overwrite, needed=needed, inputs=_inputs(source, paths, scan.layout)
+            )
             discard_array(store)
             if tasks:
                 write_array(claim, plan, report, tasks, scan, replication)
@@ -159,10 +161,11 @@ def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan)
     )
 
 
-def _inputs(paths: list[str], layout: Layout) -> list[str]:
+def _inputs(source: Sources, paths: list[str], layout: Layout) -> list[str]:
     """Lists the sources, and the other files that the options name."""
     tables = [path for pattern in layout.tables for path in files_matching(os.fspath(pattern))]
-    return [*paths, *tables, *([os.fspath(layout.classes)] if layout.classes else [])]
+    others = (layout.classes, getattr(source, "dataset_url", None))  # Our own readers say what they read.
+    return [*paths, *tables, *(os.fspath(path) for path in others if path)]
 
 
 def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:

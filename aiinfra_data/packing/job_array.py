@@ -37,6 +37,7 @@ class _Array:
     job: str
     beside: bool
     replaces: bool
+    overwrite: bool
     tasks: int
     outline: Outline
     report: PackReport
@@ -44,7 +45,7 @@ class _Array:
     replication: int | None
 
     def claim(self, store: Store) -> Claim:
-        return Claim(store, self.job, beside=self.beside, replaces=self.replaces)
+        return Claim(store, self.job, beside=self.beside, replaces=self.replaces, overwrite=self.overwrite)
 
     def shards_of(self, task: int) -> Sequence[ShardPath]:
         return self.outline.shards[task :: self.tasks]
@@ -56,6 +57,7 @@ class _Array:
                 "job": self.job,
                 "beside": self.beside,
                 "replaces": self.replaces,
+                "overwrite": self.overwrite,
                 "tasks": self.tasks,
                 "outline": outline,
                 "report": asdict(self.report),
@@ -78,6 +80,7 @@ class _Array:
             job=stored["job"],
             beside=stored.get("beside", False),
             replaces=stored.get("replaces", False),
+            overwrite=stored.get("overwrite", False),
             tasks=stored["tasks"],
             outline=outline,
             report=report,
@@ -98,6 +101,7 @@ def write_array(claim: Claim, plan: Plan, report: PackReport, tasks: int, scan: 
         job=claim.job,
         beside=claim.beside,
         replaces=claim.replaces,
+        overwrite=claim.overwrite,
         tasks=tasks,
         outline=Outline.of(plan),
         report=report,
@@ -188,4 +192,5 @@ def _read_tasks(claim: Claim, array: _Array, task: int) -> Iterator[ShardTask]:
     try:
         return decode_tasks(store.read(_task_file(task)), claim.target, array.outline.root.classes)
     except (MissingFileError, ValueError):
-        raise DatasetError(f"The plan of task {task} in {store.url} is missing or damaged.", _PLAN_AGAIN) from None
+        problem = f"The plan of task {task} in {store.url} is missing, damaged or from another release."
+        raise DatasetError(problem, _PLAN_AGAIN) from None

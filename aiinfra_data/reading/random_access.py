@@ -70,6 +70,11 @@ class PackedDataset:
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    @property
+    def dataset_url(self) -> str:
+        """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
+        return self._dataset.url
+
     def __repr__(self) -> str:
         return f"PackedDataset({self._dataset.url!r}, samples={len(self)}, fields={self.fields})"
 

@@ -144,6 +144,11 @@ class ShardReader(IterableForTorch):
         """Counts this rank's samples in a whole epoch."""
         return self.cursor().steps_in_epoch
 
+    @property
+    def dataset_url(self) -> str:
+        """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
+        return self._feed.dataset.url
+
     def __repr__(self) -> str:
         return f"ShardReader({self._feed.dataset.url!r}, epoch={self.epoch})"
 

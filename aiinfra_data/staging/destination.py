@@ -63,7 +63,7 @@ class Destination:
         folders = {posixpath.dirname(posixpath.dirname(name)) for name in self._plan.closing}
         with self._without_readers():
             require_unread(self.store, doomed, paths, map(source.below, folders))
-        self._require_unchanged(doomed)
+        self._require_unchanged(doomed, trust_times=True)
 
     def can_keep_other_job(self, due: list[StoredFile]) -> bool:
         """Says whether a whole dataset is here, and the new files fit beside it."""
@@ -74,7 +74,7 @@ class Destination:
         """Removes the other job's files, its manifests first. Files that the new plan needs as they are stay."""
         self._found = list_beside(self.store, self._names)
         doomed = self._doomed(due)
-        self._require_unchanged(doomed)
+        self._require_unchanged(doomed, trust_times=False)
         with self._without_readers():
             for name in doomed:
                 self.store.delete(name)
@@ -132,8 +132,9 @@ class Destination:
         names = (name for name in self._record.own if name in self._found and name not in kept)
         return sorted(names, key=lambda name: (name != MANIFEST, not name.endswith(MANIFEST)))
 
-    def _require_unchanged(self, names: Sequence[str]) -> None:
-        changed = changed_files(self.store, (self._found[name] for name in names), self._written)
+    def _require_unchanged(self, names: Sequence[str], *, trust_times: bool) -> None:
+        files = (self._found[name] for name in names)
+        changed = changed_files(self.store, files, self._written, trust_times=trust_times)
         refuse_foreign_files(self.store, changed, "stage")
 
     @contextmanager

@@ -43,6 +43,8 @@ class Store(ABC):
     """Names the store in messages, so it shows no password."""
     is_local = False
     """Says whether `url` is a path that this machine can open, so that a request costs no round trip."""
+    has_content_versions = False
+    """Says whether a file's version is made from its content, so that it proves the content."""
     is_seen_by_other_processes = True
     """This is false for a store that lives in this process's memory."""
 

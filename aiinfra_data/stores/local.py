@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from aiinfra_data.base.buffers import PAGE
 from aiinfra_data.base.sizes import KB, format_size
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError
+from aiinfra_data.host.trouble import advice_for
 from aiinfra_data.stores.base import Content, FileInfo, Store, pieces_of
 from aiinfra_data.stores.stream import copy_within
 from aiinfra_data.stores.temporary import temporary_name
@@ -237,4 +238,4 @@ def _explain(error: OSError, verb: str, path: str, needed: int = 0) -> StoreErro
             f"No space to {verb} {path} ({needed:,} bytes needed): {error.strerror}.",
             "Free some space, then run the same command again: finished files are kept.",
         )
-    return StoreError(f"Cannot {verb} {path}: {error.strerror}.", "Check the path and its permissions.")
+    return StoreError(f"Cannot {verb} {path}: {error.strerror}.", advice_for(error))

@@ -30,6 +30,8 @@ _CREDENTIALS = "Check the credentials (AWS_PROFILE, or AWS_ACCESS_KEY_ID and its
 
 
 class S3Store(Store):
+    has_content_versions = True
+
     def __init__(self, url: str) -> None:
         require_extra("boto3", "s3", "boto3")
         self._bucket, _, prefix = url.partition("://")[2].partition("/")

@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -15,6 +17,7 @@ from aiinfra_data import (
     ImageOptions,
     Layout,
     PackedDataset,
+    ShardReader,
     SourceError,
     StoreError,
     UsageError,
@@ -75,6 +78,22 @@ def fail_at(monkeypatch, step, error):
     return tried
 
 
+@contextmanager
+def forbidden(name):
+    """Denies the file to this process, also if it runs as root."""
+
+    def denied(real):
+        def call(path, *arguments, **options):
+            if not isinstance(path, int) and os.fsdecode(path).endswith(name):
+                raise PermissionError(errno.EACCES, "Permission denied")
+            return real(path, *arguments, **options)
+
+        return call
+
+    with mock.patch("os.open", denied(os.open)), mock.patch("builtins.open", denied(open)):
+        yield
+
+
 def set_aside(folder="out"):
     return sorted(read_tree(Path(folder, ".aiinfra/journal/set-aside")).values())
 
@@ -122,12 +141,13 @@ def test_waiting_shards_are_hidden_from_other_tools(put, monkeypatch):
 def test_a_foreign_file_under_one_of_our_names_stops_an_overwrite(put, victim, same_size):
     put("old")
     path = Path("out/train", victim)
-    path.write_bytes(b"x" * (path.stat().st_size if same_size else 9))
-    os.utime(path, (1, 1))
-    before = read_tree("out")
+    status = path.stat()
+    path.write_bytes(b"x" * (status.st_size if same_size else 9))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    before = dataset_bytes("out")
     with pytest.raises(DatasetError, match=f"did not write.*{victim}"):
         put("new", overwrite=True)
-    assert read_tree("out") == before
+    assert dataset_bytes("out") == before
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
@@ -275,19 +295,9 @@ def test_a_number_that_appears_or_goes_is_a_change(first, second):
 
 @pytest.mark.parametrize("name", ["c1/4.jpg", "more.tar"])
 @pytest.mark.parametrize("on_error", ["skip", "fail"])
-def test_a_rerun_tries_skipped_files_again(name, on_error, monkeypatch):
-    def denied(real):
-        def call(path, *arguments, **options):
-            if not isinstance(path, int) and os.fsdecode(path).endswith(name):
-                raise PermissionError(errno.EACCES, "Permission denied")
-            return real(path, *arguments, **options)
-
-        return call
-
+def test_a_rerun_tries_skipped_files_again(name, on_error):
     write_tree("src", class_files(30) | {"more.tar": tar_bytes({"c0/99.jpg": b"1"})})
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "open", denied(os.open))
-        patch.setattr("builtins.open", denied(open))
+    with forbidden(name):
         for status in ("packed", "up to date"):
             report = pack("src", "out", on_error="skip", **SMALL)
             assert (report.status, report.samples, [skip.name for skip in report.skipped]) == (status, 30, [name])
@@ -305,3 +315,49 @@ def test_a_rerun_without_the_check_does_not_bring_broken_pictures_in():
         pack("src", "out", workers=1)
     assert len(PackedDataset("out")) == 1
     assert verify("out")
+
+
+@pytest.mark.parametrize("first_skipped", ["c1/4.jpg", "more.tar"])
+def test_a_rerun_never_drops_a_sample_that_the_dataset_holds(first_skipped):
+    write_tree("src", class_files(6) | {"more.tar": tar_bytes({"c0/99.jpg": b"1"})})
+    with forbidden(first_skipped):
+        pack("src", "out", on_error="skip")
+    before = dataset_bytes("out")
+    with forbidden("c0/3.jpg"), pytest.raises(SourceError, match=r"(?s)left as it is.*c0/3\.jpg"):
+        pack("src", "out", on_error="skip")
+    assert dataset_bytes("out") == before
+    assert pack("src", "out", on_error="skip").samples == 7
+
+
+def test_a_mount_that_is_lost_behind_links_is_no_bad_file():
+    shutil.copytree(write_tree("mount", class_files(9)).absolute(), "src", copy_function=os.symlink)
+    write_tree("src", ["c0/real.jpg"])
+    with pytest.raises(SourceError, match="cannot see"):
+        pack("src", "out", on_error="skip", on_plan=lambda _: os.rename("mount", "away"))
+
+
+@pytest.mark.parametrize("kind", [PackedDataset, ShardReader])
+def test_pack_never_replaces_the_dataset_of_the_reader_that_it_is_given(kind):
+    pack(SHAPES, "data")
+    before = read_tree("data")
+    with pytest.raises(UsageError, match="a source of this command"):
+        pack(kind("data", split="val"), "data", overwrite=True)
+    assert read_tree("data") == before
+
+
+def test_a_split_that_is_a_link_into_another_dataset_is_not_replaced(put):
+    put("old")
+    shutil.rmtree("out/train")
+    Path("out/train").symlink_to("../old-packed/train")
+    before = read_tree("old-packed")
+    with pytest.raises(UsageError, match="a link into the dataset"):
+        put("new", overwrite=True)
+    assert read_tree("old-packed") == before
+
+
+def test_a_reader_of_a_part_learns_that_another_part_took_its_place():
+    stage(numbered_dataset(70), "copy", part="0/2")
+    reader = ShardReader("copy", rank=0, world_size=2)
+    stage("data", "copy", part="1/2", overwrite=True)
+    with pytest.raises(DatasetError, match="was replaced"):
+        list(reader)

@@ -75,11 +75,12 @@ def source_gone(path: str) -> SourceGoneError:
 
 def require_folders_in_sight(root: str, vanished: Iterable[str]) -> None:
     """Fails if files vanished along with all that lay beside them, which is how a lost mount looks."""
-    counts = Counter(map(os.path.dirname, vanished))
+    # A link's file may lie on another mount than the link.
+    counts = Counter(os.path.dirname(os.path.realpath(os.path.join(root, name))) for name in vanished)
     if not counts:
         return
     stop_if_scratch(root)
-    for folder in (root, *(os.path.join(root, name) for name, count in counts.items() if count > 1)):
+    for folder in (root, *(folder for folder, count in counts.items() if count > 1)):
         try:
             with os.scandir(folder) as entries:
                 if any(entries):
