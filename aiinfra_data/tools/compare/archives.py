@@ -22,7 +22,7 @@ from aiinfra_data.errors import AiinfraError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.archives import archive_kind, folder_for
 from aiinfra_data.sources.files.discover import MOST_NESTED_ARCHIVES
-from aiinfra_data.sources.files.tar import compression_of, open_decompressed
+from aiinfra_data.sources.files.tar import compression_of, decompress
 from aiinfra_data.sources.files.zip_members import DEFLATE, DEFLATE64, METHODS, STORED, stream_member
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.tools.compare.things import Thing, read_thing
@@ -30,6 +30,7 @@ from aiinfra_data.tools.compare.things import Thing, read_thing
 _ROOT = re.compile(r"^(?:[A-Za-z]:)?/+")
 _MOST_LINK_HOPS = 16
 _LONGEST_LINK = 4 * KB
+_FEW_BYTES, _USUAL_INFLATION = 32 * MB, 100
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _LONGEST_DESCRIPTOR = 24  # A zip that was written as a stream repeats each member's sizes after its data.
 _ZIP_END, _LONGEST_ZIP_TAIL = struct.Struct("<20xH"), 66 * KB
@@ -150,16 +151,39 @@ def _tar_members(archive: ArchiveFile) -> Iterator[_Member]:
         if not compression:
             yield from _plain_tar_members(file)
             return
-    with _copy(_decompressed(archive.path, compression), archive.scratch) as path, open(path, "rb") as file:
+    with _plain_copy(archive, compression) as path, open(path, "rb") as file:
         yield from _plain_tar_members(file)
 
 
-def _decompressed(path: str, compression: str) -> Iterator[bytes]:
-    if compression not in ("bzip2", "xz"):
-        with open_decompressed(path) as stream:
-            yield from _pieces(stream)
+@contextmanager
+def _plain_copy(archive: ArchiveFile, compression: str) -> Iterator[str]:
+    if compression in ("bzip2", "xz"):
+        with _copy(_with_room_checked(archive, compression), archive.scratch) as path:
+            yield path
         return
-    # `bz2.open` and `lzma.open` would pass in silence over whatever follows the compressed data.
+    path, _ = decompress(archive.path, compression, archive.name, archive.scratch)
+    try:
+        yield path
+    finally:
+        os.unlink(path)
+
+
+def _with_room_checked(archive: ArchiveFile, compression: str) -> Iterator[bytes]:
+    """Once a tar has inflated unusually far, lets `decompress` try it, which refuses early what cannot fit."""
+    pieces = _decompressed(archive.path, compression)
+    usual_bytes_left = max(_FEW_BYTES, _USUAL_INFLATION * os.path.getsize(archive.path))
+    for piece in pieces:
+        yield piece
+        usual_bytes_left -= len(piece)
+        if usual_bytes_left < 0:
+            path, _ = decompress(archive.path, compression, archive.name, archive.scratch)
+            os.unlink(path)
+            break
+    yield from pieces
+
+
+def _decompressed(path: str, compression: str) -> Iterator[bytes]:
+    """Inflates bzip2 or xz. `bz2.open` and `lzma.open` would pass over whatever follows the compressed data."""
     with open(path, "rb") as file:
         decompressor: Any = None
         for data in _pieces(file):
@@ -200,7 +224,10 @@ def _plain_tar_members(file: IO[bytes]) -> Iterator[_Member]:
                 yield _Member(member.name, problem="it is a sparse or special file")
         if os.fstat(file.fileno()).st_size < tar.offset + tarfile.BLOCKSIZE:
             raise _UnaccountedError("the tar is cut short")
-        start = _next_data(file, tar.offset)
+        following = _next_data(file, tar.offset)
+        if following == start:  # Past the start of a file, `tarfile` takes a bad header for the end.
+            raise _UnaccountedError(f"the data from byte {start:,} of the tar belongs to no member")
+        start = following
 
 
 def _next_data(file: IO[bytes], position: int) -> int | None:
