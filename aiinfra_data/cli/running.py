@@ -53,8 +53,21 @@ class Command(click.Command):
         super().format_options(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["command"] = [*ctx.command_path.split(), *args]
+        ctx.meta["command"] = [*ctx.command_path.split(), *self._without_separator(args)]
         return super().parse_args(ctx, args)
+
+    def _without_separator(self, args: list[str]) -> list[str]:
+        """Returns the same arguments with no `--`, after which the flags that a message adds would be paths."""
+        options = [each for each in self.params if isinstance(each, click.Option) and not each.is_flag]
+        flags_with_value = {flag for option in options for flag in option.opts}
+        words = iter(enumerate(args))
+        for position, word in words:
+            if word == "--":
+                paths = [f"./{path}" if path.startswith("-") else path for path in args[position + 1 :]]
+                return [*args[:position], *paths]
+            if word in flags_with_value:
+                next(words, None)
+        return args
 
     def invoke(self, ctx: click.Context) -> None:
         ctx.meta["json"] = as_json = ctx.params.pop("as_json")

@@ -17,7 +17,7 @@ from tests.support import tar_bytes, write_tree, zip_bytes
 
 FILES = {"a.bin": b"first" * 20, "b.bin": b"second" * 20}
 TAR = tar_bytes(FILES)
-SECOND_HEADER = tarfile.open(fileobj=io.BytesIO(TAR)).getmembers()[1].offset
+SECOND_HEADER = TAR.index(b"b.bin")
 WRAPPERS = {
     "x.tar": bytes,
     "x.tgz": gzip.compress,

@@ -199,12 +199,12 @@ def test_lmdb_keys_count_as_files_also_in_a_named_database():
         transaction.put(b"one", bytes(48))
         transaction.put(b"\xff", b"two")
     pack("src", "out", workers=1)
-    assert counts() == (2, 0, 0)
+    assert counts() == (1, 1, 0)
     with lmdb.open("src", max_dbs=1) as database, database.begin(write=True) as transaction:
         transaction.put(b"three", b"3", db=database.open_db(b"inner", txn=transaction))
     assert problems() == "inner/three could not be restored: it is not in the dataset."
     pack("src", "out", workers=1, overwrite=True, layout=Layout(label="none"))
-    assert counts() == (3, 0, 0)
+    assert counts() == (2, 1, 0)
 
 
 ROWS = [{"n": 0, "label": "benign"}, {"n": None, "label": "malignant"}]

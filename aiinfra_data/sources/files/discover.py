@@ -33,6 +33,7 @@ from aiinfra_data.sources.files.members import REPLACED
 from aiinfra_data.sources.files.names import LONGEST_PART, unwritable_names, with_parents
 from aiinfra_data.sources.files.places import Folder
 from aiinfra_data.sources.files.values import locate, offer_to_exclude, require_room
+from aiinfra_data.stores import open_store
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
 _FREE_MEMBERS = 1_000_000  # Archives may hold this many members, and one more for each byte of the source.
@@ -52,7 +53,10 @@ def _source_names(sources: Sequence[str]) -> list[str]:
         names = ["/".join(name.lstrip(".") for name in path[-depth:]) for path in paths]
         if len(set(names)) == len(names):
             return names
-    raise UsageError(f"The source {Counter(names).most_common(1)[0][0]} is given twice.", "Give each source once.")
+    ((twice, _),) = Counter(names).most_common(1)
+    raise UsageError(
+        f"The source {open_store(sources[names.index(twice)]).url} is given twice.", "Give each source once."
+    )
 
 
 def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:

@@ -12,6 +12,7 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import stays_inside
 from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.errors import some_of
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members
 from aiinfra_data.sources.scratch import Scratch
 
@@ -24,6 +25,7 @@ def list_lmdb(path: str, scratch: Scratch) -> Members:
     import lmdb
 
     spool, names, batches = scratch.new_spool(), [], []
+    renamed = []
     try:
         with (
             lmdb.open(path, subdir=False, readonly=True, lock=False, max_dbs=_MOST_DATABASES + 1) as database,
@@ -34,8 +36,11 @@ def list_lmdb(path: str, scratch: Scratch) -> Members:
                 raise DamagedArchiveError("the LMDB file is cut short")
             values: list[bytes] = []
             held = 0
-            for name, value in _items(database, transaction):
+            for keys, value in _items(database, transaction):
+                name = b"/".join(map(_name, keys))
                 names.append(name)
+                if name != b"/".join(keys):
+                    renamed.append(to_text(name))
                 values.append(value)
                 held += len(value)
                 if held > 16 * MB:
@@ -47,11 +52,14 @@ def list_lmdb(path: str, scratch: Scratch) -> Members:
             if number != errno.EINVAL and str(error).endswith(f": {os.strerror(number)}"):
                 raise OSError(number, os.strerror(number), path) from None
         raise DamagedArchiveError(f"it cannot be read as LMDB ({error})") from None
-    return Members(replace(Entries.concat(batches), names=Strings.of(names)))
+    notes = []
+    if renamed:
+        notes.append(f"keys that cannot be file names are written in hex ({len(renamed):,}): {some_of(renamed)}.")
+    return Members(replace(Entries.concat(batches), names=Strings.of(names)), notes=notes)
 
 
-def _items(database: Any, transaction: Any) -> Iterator[tuple[bytes, bytes]]:
-    """Yields each name and value. A named database within the file becomes a folder."""
+def _items(database: Any, transaction: Any) -> Iterator[tuple[list[bytes], bytes]]:
+    """Yields each value with its keys. In a named database, the first key is the name of that database."""
     import lmdb
 
     for key, value in transaction.cursor():
@@ -60,10 +68,9 @@ def _items(database: Any, transaction: Any) -> Iterator[tuple[bytes, bytes]]:
             with suppress(lmdb.IncompatibleError, lmdb.NotFoundError):  # It is an ordinary value of that size.
                 inner = database.open_db(key, txn=transaction, create=False)
         if inner is None:
-            yield _name(key), value
+            yield [key], value
         else:
-            folder = _name(key) + b"/"
-            yield from ((folder + _name(inner_key), held) for inner_key, held in transaction.cursor(inner))
+            yield from (([key, inner_key], held) for inner_key, held in transaction.cursor(inner))
 
 
 def _name(key: bytes) -> bytes:

@@ -110,7 +110,7 @@ def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Cor
 
     classes: tuple[str, ...] = ()
     if scan.layout.label != "folder":
-        samples, classes = promote_label(samples, scan.layout.label, scan.findings.note)
+        samples, classes = promote_label(samples, scan)
     if scan.layout.label == "folder" or (grouping.guessed and scan.layout.label is None):
         samples, classes = _label_by_folder(listing, samples, classes, folders, scan)
 

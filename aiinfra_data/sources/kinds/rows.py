@@ -92,9 +92,11 @@ def _corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
 def _name_table_losses(contents: Sequence[_TableContent], label: str | None, scan: Scan) -> None:
     fields = {field.name for content in contents for field in content.file.samples.fields}
     for file, empty_columns, losses in contents:
-        empty = [f"empty column {column}" for column in empty_columns if column not in fields]
+        # An empty column holds no value, so `verify` need not hear of it.
+        if empty := [f"empty column {column}" for column in empty_columns if column not in fields]:
+            scan.findings.note(f"Left out of {one_line(file.name)}: {some_of(empty)}.")
         classes = [f"class names of {column}" for column in file.class_lists if column != label]
-        name_losses(file.name, [*losses, *empty, *classes], scan)
+        name_losses(file.name, [*losses, *classes], scan)
 
 
 def _text_fields(files: Sequence[TableFile]) -> set[str]:
@@ -167,7 +169,7 @@ def corpus_of_pieces(
         )
         samples = with_labels(with_label_set_aside(samples), labels)
     else:
-        samples, classes = promote_label(samples, scan.layout.label, scan.findings.note)
+        samples, classes = promote_label(samples, scan)
     packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
     return Corpus(samples, splits, split, classes, keep_extras(listing, other_rows(listing, rows), scan), packed)
 
@@ -214,7 +216,7 @@ def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
         seen.add(key)
     for entries in samples.values.values():  # An iterable has no file times, so its content stands in for them.
         scan.findings.add_stamp(digest(*(digest(value or b"").encode() for value in read_values(entries))))
-    samples, classes = promote_label(samples, scan.layout.label, scan.findings.note)
+    samples, classes = promote_label(samples, scan)
     return Corpus(samples, ("",), np.zeros(len(samples), np.int64), classes)
 
 

@@ -11,16 +11,18 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.host.trouble import stop_on_machine_trouble
-from aiinfra_data.sources.corpus import Corpus
+from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.tables.cells import column_values
 from aiinfra_data.sources.tables.text import encoding_of
 from aiinfra_data.stores import Location
 
 LABEL_FIELD = Field(LABEL, "int")
+MINUS_ONE_ADVICE = "Readers take -1 for no label. To keep the column as it is, pack with: --label none"
 _LONGEST_NUMBER = 20
 
 
@@ -36,11 +38,9 @@ def number_classes(names: Sequence[str | None], name_of_sample: Ints) -> tuple[t
     return classes, np.array([ids.get(name, NO_LABEL) for name in names], np.int64)[name_of_sample]
 
 
-def promote_label(samples: Samples, choice: str | None, note: Callable[[str], None]) -> tuple[Samples, tuple[str, ...]]:
-    """Makes a column the label: integers stay as they are, and names become classes.
-
-    `note` is given whatever the user should be told.
-    """
+def promote_label(samples: Samples, scan: Scan) -> tuple[Samples, tuple[str, ...]]:
+    """Makes a column the label: integers stay as they are, and names become classes."""
+    choice = scan.layout.label
     fields = {field.name: field for field in samples.fields}
     if choice == "none":
         return samples, ()
@@ -60,10 +60,11 @@ def promote_label(samples: Samples, choice: str | None, note: Callable[[str], No
     if fields[name].kind == "json" and {bool, int} <= set(map(type, values)):
         integers = [None]  # As ids, `true` and 1 could no longer be told apart.
     if fields[name].kind == "bool":
-        note(f"The truth values of {name} became the labels 0 (false) and 1 (true).")
+        scan.findings.note(f"The truth values of {name} became the labels 0 (false) and 1 (true).")
     # A file stays a field, so that `unpack` can give it back.
     rest = samples if fields[name].kind == "bytes" else samples.without_field(name)
     if values and None not in integers:
+        _name_minus_ones(samples, np.array(integers), sum(value is None for value in values), scan)
         if name == LABEL and rest is samples and samples.values[name].names.lengths.any():
             rest = _renamed(samples, LABEL, free_name("label_file", fields))
         return with_labels(rest, np.array(integers)), ()
@@ -72,6 +73,22 @@ def promote_label(samples: Samples, choice: str | None, note: Callable[[str], No
         classes, labels = number_classes(names, name_of_sample)
         return with_labels(rest, labels), classes
     return (_renamed(samples, name, LABEL) if name == choice else samples), ()
+
+
+def _name_minus_ones(samples: Samples, labels: Ints, missing: int, scan: Scan) -> None:
+    """Tells the user of labels that are -1 in the source, and tells `verify` if missing ones merge with them."""
+    rows = np.flatnonzero(labels == NO_LABEL)
+    given = len(rows) - missing
+    if not given:
+        return
+    text = f"{given:,} samples have the label -1 in the source"
+    if missing:
+        text += f", and {missing:,} have no label and get -1 too, so the two cannot be told apart"
+    scan.findings.note(f"{text}. {MINUS_ONE_ADVICE}")
+    # Samples that are files get their labels from other files, which still show the difference.
+    if missing and not any(entries.names.lengths.any() for entries in samples.values.values()):
+        for table in dict.fromkeys(key.rpartition("/")[0] for key in samples.keys.take(rows).texts()):
+            scan.findings.pack_partly(Skip(table, "the dataset does not tell a missing label from the label -1"))
 
 
 def with_label_set_aside(samples: Samples) -> Samples:

@@ -12,7 +12,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.base.strings import to_text
-from aiinfra_data.errors import SourceError, UsageError, one_line, shell_command
+from aiinfra_data.errors import SourceError, UsageError, one_line, shell_command, some_of
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Listing
@@ -59,7 +59,12 @@ def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
                 raise SourceError(
                     f"Cannot read the table {table.path}: {error.strerror}.", "Check its permissions."
                 ) from None
-    return list({table.path: table for table in tables}.values())
+    tables = list({table.path: table for table in tables}.values())
+    if outside := [table.name for table in tables if table.row is None]:
+        scan.findings.note(
+            f"A table from outside the source is joined, but the file itself is not kept: {some_of(outside)}."
+        )
+    return tables
 
 
 def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Table]:

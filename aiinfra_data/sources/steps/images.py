@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from aiinfra_data.sources.steps.turning import UPRIGHT, follow_photos, pose_of
 _TASK_SAMPLES, _TASK_BYTES = 64, 16 * MB
 _NAMES_IN_A_NOTE = 3
 _AS_PNG = "were written as PNG under their old names, since their own format would change their values"
+_WITHOUT_ARRAYS = "were turned upright by their EXIF data, while the arrays of their samples, such as masks, were not"
 
 
 class _Task(NamedTuple):
@@ -32,6 +33,8 @@ class _Task(NamedTuple):
 
     samples: Samples
     masks: frozenset[str]
+    has_arrays: Any
+    """Says for each sample whether it has an array, which cannot be turned with its photo."""
     options: ImageOptions
     scratch: Scratch
 
@@ -64,7 +67,7 @@ def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     if not fields:
         scan.findings.note("There are no pictures to check or resize.")
         return corpus
-    result = _process_all(pictures, masks, scan)
+    result = _process_all(pictures, masks, _have_arrays(samples), scan)
     if scan.images.resize:
         samples = _with_resized(samples, result)
         _write_notes(samples, result.remarks, scan)
@@ -77,9 +80,17 @@ def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     return replace(corpus, samples=samples.take(kept), splits=splits, split=split, packed=packed)
 
 
-def _process_all(pictures: Samples, masks: frozenset[str], scan: Scan) -> _Result:
+def _have_arrays(samples: Samples) -> Any:
+    found = np.zeros(len(samples), bool)
+    for each in samples.value_fields:
+        if each.kind == "array" or each.extension.lower().endswith(("npy", "npz")):
+            found |= samples.values[each.name].present
+    return found
+
+
+def _process_all(pictures: Samples, masks: frozenset[str], has_arrays: Any, scan: Scan) -> _Result:
     runs = _runs(pictures)
-    tasks = (_Task(pictures.take(run).compact(), masks, scan.images, scan.scratch) for run in runs)
+    tasks = (_Task(pictures.take(run).compact(), masks, has_arrays[run], scan.images, scan.scratch) for run in runs)
     whole, parts = _Result(), []
     with progress_bar("Decoding", len(pictures) * len(pictures.fields), scan.progress, " pictures") as advance:
         for run, result in zip(runs, run_in_order(scan.engine, _process, tasks), strict=True):
@@ -169,7 +180,7 @@ def _process_sample(sample: dict[str, bytes], row: int, task: _Task) -> tuple[di
         file_name = _file_name(task, name, row)
         with _blaming(file_name):
             files[name] = PictureFile(data, file_name, task.options.max_pixels)
-    changed, remarks = _resize_sample(files, task.options.resize, task) if task.options.resize else ({}, [])
+    changed, remarks = _resize_sample(files, task.options.resize, row, task) if task.options.resize else ({}, [])
     for name, file in files.items():
         if name not in changed:
             with _blaming(file.name):
@@ -177,7 +188,9 @@ def _process_sample(sample: dict[str, bytes], row: int, task: _Task) -> tuple[di
     return changed, remarks
 
 
-def _resize_sample(files: dict[str, PictureFile], side: int, task: _Task) -> tuple[dict[str, bytes], list[_Remark]]:
+def _resize_sample(
+    files: dict[str, PictureFile], side: int, row: int, task: _Task
+) -> tuple[dict[str, bytes], list[_Remark]]:
     poses = {}
     for name, file in files.items():
         with _blaming(file.name), file.decoding():
@@ -203,6 +216,8 @@ def _resize_sample(files: dict[str, PictureFile], side: int, task: _Task) -> tup
             return {}, [
                 _Remark(f"were not resized, since {reason}. They were packed as they are{others}", name, file.name)
             ]
+        if pose.orientation != UPRIGHT and not is_mask and task.has_arrays[row]:
+            remarks.append(_Remark(_WITHOUT_ARRAYS, name, file.name))
         if format != file.format:
             remarks.append(_Remark(_AS_PNG, name, file.name))
     return changed, remarks

@@ -10,7 +10,7 @@ import numpy as np
 
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, unlabelled_note
 from aiinfra_data.sources.corpus import Corpus, Scan
-from aiinfra_data.sources.layout.labels import LABEL_FIELD
+from aiinfra_data.sources.layout.labels import LABEL_FIELD, MINUS_ONE_ADVICE
 from aiinfra_data.sources.tables.cells import parsed_values
 
 _LIKE_A_NUMBER = re.compile(r"[-+(\u2212]?\d[\d.,\s]*[-)%]?")
@@ -19,7 +19,9 @@ _EXAMINED, _LONGEST_NUMBER = 200, 32
 
 
 def note_missing_labels(corpus: Corpus, scan: Scan) -> Corpus:
-    if LABEL_FIELD in corpus.samples.fields:
+    # Where -1 is a label of the source, only the note that was made from the column has the right counts.
+    is_counted = not corpus.classes and any(note.endswith(MINUS_ONE_ADVICE) for note in scan.findings.notes)
+    if LABEL_FIELD in corpus.samples.fields and scan.layout.label != "none" and not is_counted:
         unlabelled = corpus.split[corpus.samples.numbers[LABEL].filled(NO_LABEL) == NO_LABEL]
         for split, count in zip(corpus.splits, np.bincount(unlabelled).tolist(), strict=False):
             if count:

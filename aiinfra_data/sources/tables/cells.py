@@ -143,7 +143,7 @@ def parse_cells(cells: Sequence[str | None]) -> Sequence[Any]:
     distinct = {cell.strip() for cell in cells if cell}
     if all(map(_INTEGER.fullmatch, distinct)):
         return [int(cell.strip()) if cell else None for cell in cells]
-    if all(map(_DECIMAL.fullmatch, distinct)) and all(map(_is_in_float_range, distinct)):
+    if all(map(_DECIMAL.fullmatch, distinct)) and all(map(is_in_float_range, distinct)):
         return [float(cell.strip()) if cell else None for cell in cells]
     if {cell.lower() for cell in distinct} <= {"true", "false"}:
         return [cell.strip().lower() == "true" if cell else None for cell in cells]
@@ -157,7 +157,7 @@ def too_deep(name: str) -> SourceError:
     )
 
 
-def _is_in_float_range(cell: str) -> bool:
+def is_in_float_range(cell: str) -> bool:
     """Says no to `1e+999` and `1e-999`, which would become infinity and zero."""
     if "e" not in cell and "E" not in cell:
         return True

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress, islice
+from typing import NamedTuple
 
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError, one_line, some_of
@@ -25,6 +26,15 @@ _STARTS_WITH_QUOTATION = re.compile(r'"[^"]*(?:""[^"]*)*"[^"].*')  # This matche
 _EXTENSION_THEN_SPACE = re.compile(r"\.(\w+)\s")
 
 
+class _Gap(NamedTuple):
+    """Describes a run of lines with no value."""
+
+    next_line: int
+    lines: int
+    rows: int
+    """This many of the lines have delimiters, and so are not just blank."""
+
+
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
@@ -42,7 +52,8 @@ def read_delimited(
     should be told. `lose` is given the name of each thing that the rows leave out.
     """
     delimiter, rows = _split_lines(iter(lines), name)
-    rows = ((line, row) for line, row in rows if any(cell.strip() for cell in row))
+    gaps: list[_Gap] = []
+    rows = _without_empty_rows(rows, gaps)
     first_rows = list(islice(rows, _SAMPLE_LINES))
     if not first_rows:
         return [], iter(())
@@ -57,7 +68,7 @@ def read_delimited(
         lose(f"title in line {line}")
     del first_rows[:titles]
 
-    _, top_row = first_rows[0]
+    top_line, top_row = first_rows[0]
     if is_data(top_row):
         header = [""] * width
     else:
@@ -73,7 +84,31 @@ def read_delimited(
     columns = _unique(header)
     if renamed := [new for old, new in zip(header, columns, strict=True) if old.strip() not in ("", new)]:
         note(f"In {one_line(name)}, columns share a name. The later ones became {some_of(renamed)}.")
-    return columns, (row for _, row in rows)
+
+    def rows_then_note() -> Iterator[Row]:
+        yield from (row for _, row in rows)
+        # A blank line is a row only in a table of one column.
+        has_one_column = delimiter is not None and width == 1
+        count = sum(gap.lines if has_one_column else gap.rows for gap in gaps if gap.next_line > top_line)
+        if count:
+            note(f"In {one_line(name)}, rows whose cells are all empty are left out: {count:,} among the data.")
+
+    return columns, rows_then_note()
+
+
+def _without_empty_rows(rows: _NumberedRows, gaps: list[_Gap]) -> _NumberedRows:
+    """Adds to `gaps` each run of empty rows that has a row after it. Spreadsheets often end in such a run."""
+    lines = with_cells = 0
+    for line, row in rows:
+        if any(cell.strip() for cell in row):
+            if lines:
+                gaps.append(_Gap(next_line=line, lines=lines, rows=with_cells))
+                lines = with_cells = 0
+            yield line, row
+        else:
+            lines += 1
+            if len(row) > 1:
+                with_cells += 1
 
 
 def _split_lines(lines: Iterator[str], name: str) -> tuple[str | None, _NumberedRows]:

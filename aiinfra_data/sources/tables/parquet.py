@@ -83,6 +83,17 @@ def _name_metadata(file: Any, lose: Callable[[str], None]) -> None:
         for key in metadata or ():
             if not key.startswith(_WRITERS_METADATA):
                 lose(f"metadata {key.decode(errors='backslashreplace')}{owner}")
+    if file.metadata.num_rows and _has_own_range_index(file.metadata.metadata or {}):
+        lose("pandas index")
+
+
+def _has_own_range_index(metadata: dict[bytes, bytes]) -> bool:
+    """Says whether pandas stored an index as a mere range, and that range is more than the numbers of the rows."""
+    try:
+        ranges = [index for index in json.loads(metadata[b"pandas"])["index_columns"] if isinstance(index, dict)]
+        return any((index["name"], index["start"], index["step"]) != (None, 0, 1) for index in ranges)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return False
 
 
 def _declared_bytes(group: Any) -> int:

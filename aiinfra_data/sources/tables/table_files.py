@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from aiinfra_data.errors import SourceError, one_line
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.tar import DECOMPRESSION_ERRORS, open_decompressed
 from aiinfra_data.sources.tables.advice import or_exclude
+from aiinfra_data.sources.tables.cells import is_in_float_range
 from aiinfra_data.sources.tables.delimited import Row, read_delimited
 from aiinfra_data.sources.tables.limits import LONGEST_JSON_LINE, LONGEST_TEXT_LINE, require_filled
 from aiinfra_data.sources.tables.text import HEAD_SIZE, encoding_of
@@ -164,7 +166,13 @@ def _json_lines(lines: Iterable[str], name: str, lose: Callable[[str], None]) ->
             lose(f"earlier values of the repeated key {one_line(key)}")
         return made
 
-    decode = json.JSONDecoder(object_pairs_hook=make_object).decode
+    def make_float(text: str) -> float:
+        value = float(text)
+        if math.isinf(value) or (value == 0 and not is_in_float_range(text)):
+            lose(f"numbers that no float can hold, which became {value}")
+        return value
+
+    decode = json.JSONDecoder(object_pairs_hook=make_object, parse_float=make_float).decode
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:

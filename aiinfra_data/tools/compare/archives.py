@@ -60,6 +60,7 @@ class _Member(NamedTuple):
     """Names the target of a link, from the root of the archive."""
     is_hard_link: bool = False
     problem: str = ""
+    is_renamed: bool = False
 
 
 class _UnaccountedError(Exception):
@@ -81,9 +82,9 @@ def read_archive(archive: ArchiveFile) -> list[Thing]:
             elif member.link is None:
                 try:
                     if nested := _nested(archive, name, member):
-                        things += nested
+                        things += [thing._replace(is_renamed=True) for thing in nested] if member.is_renamed else nested
                     else:
-                        latest[inner] = read_thing(name, member.pieces)
+                        latest[inner] = read_thing(name, member.pieces)._replace(is_renamed=member.is_renamed)
                         things.append(latest[inner])
                 except Exception as error:  # The libraries raise many kinds for damaged data.
                     things.append(_failed(name, error))
@@ -321,10 +322,15 @@ def _lmdb_members(archive: ArchiveFile) -> Iterator[_Member]:
                     with suppress(lmdb.IncompatibleError, lmdb.NotFoundError):  # The value is an ordinary one.
                         inner = database.open_db(bytes(key), txn=transaction, create=False)
                 if inner is None:
-                    yield _Member(_lmdb_name(bytes(key)), [bytes(value)])
+                    yield _lmdb_member([bytes(key)], bytes(value))
                     continue
                 for inner_key, inner_value in transaction.cursor(inner):
-                    yield _Member(f"{_lmdb_name(bytes(key))}/{_lmdb_name(bytes(inner_key))}", [bytes(inner_value)])
+                    yield _lmdb_member([bytes(key), bytes(inner_key)], bytes(inner_value))
+
+
+def _lmdb_member(keys: list[bytes], value: bytes) -> _Member:
+    name = "/".join(map(_lmdb_name, keys))
+    return _Member(name, [value], is_renamed=name != to_text(b"/".join(keys)))
 
 
 def _lmdb_name(key: bytes) -> str:

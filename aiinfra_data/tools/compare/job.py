@@ -125,6 +125,8 @@ class _Ledger:
         self._holdings, self._scan, self._sieve = holdings, scan, Sieve(scan.layout.exclude)
         self._restorable = self._values_only = self._litter = 0
         self._accounted: set[str] = set()
+        self._renamed: list[str] = []
+        self._tables_not_kept: list[str] = []
 
     def enter(self, thing: Thing) -> None:
         name = thing.name
@@ -135,7 +137,11 @@ class _Ledger:
             self.lost.append(Skip(name, self._holdings.unwritable[name]))
         elif stored and thing.content == stored:
             self.verified.add(name)
-            self._restorable += 1
+            if thing.is_renamed:
+                self._renamed.append(name)
+                self._values_only += 1
+            else:
+                self._restorable += 1
         elif thing.is_litter and not stored:
             self._litter += 1
         elif name not in self.open:
@@ -147,6 +153,7 @@ class _Ledger:
     def settle_values(self, samples: SampleComparison, classes: tuple[str, ...], shards: list[str]) -> None:
         """Decides the open files by the samples that they give, and reports samples that differ for another cause."""
         self._accounted |= samples.names
+        self._tables_not_kept = samples.tables_not_kept
         gone_files = self._holdings.files.keys() - self._accounted - self.verified
         faults = [
             *samples.differences,
@@ -203,6 +210,15 @@ class _Ledger:
         if not problems:  # A name that belongs to no file of the source would still make `unpack` fail.
             problems = [f"{name} cannot be written: {why}." for name, why in self._holdings.unwritable.items()]
         notes = []
+        if self._tables_not_kept:
+            notes.append(
+                f"The file of a joined table is not in the dataset, so keep it: {some_of(self._tables_not_kept)}."
+            )
+        if self._renamed:
+            notes.append(
+                "LMDB values that `unpack` names in hex, and not by their keys, count as values only: "
+                f"{some_of(self._renamed)}."
+            )
         if self._litter:
             notes.append(f"Litter of an operating system, such as .DS_Store, is not kept: {self._litter:,} found.")
         if walker.empty_folders:

@@ -11,6 +11,7 @@ import numpy as np
 from aiinfra_data.base.buffers import ReusedBuffer
 from aiinfra_data.base.hashing import Hashes, Purpose, order_hash, value_checksum
 from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.fields import LABEL, Field
 from aiinfra_data.dataset.manifest import Manifest, Skip
@@ -25,6 +26,7 @@ from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import ImageOptions, Layout
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.tools.compare.holdings import Holdings
+from aiinfra_data.tools.compare.things import read_thing
 from aiinfra_data.tools.unpack_names import plain_name
 
 _buffer = ReusedBuffer()
@@ -41,6 +43,8 @@ class SampleComparison:
     """Each names a file, an extra or a sample that the dataset does not hold as the source does."""
     gone: list[str]
     """The dataset has samples with these keys, and the source has none."""
+    tables_not_kept: list[str]
+    """These tables were joined, and the dataset has no copy of them."""
 
 
 def stored_options(manifest: Manifest) -> tuple[Layout, ImageOptions]:
@@ -85,7 +89,18 @@ def compare_samples(
         classes=corpus.classes,
         differences=reader.failures + differences,
         gone=sorted(map(to_text, left_over.difference(unmatched))),
+        tables_not_kept=_tables_not_kept(scan.layout, holdings),
     )
+
+
+def _tables_not_kept(layout: Layout, holdings: Holdings) -> list[str]:
+    contents = {}
+    for table in layout.tables:
+        for path in files_matching(os.fspath(table)):
+            with open(path, "rb") as file:
+                contents[path] = read_thing(path, iter(lambda: file.read(MB), b"")).content
+    kept = set(contents.values()).intersection(holdings.files.values())
+    return [path for path, content in contents.items() if content not in kept]
 
 
 def _with_moved_files(layout: Layout, sources: Sequence[str]) -> Layout:

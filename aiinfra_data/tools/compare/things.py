@@ -26,6 +26,8 @@ class Thing(NamedTuple):
     problem: str = ""
     """Says why the thing cannot be in the dataset, whatever the dataset holds."""
     is_litter: bool = False
+    is_renamed: bool = False
+    """The source knows it by an LMDB key that cannot be a file's name."""
 
 
 def read_thing(name: str, pieces: Iterable[bytes]) -> Thing:
