@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from aiinfra_data.reading.decoding import decode
     from aiinfra_data.reading.random_access import PackedDataset
     from aiinfra_data.reading.reader import ShardReader
-    from aiinfra_data.sources.options import ImageOptions, Layout
+    from aiinfra_data.sources.description.layout import Layout
+    from aiinfra_data.sources.description.shipped import ShippedLayout, layouts, load_layout
+    from aiinfra_data.sources.description.table import Table
+    from aiinfra_data.sources.options import ImageOptions
     from aiinfra_data.staging.job import StageReport, stage
     from aiinfra_data.tools.adopt import index
     from aiinfra_data.tools.info import InfoReport, info
@@ -38,15 +41,19 @@ __all__ = [
     "PackReport",
     "PackedDataset",
     "ShardReader",
+    "ShippedLayout",
     "SourceError",
     "StageReport",
     "StoreError",
+    "Table",
     "UnpackReport",
     "UsageError",
     "VerifyReport",
     "decode",
     "index",
     "info",
+    "layouts",
+    "load_layout",
     "pack",
     "pack_commit",
     "pack_task",
@@ -59,16 +66,20 @@ __all__ = [
 _HOMES = {
     "ImageOptions": "sources.options",
     "InfoReport": "tools.info",
-    "Layout": "sources.options",
+    "Layout": "sources.description.layout",
     "PackReport": "packing.report",
     "PackedDataset": "reading.random_access",
     "ShardReader": "reading.reader",
+    "ShippedLayout": "sources.description.shipped",
     "StageReport": "staging.job",
+    "Table": "sources.description.table",
     "UnpackReport": "tools.unpack",
     "VerifyReport": "tools.verify",
     "decode": "reading.decoding",
     "index": "tools.adopt",
     "info": "tools.info",
+    "layouts": "sources.description.shipped",
+    "load_layout": "sources.description.shipped",
     "pack": "packing.job",
     "pack_commit": "packing.job_array",
     "pack_task": "packing.job_array",

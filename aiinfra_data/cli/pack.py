@@ -19,7 +19,7 @@ from aiinfra_data.cli.running import (
     show_early,
     table,
 )
-from aiinfra_data.errors import UsageError, one_line, shell_command, some_of
+from aiinfra_data.errors import one_line, shell_command, some_of
 
 if TYPE_CHECKING:
     from aiinfra_data import PackReport
@@ -60,12 +60,20 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 )
 @click.option("--seed", default=0, show_default=True, help="Seed the shuffle with this number.")
 @click.option(
+    "--layout",
+    metavar="NAME|FILE",
+    multiple=True,
+    type=PATH,
+    help="Read the source as this well-known dataset, or as this TOML file describes it. `aiinfra layouts` lists the "
+    "names. TOML in braces serves as a file. The options below add to it.",
+)
+@click.option(
     "--field",
     "fields",
     metavar="NAME=PATTERN",
     multiple=True,
-    help="Fill the field NAME from the files that match PATTERN, as in 'mask=seg/{id}.png'. Give the option once "
-    "for each field. The fields are then not guessed.",
+    help="Fill the field NAME from the files that match PATTERN, as in 'mask=seg/{id}.png'. Repeat the option for "
+    "more fields, or for more patterns of one field. The fields are then not guessed.",
 )
 @click.option(
     "--table",
@@ -77,9 +85,16 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "name gives the split. The option may be repeated.",
 )
 @click.option(
+    "--rows",
+    metavar="PATTERN",
+    multiple=True,
+    help="Make a sample of each row of the source's tables that match PATTERN. The option may be repeated.",
+)
+@click.option(
     "--label",
     metavar="folder|none|COLUMN",
-    help="Take each sample's label from its folder or from this column, or give it none. By default this is guessed.",
+    help="Take each sample's label from its folder or from this column, or give it none. With folder+COLUMN, the "
+    "folder labels the samples that the column does not. By default this is guessed.",
 )
 @click.option(
     "--classes",
@@ -89,10 +104,11 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 )
 @click.option(
     "--splits",
-    metavar="LEVEL|none",
-    help="Take the folders at this level, counted from 1, as the splits, or make no splits. By default folders with"
-    " names such as train and val are splits.",
+    metavar="LEVEL|COLUMN|none",
+    help="Take the splits from the folders at this level, counted from 1, or from this column, or make none. By "
+    "default folders with names such as train and val are splits.",
 )
+@click.option("--other-split", metavar="NAME", help="Put the samples that are in no split into this one.")
 @click.option(
     "--exclude",
     metavar="GLOB",
@@ -185,15 +201,9 @@ def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
 
     Run the same command again to finish an interrupted pack, or to learn that the dataset is up to date.
     """
-    layout = aiinfra_data.Layout(
-        fields=_patterns(options.pop("fields")),
-        tables=options.pop("tables"),
-        label=options.pop("label"),
-        classes=options.pop("classes"),
-        splits=options.pop("splits"),
-        exclude=options.pop("exclude"),
-        zip_encoding=options.pop("zip_encoding"),
-    )
+    from aiinfra_data.sources.description.flags import OPTIONS, layout_of_options
+
+    layout = layout_of_options(**{name: options.pop(name) for name in OPTIONS})
     images = aiinfra_data.ImageOptions(
         check=options.pop("check_images"),
         resize=options.pop("resize"),
@@ -243,18 +253,6 @@ def _next_steps(report: "PackReport", tasks: int) -> str:
     task = shell_command(["aiinfra", "pack-task", report.output])
     commit = shell_command(["aiinfra", "pack-commit", report.output])
     return f"Planned. Next:\n  sbatch --wait --array 0-{tasks - 1} --wrap {shell_command([task])}\n  {commit}"
-
-
-def _patterns(fields: tuple[str, ...]) -> dict[str, str]:
-    patterns = {}
-    for field in fields:
-        name, _, pattern = field.partition("=")
-        if name in patterns or not pattern:
-            raise UsageError(
-                "Each --field needs a name of its own and a pattern.", "For example: --field 'image=img/{id}.jpg'"
-            )
-        patterns[name] = pattern
-    return patterns
 
 
 def _show_plan(report: "PackReport") -> None:

@@ -24,9 +24,11 @@ from aiinfra_data.packing.ray_engine import RayEngine
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
 from aiinfra_data.packing.write import ShardTask, is_due, release_buffer, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.description.shipped import load_layout
 from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.layout.table_search import files_matching
-from aiinfra_data.sources.options import ImageOptions, Layout
+from aiinfra_data.sources.options import ImageOptions
 from aiinfra_data.sources.scan import scan_rows, scan_sources
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Location, open_store
@@ -49,7 +51,7 @@ def pack(
     pad: bool = False,
     shuffle: bool = True,
     seed: int = 0,
-    layout: Layout | None = None,
+    layout: Layout | Location | None = None,
     images: ImageOptions | None = None,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
@@ -73,7 +75,7 @@ def pack(
         pad: Makes every shard but the last of a split exactly `shard_size` bytes long.
         shuffle: Shuffles the samples of each split. Without it they keep the source's order.
         seed: Chooses the order of that shuffle.
-        layout: Says what a sample is, where the guesses would not do.
+        layout: Says what a sample is, where the guesses would not do. A name or a path goes to `load_layout`.
         images: Checks or shrinks the pictures.
         on_error: With `"fail"` a bad file stops the pack. With `"skip"` it is left out, and listed in the report.
         overwrite: Replaces a different pack that is in the output.
@@ -96,6 +98,7 @@ def pack(
         raise UsageError(f"--engine is {engine!r}.", "Use 'local' or 'ray'; --ray-address needs --engine ray.")
     if tasks is not None and tasks < 1:
         raise UsageError(f"--tasks is {tasks}.", "Use 1 or more, or leave it out.")
+    layout = layout if isinstance(layout, Layout) else load_layout(layout) if layout else Layout()
     paths, rows = _paths_or_rows(source)
     store = open_store(default_output(paths, format) if output is None else output, replication=replication)
     require_apart(store, [""], paths)
@@ -113,7 +116,7 @@ def pack(
             scratch_space.shared = False  # The tasks run on other machines, which have other temporary folders.
         elif cluster:
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
-        scan = Scan(layout or Layout(), images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
+        scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
         corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
         plan = make_plan(corpus, options)
         report = report_plan(plan, store.url, scratch_space.bytes_used())
@@ -163,8 +166,8 @@ def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan)
 
 def _inputs(source: Sources, paths: list[str], layout: Layout) -> list[str]:
     """Lists the sources, and the other files that the options name."""
-    tables = [path for pattern in layout.tables for path in files_matching(os.fspath(pattern))]
-    others = (layout.classes, getattr(source, "dataset_url", None))  # Our own readers say what they read.
+    tables = [path for pattern in layout.tables_on_disk for path in files_matching(pattern)]
+    others = (layout.classes_file, getattr(source, "dataset_url", None))  # Our own readers say what they read.
     return [*paths, *tables, *(os.fspath(path) for path in others if path)]
 
 

@@ -1,6 +1,6 @@
 """Defines what a scan is given, what it learns on the way, and the corpus that it returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -12,8 +12,10 @@ from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip, stays_inside
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, first_line, some_of
 from aiinfra_data.host.processes import Engine
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.lost import SourceGoneError
-from aiinfra_data.sources.options import ImageOptions, Layout
+from aiinfra_data.sources.options import ImageOptions
+from aiinfra_data.sources.origin import HeaderGuess, Origin
 from aiinfra_data.sources.scratch import Scratch
 
 UNASSIGNED = "unassigned"  # Samples that have no split go to this one, if other samples have a split.
@@ -28,6 +30,7 @@ class Findings:
         self._bad_files: list[Skip] = []
         self._partly_packed: list[Skip] = []
         self._stamps: list[str] = []
+        self._header_guesses: list[HeaderGuess] = []
 
     def note(self, *notes: str) -> None:
         """Records something that the user should be told."""
@@ -48,6 +51,14 @@ class Findings:
     def add_stamp(self, stamp: str) -> None:
         """Records a hash that changes whenever one of the sources does."""
         self._stamps.append(stamp)
+
+    def guessed_header(self, guess: HeaderGuess) -> None:
+        """Records a table whose first row could be a header as well as data, for the audit to speak of."""
+        self._header_guesses.append(guess)
+
+    @property
+    def header_guesses(self) -> Sequence[HeaderGuess]:
+        return self._header_guesses
 
     @property
     def notes(self) -> Sequence[str]:
@@ -83,6 +94,8 @@ class Scan:
     known_classes: tuple[str, ...] = ()
     """They come from `--classes`, or from a packed dataset that the source is added to."""
     findings: Findings = field(default_factory=Findings)
+    contents: dict[Hashable, Any] = field(default_factory=dict)
+    """Keeps what whole files of rows gave, so that trying another layout does not read them again."""
 
     def reject(self, files: Sequence[Skip]) -> None:
         """Fails on these bad files, or records them under `--on-error skip`."""
@@ -115,6 +128,8 @@ class Corpus:
     notes: Sequence[str] = ()
     stamp: str = ""
     layout: dict[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
+    """Only loose files have one, and only until they have been audited."""
 
     @property
     def extra_samples(self) -> Samples:

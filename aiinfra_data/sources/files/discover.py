@@ -135,7 +135,7 @@ class _Finder:
 
     def archives_in(self, listing: Listing) -> dict[int, Archive]:
         """Returns the archives to open, by row. An archive that a pattern asks for is a value, and stays shut."""
-        shut = tuple(re.split(r"[}*]", pattern)[-1] for pattern in self.scan.layout.fields.values())
+        shut = tuple(re.split(r"[}*]", pattern)[-1] for each in self.scan.layout.patterns.values() for pattern in each)
         taken = with_parents(group.folder for group in listing.counts())
         archives = {}
         candidates = listing.where(lambda group: group.extension.lower() in ARCHIVE_EXTENSIONS or self._sniffed)

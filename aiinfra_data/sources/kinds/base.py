@@ -5,13 +5,13 @@ from typing import Protocol
 
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.layout.table_search import Table
+from aiinfra_data.sources.layout.table_search import FoundTable
 
 
 @dataclass(frozen=True, eq=False)
 class SourceFiles:
     listing: Listing
-    tables: list[Table]
+    tables: list[FoundTable]
     """These are the tables that `--table` asks to join."""
     has_media: bool
     """It is true if any file is a picture, a sound or a video."""

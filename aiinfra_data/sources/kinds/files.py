@@ -8,13 +8,12 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import KEY, LABEL, NO_LABEL, Field
-from aiinfra_data.dataset.media import media_of
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.kinds.base import SourceFiles
-from aiinfra_data.sources.layout.extras import keep_extras, other_rows, require_samples_outweigh
+from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_names import Path, guess_classes, guess_splits, meaningful_paths
 from aiinfra_data.sources.layout.grouping import (
     Grouping,
@@ -34,11 +33,11 @@ from aiinfra_data.sources.layout.labels import (
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES
-from aiinfra_data.sources.layout.suggestions import field_flags, pair_folders, webdataset_patterns
+from aiinfra_data.sources.layout.suggestions import webdataset_patterns
 from aiinfra_data.sources.layout.table_join import Joined, join_tables
 from aiinfra_data.sources.layout.table_merge import are_equal
-from aiinfra_data.sources.layout.table_search import automatic_tables, note_unjoined_tables
-from aiinfra_data.sources.layout.wildcards import escape
+from aiinfra_data.sources.layout.table_search import automatic_tables
+from aiinfra_data.sources.origin import FolderFacts, Origin
 from aiinfra_data.sources.tables.cells import parse_cells, store_column
 
 
@@ -50,19 +49,9 @@ def as_patterns(source: SourceFiles, scan: Scan) -> Corpus | None:
 
 
 def as_webdataset(source: SourceFiles, scan: Scan) -> Corpus | None:
-    """Accepts tars in which a sample is several files. One medium with its sidecars is left to `as_media`."""
+    """Accepts tars in which a sample is several files. Tars with media are left to `as_media`."""
     listing = source.listing
-    patterns = webdataset_patterns(listing)
-    media = [suffix for suffix in patterns if media_of(suffix.rpartition(".")[2])]
-    if len(media) > 1 and webdataset_patterns(listing.take(listing.where(lambda group: media_of(group.extension)))):
-        raise AmbiguousSourceError(
-            f"The tars look like WebDataset shards with several media in a sample: {', '.join(media)}.",
-            [
-                Reading("Files with one stem are one sample", field_flags(patterns)),
-                Reading("Each file is a sample", ("--field", "data={path}")),
-            ],
-        )
-    if source.has_media or not patterns:
+    if source.has_media or not (patterns := webdataset_patterns(listing)):
         return None
     return _corpus_of_files(source, group_by_patterns(listing, patterns, source.tables, scan), scan)
 
@@ -87,6 +76,8 @@ class _Folders(NamedTuple):
     splits: list[str]
     of_sample: Ints
     """Holds each sample's index among the folders."""
+    searched: list[Path]
+    """Holds the whole paths, if the splits were guessed from them."""
 
 
 class _Splits(NamedTuple):
@@ -109,20 +100,24 @@ def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Cor
     samples = _with_columns(samples, grouping, joined, scan)
 
     classes: tuple[str, ...] = ()
+    folder_classes: list[str] = []
     if scan.layout.label != "folder":
         samples, classes = promote_label(samples, scan)
     if scan.layout.label == "folder" or (grouping.guessed and scan.layout.label is None):
-        samples, classes = _label_by_folder(listing, samples, classes, folders, scan)
+        samples, classes, folder_classes = _label_by_folder(samples, classes, folders, scan)
 
     joined_rows = rows_of_tables(joined.tables)
-    unjoined = np.setdiff1d(others, joined_rows)
-    if grouping.guessed:
-        flags = ("--field", _pattern_for(samples, keys))
-        by_pattern = Reading("The first are the samples, and the others extras", flags)
-        require_samples_outweigh(listing, grouping.keys, unjoined, [by_pattern])
-    note_unjoined_tables(listing, np.setdiff1d(unjoined, rows_of_tables(joined.malformed)), keys, scan)
+    origin = Origin(
+        listing,
+        unused=np.setdiff1d(others, np.concatenate([joined_rows, rows_of_tables(joined.malformed)])),
+        key_files=grouping.keys,
+        file_fields=grouping.fields,
+        joined=[table.name for table in joined.tables],
+        folders=FolderFacts(folders.searched, folders.splits, folder_classes),
+    )
     extras = keep_extras(listing, others, scan, always=joined_rows.tolist())
-    return Corpus(samples, splits.names, splits.of_sample, classes, extras, packed=len(listing) - len(others))
+    packed = len(listing) - len(others)
+    return Corpus(samples, splits.names, splits.of_sample, classes, extras, packed, origin=origin)
 
 
 def _with_file_fields(listing: Listing, keys: Listing, grouping: Grouping) -> Samples:
@@ -138,8 +133,9 @@ def _folders_and_splits(keys: Listing, grouping: Grouping, scan: Scan) -> tuple[
     names, folder_of = keys.folders()
     captured = grouping.captures.get("split")
     choice = scan.layout.splits if captured is None else "none"
-    folder_splits, paths = guess_splits(meaningful_paths(names, keys.containers), choice)
-    folders = _Folders(paths, folder_splits, folder_of)
+    whole_paths = meaningful_paths(names, keys.containers)
+    folder_splits, paths = guess_splits(whole_paths, choice)
+    folders = _Folders(paths, folder_splits, folder_of, whole_paths if choice is None else [])
     if captured is None:
         return folders, _Splits(*number_splits(folder_splits, folder_of))
     return folders, _splits_from_names(name or "" for name in captured)
@@ -204,24 +200,27 @@ def _captures_and_columns(grouping: Grouping, joined: Joined, scan: Scan) -> dic
 
 
 def _label_by_folder(
-    listing: Listing, samples: Samples, classes: tuple[str, ...], folders: _Folders, scan: Scan
-) -> tuple[Samples, tuple[str, ...]]:
-    """Lets the folders label the samples that have no label yet, or all of them under `--label folder`."""
+    samples: Samples, classes: tuple[str, ...], folders: _Folders, scan: Scan
+) -> tuple[Samples, tuple[str, ...], list[str]]:
+    """Lets the folders label the samples that have no label yet, or all of them under `--label folder`.
+
+    It also returns the class that each folder stands for, if the folders were asked.
+    """
     forced = scan.layout.label == "folder"
     given = np.full(len(samples), NO_LABEL)
     if not forced and any(each.name == LABEL for each in samples.fields):
         if LABEL_FIELD not in samples.fields:  # The label is no integer, so class ids cannot fill its gaps.
-            return samples, classes
+            return samples, classes, []
         given = samples.numbers[LABEL].filled(NO_LABEL)
     unlabelled = given == NO_LABEL
     if not unlabelled.any():
-        return samples, classes
-    folder_classes = guess_classes(
-        folders.paths, folders.splits, forced=forced, known=scan.known_classes, pairings=lambda: pair_folders(listing)
-    )
+        return samples, classes, []
+    folder_classes = guess_classes(folders.paths, folders.splits, forced=forced, known=scan.known_classes)
+    if not (forced or scan.known_classes) and len(set(folder_classes) - {""}) < 2:
+        return samples, classes, folder_classes
     in_class_folder = np.array([bool(name) for name in folder_classes])[folders.of_sample]
     if not (in_class_folder & unlabelled).any():
-        return samples, classes
+        return samples, classes, folder_classes
     if not classes and not unlabelled.all():
         classes = _names_of_numbers(given, scan)
     name_of_sample = np.where(unlabelled, folders.of_sample, len(folder_classes) + given)
@@ -235,7 +234,7 @@ def _label_by_folder(
         )
     if forced:
         samples = with_label_set_aside(samples)
-    return with_labels(samples, labels), classes
+    return with_labels(samples, labels), classes, folder_classes
 
 
 def _names_of_numbers(labels: Ints, scan: Scan) -> tuple[str, ...]:
@@ -255,11 +254,3 @@ def _names_of_numbers(labels: Ints, scan: Scan) -> tuple[str, ...]:
             f"Labels run from {labels.min()} to {labels.max()}, past the {len(classes):,} classes.", "Ids start at 0."
         )
     return classes
-
-
-def _pattern_for(samples: Samples, keys: Listing) -> str:
-    """Returns a `--field` value that matches the commonest group of samples."""
-    counts = keys.counts()
-    commonest = max(counts, key=counts.__getitem__)
-    ending = f".{escape(commonest.extension)}" if commonest.extension else ""
-    return f"{samples.fields[0].name}={{path}}{ending}"

@@ -29,7 +29,6 @@ from aiinfra_data.sources.kinds.hdf5_checks import ArrayChecks, open_hdf5, requi
 from aiinfra_data.sources.kinds.hdf5_contents import READ_ERRORS, estimate_bytes, find_contents
 from aiinfra_data.sources.kinds.rows import corpus_of_pieces, name_losses
 from aiinfra_data.sources.layout.array_plan import ItemTable, RowTable, plan_file, used_paths
-from aiinfra_data.sources.layout.extras import other_rows, require_samples_outweigh
 from aiinfra_data.sources.scratch import Scratch, Spool
 from aiinfra_data.sources.tables.advice import or_exclude
 from aiinfra_data.sources.tables.cells import Column, concat_samples, parse_cells, tabulate
@@ -51,8 +50,6 @@ class _FileContent(NamedTuple):
 
 
 def corpus_of_hdf5(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
-    if not scan.layout.fields:
-        require_samples_outweigh(listing, rows, other_rows(listing, rows), [])
     tasks = (
         (listing.files.take(slice(row, row + 1)).compact(), dict(scan.layout.fields), scan.scratch)
         for row in rows.tolist()

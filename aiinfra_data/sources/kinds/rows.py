@@ -14,16 +14,17 @@ from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.fields import KEY, LABEL, Kind
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
-from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, one_line, some_of
+from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
 from aiinfra_data.host.processes import run_in_order
-from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
-from aiinfra_data.sources.files.listing import Listing, exclude_flags
+from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
+from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import local_path, read_values
 from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.kinds.parquet_classes import TableFile, with_common_classes
-from aiinfra_data.sources.layout.extras import keep_extras, other_rows, require_samples_outweigh
+from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
 from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_label_set_aside, with_labels
+from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
 from aiinfra_data.sources.scratch import Scratch, Spool
 from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, parsed_values, store_column, tabulate
 from aiinfra_data.sources.tables.delimited import Row, is_number
@@ -59,12 +60,7 @@ def as_table_rows(source: SourceFiles, scan: Scan) -> Corpus | None:
 
 
 def _corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
-    others = other_rows(listing, rows)
     names = listing.files.names.take(rows).texts()
-    as_tables = tuple(flag for name in names[:8] for flag in ("--table", name))
-    require_samples_outweigh(
-        listing, rows, others, [Reading("The others are the samples, and the first describe them", as_tables)]
-    )
     tasks = ((listing.files.take(slice(row, row + 1)).compact(), scan.scratch) for row in rows.tolist())
     contents: dict[int, _TableContent] = {}
     with progress_bar("Reading tables", len(rows), scan.progress, " files") as advance:
@@ -145,33 +141,34 @@ def corpus_of_pieces(
 
     names = listing.files.names.take(rows[filled]).texts()
     piece_of = np.repeat(np.arange(len(filled)), [len(piece) for piece in pieces if piece])
-    folder_splits, paths = guess_splits(
-        meaningful_paths(list(map(posixpath.dirname, names)), listing.containers), scan.layout.splits
-    )
+    whole_paths = meaningful_paths(list(map(posixpath.dirname, names)), listing.containers)
+    folder_splits, paths = guess_splits(whole_paths, scan.layout.splits)
     in_names = [split_in_name(posixpath.basename(name)) or "" for name in names]
     piece_splits = [
         own_splits[number] or folder or name
         for number, folder, name in zip(filled, folder_splits, in_names, strict=True)
     ]
     splits, split = number_splits([""] * len(names) if scan.layout.splits == "none" else piece_splits, piece_of)
-    if UNASSIGNED in splits and scan.layout.splits is None:
-        without_split = [name for name, own in zip(names, piece_splits, strict=True) if not own]
-        raise AmbiguousSourceError(
-            f"Some files are named for a split, but not these: {some_of(without_split)}.",
-            [
-                Reading("Leave those out", tuple(flag for name in without_split[:16] for flag in exclude_flags(name))),
-                Reading("There are no splits", ("--splits", "none")),
-            ],
-        )
     if scan.layout.label == "folder":
         classes, labels = number_classes(
-            guess_classes(paths, piece_splits, forced=True, known=scan.known_classes, pairings=list), piece_of
+            guess_classes(paths, piece_splits, forced=True, known=scan.known_classes), piece_of
         )
         samples = with_labels(with_label_set_aside(samples), labels)
     else:
         samples, classes = promote_label(samples, scan)
     packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
-    return Corpus(samples, splits, split, classes, keep_extras(listing, other_rows(listing, rows), scan), packed)
+    others = other_rows(listing, rows)
+    origin = Origin(
+        listing,
+        unused=others,
+        key_files=np.unique(rows),
+        folders=FolderFacts(whole_paths if scan.layout.splits is None else [], folder_splits),
+        pieces=[
+            Piece(name, tuple(field.name for field in piece.fields), len(piece), own_split)
+            for name, piece, own_split in zip(names, filter(None, pieces), piece_splits, strict=True)
+        ],
+    )
+    return Corpus(samples, splits, split, classes, keep_extras(listing, others, scan), packed, origin=origin)
 
 
 def _with_numbers_parsed(samples: Samples, names: Collection[str], spool: Spool) -> Samples:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.layout.new_fields import free_name
-from aiinfra_data.sources.layout.table_search import Table
+from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.tables.advice import or_exclude
 from aiinfra_data.sources.tables.table_files import load_json, open_text
 
@@ -20,7 +20,7 @@ class MalformedCocoError(SourceError):
     """The JSON has the outline of COCO, but some of its entries do not have COCO's form."""
 
 
-def read_coco(table: Table) -> Coco | None:
+def read_coco(table: FoundTable) -> Coco | None:
     """Returns None for JSON of another form. It fails on COCO whose ids leave in doubt what belongs to what."""
     with open_text(table.path, table.name) as text:
         content = load_json(text, table.name)
@@ -52,7 +52,7 @@ def _has_outline_of_coco(content: Any) -> bool:
     return any(isinstance(image, dict) and "file_name" in image for image in content["images"])
 
 
-def _by_id(pairs: list[tuple[Any, Any]], what: str, table: Table) -> dict[Any, Any]:
+def _by_id(pairs: list[tuple[Any, Any]], what: str, table: FoundTable) -> dict[Any, Any]:
     names: dict[Any, Any] = {}
     for number, name in pairs:
         if (other := names.setdefault(number, name)) != name:

@@ -3,9 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-
-from aiinfra_data.errors import AmbiguousSourceError, Reading, some_of
+from collections.abc import Collection, Mapping, Sequence
 
 _SPLIT_WORDS = "training|train|validation|valid|val|dev|testing|test"
 _SPLIT = re.compile(rf"(?:{_SPLIT_WORDS})[-_]?\d*", re.I)
@@ -19,7 +17,6 @@ _ROLE = re.compile(
     re.I,
 )
 _NO_CLASS = re.compile(r"unknown|unlabell?ed", re.I)
-_BY_CHANCE = 0.2  # Among many classes, a few are called "train" or "mask" by chance.
 
 Path = tuple[str, ...]
 
@@ -44,12 +41,11 @@ def meaningful_paths(folders: Sequence[str], containers: Mapping[str, str]) -> l
 
 def guess_splits(paths: Sequence[Path], choice: int | str | None) -> tuple[list[str], list[Path]]:
     """Returns each folder's split, and its path without the split."""
-    if choice == "none":
+    if choice is not None and not str(choice).isdecimal():
         return [""] * len(paths), list(paths)
     if choice is None:
         levels = [next((level for level, name in enumerate(path) if is_split_word(name)), -1) for path in paths]
         if -1 in levels:
-            _require_no_hint_of_splits(paths)
             return [""] * len(paths), list(paths)
     else:
         levels = [int(choice) - 1] * len(paths)
@@ -65,15 +61,8 @@ def guess_splits(paths: Sequence[Path], choice: int | str | None) -> tuple[list[
     return splits, rests
 
 
-def guess_classes(
-    paths: Sequence[Path],
-    splits: Sequence[str],
-    *,
-    forced: bool,
-    known: Collection[str],
-    pairings: Callable[[], list[Reading]],
-) -> list[str]:
-    """Returns each folder's class, or "". `pairings` suggests ways to read the folders as fields."""
+def guess_classes(paths: Sequence[Path], splits: Sequence[str], *, forced: bool, known: Collection[str]) -> list[str]:
+    """Returns each folder's class, or "". If `forced`, even a lone folder is a class."""
     known = set(known)
     shared = len(os.path.commonprefix(list(paths)))
     # Classes that are known already may start higher up, and may be the only one here.
@@ -93,12 +82,7 @@ def guess_classes(
         is_alone = not others and splits_with_class[name] == 1
         if is_alone and name not in known and (_ROLE.fullmatch(name) or _NO_CLASS.fullmatch(name)):
             unlabelled_splits.add(split)
-    classes = ["" if split in unlabelled_splits else name for split, name in zip(splits, classes, strict=True)]
-    if forced:
-        return classes
-    _require_classes_only(by_split.values(), sorted(set(classes) - {""} - known), pairings)
-    distinct = set(classes) - {""}
-    return classes if len(distinct) > 1 or known else [""] * len(classes)
+    return ["" if split in unlabelled_splits else name for split, name in zip(splits, classes, strict=True)]
 
 
 def _without_carriers(folder: str, containers: Mapping[str, str], keep_archives: bool) -> Path:
@@ -121,41 +105,3 @@ def _without_carriers(folder: str, containers: Mapping[str, str], keep_archives:
             if kind and keep_archives and kind != "source" and not split_in_name(name):
                 break
     return tuple(path)
-
-
-def _require_no_hint_of_splits(paths: Sequence[Path]) -> None:
-    for level in range(max(map(len, paths))):
-        names = sorted({"".join(path[level : level + 1]) for path in paths})
-        hinted = [name for name in names if split_in_name(name)]
-        if len(names) > 1 and len(hinted) > _BY_CHANCE * len(names):
-            raise AmbiguousSourceError(
-                f"Some folders are named like splits, but not all are plain split names: {_listed(names)}.",
-                [
-                    Reading("Each of these folders is a split", ("--splits", str(level + 1))),
-                    Reading("None is a split", ("--splits", "none")),
-                ],
-            )
-
-
-def _require_classes_only(
-    by_split: Collection[set[str]], classes: Sequence[str], pairings: Callable[[], list[Reading]]
-) -> None:
-    choices = [
-        Reading("The folders are classes", ("--label", "folder")),
-        Reading("Each file is a sample, with no label", ("--label", "none")),
-    ]
-    roles = [name for name in classes if any(map(_ROLE.fullmatch, name.split("/")))]
-    if len(classes) > 1 and len(roles) >= _BY_CHANCE * len(classes):
-        raise AmbiguousSourceError(
-            f"Some folders are named like parts of a sample, not like classes: {_listed(roles)}.", pairings() + choices
-        )
-    for names in by_split:
-        if "" in names and len(names) > 1:
-            raise AmbiguousSourceError(
-                f"Some samples lie beside the folders {_listed(sorted(names - {''}))}, and so would have no class.",
-                [Reading("The folders are classes, and the others get the label -1", choices[0].flags), choices[1]],
-            )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return some_of([name or "(the top folder)" for name in names])

@@ -1,11 +1,9 @@
 """Decides which files form each sample: media with their sidecars, plain files, or files matched by patterns."""
 
 import posixpath
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.media import media_of, sniff_extension
-from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, some_of
+from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Group, Listing
 from aiinfra_data.sources.files.lmdb import BOOKKEEPING
@@ -23,11 +21,7 @@ from aiinfra_data.sources.layout.extras import is_document, other_rows
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import match_patterns
 from aiinfra_data.sources.layout.sidecars import find_sidecars
-from aiinfra_data.sources.layout.table_search import Table
-from aiinfra_data.sources.layout.wildcards import escape
-
-_MOST_LMDB_PATTERNS = 8
-_AROUND_LAST_NUMBER = re.compile(r"(.*\D)?\d+(\D*)", re.DOTALL)
+from aiinfra_data.sources.layout.table_search import FoundTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +38,7 @@ class Grouping:
     """It is false if patterns decided the grouping."""
 
 
-def group_media(listing: Listing, tables: list[Table]) -> Grouping:
+def group_media(listing: Listing, tables: list[FoundTable]) -> Grouping:
     is_kind = {kind: listing.where(partial(_is_media, kind)) for kind in ("image", "audio", "video")}
     keys = np.flatnonzero(is_kind["image"] | is_kind["audio"] | is_kind["video"])
     fields = {}
@@ -59,7 +53,7 @@ def group_media(listing: Listing, tables: list[Table]) -> Grouping:
     return Grouping(keys, fields)
 
 
-def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
+def group_plain_files(listing: Listing, tables: list[FoundTable]) -> Grouping:
     rows = other_rows(listing, rows_of_tables(tables))
     names = list(map(posixpath.basename, listing.files.names.take(rows).texts()))
     wanted = np.array([not is_document(name) for name in names], bool)
@@ -68,7 +62,6 @@ def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
         wanted = spooled[listing.files.place[rows]] & np.array(
             [not BOOKKEEPING.fullmatch(name) for name in names], bool
         )
-        _require_one_pattern(list(compress(names, wanted)))
     keys = rows[wanted] if wanted.any() else rows
     if not len(keys):
         raise SourceError(
@@ -77,7 +70,7 @@ def group_plain_files(listing: Listing, tables: list[Table]) -> Grouping:
     return Grouping(keys, {media_of(extension_of(listing, keys)) or "data": keys})
 
 
-def group_by_patterns(listing: Listing, patterns: Mapping[str, str], tables: list[Table], scan: Scan) -> Grouping:
+def group_by_patterns(listing: Listing, patterns: Mapping[str, str], tables: list[FoundTable], scan: Scan) -> Grouping:
     rows = other_rows(listing, rows_of_tables(tables))
     matches = match_patterns(listing.files.names.take(rows).texts(), patterns)
     fields = {name: np.where(found >= 0, rows[found], -1) for name, found in matches.rows.items()}
@@ -101,21 +94,5 @@ def _is_media(kind: str, group: Group) -> bool:
     return media_of(group.extension) == kind
 
 
-def rows_of_tables(tables: list[Table]) -> Ints:
+def rows_of_tables(tables: list[FoundTable]) -> Ints:
     return np.array([table.row for table in tables if table.row is not None], np.int64)
-
-
-def _require_one_pattern(keys: Sequence[str]) -> None:
-    """Fails if the keys follow several patterns, since `image-001` beside `label-001` may be two samples or one."""
-    shapes = dict.fromkeys(match.groups() for key in keys if (match := _AROUND_LAST_NUMBER.fullmatch(key)))
-    if 2 <= len(shapes) <= _MOST_LMDB_PATTERNS:
-        patterns = [f"{escape(before or '')}{{id}}{escape(after)}" for before, after in shapes]
-        names = [re.sub(r"\W+", "_", (before or "") + after).strip("_") or "data" for before, after in shapes]
-        flags = [flag for name, shape in zip(names, patterns, strict=True) for flag in ("--field", f"{name}={shape}")]
-        raise AmbiguousSourceError(
-            f"The LMDB keys follow {len(patterns)} patterns: {', '.join(patterns)}.",
-            [
-                Reading("Keys with one number are one sample", tuple(flags)),
-                Reading("Each key is a sample", ("--field", "data={path}")),
-            ],
-        )

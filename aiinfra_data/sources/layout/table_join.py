@@ -21,7 +21,7 @@ from aiinfra_data.sources.layout.folder_names import split_in_name
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import require_mostly_used
 from aiinfra_data.sources.layout.table_merge import FEWER_COLUMNS, ROWS, Matched, merge_columns
-from aiinfra_data.sources.layout.table_search import Table
+from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.tables.cells import parse_cells
 from aiinfra_data.sources.tables.delimited import Row, is_number
 from aiinfra_data.sources.tables.table_files import (
@@ -51,12 +51,12 @@ class Joined:
     """Each column has one value for each sample."""
     splits: dict[str, list[Ints]] = field(default_factory=dict)
     """Holds for each split the samples that each of its tables lists."""
-    tables: list[Table] = field(default_factory=list)
-    malformed: list[Table] = field(default_factory=list)
+    tables: list[FoundTable] = field(default_factory=list)
+    malformed: list[FoundTable] = field(default_factory=list)
     """These would have joined by themselves, and the user has been told why they did not."""
 
 
-def join_tables(tables: Sequence[Table], matcher: NameMatcher, classes: set[str], scan: Scan) -> Joined:
+def join_tables(tables: Sequence[FoundTable], matcher: NameMatcher, classes: set[str], scan: Scan) -> Joined:
     """Joins the tables. An unnamed column whose cells are all among `classes` is taken for the label."""
     joined = Joined()
     matched: list[Matched] = []
@@ -108,12 +108,12 @@ def _parse_text_columns(tables: list[Batch]) -> None:
             column[:] = islice(parsed, len(column))
 
 
-def _read_coco(table: Table) -> _Content | None:
+def _read_coco(table: FoundTable) -> _Content | None:
     coco = read_coco(table) if table_kind(table.name) == "json" else None
     return _Content(coco.files, {ROWS: coco.annotations}) if coco else None
 
 
-def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan) -> _Content | None:
+def _read_rows(table: FoundTable, matcher: NameMatcher, classes: set[str], scan: Scan) -> _Content | None:
     if table.automatic and table_kind(table.name) == "json":
         return None
 
@@ -136,7 +136,7 @@ def _read_rows(table: Table, matcher: NameMatcher, classes: set[str], scan: Scan
     return _Content(files, columns, has_text_cells(table.name))
 
 
-def _gather_columns(batches: Iterable[Batch], table: Table) -> Batch:
+def _gather_columns(batches: Iterable[Batch], table: FoundTable) -> Batch:
     columns: Batch = {}
     length = filled = 0
     for batch in batches:
@@ -167,7 +167,7 @@ def _are_labels(cells: list[Any], classes: set[str]) -> bool:
     return texts <= classes or all(map(_PLAIN_INTEGER.fullmatch, texts))
 
 
-def _key_column(table: Table, columns: Batch, matcher: NameMatcher) -> str:
+def _key_column(table: FoundTable, columns: Batch, matcher: NameMatcher) -> str:
     if FILE_NAME in columns:
         return FILE_NAME
     examined = {name: cells[:_EXAMINED_ROWS] for name, cells in columns.items()}
@@ -199,7 +199,7 @@ def _key_column(table: Table, columns: Batch, matcher: NameMatcher) -> str:
     return best
 
 
-def _match_rows(table: Table, cells: list[Any], matcher: NameMatcher, scan: Scan) -> Ints:
+def _match_rows(table: FoundTable, cells: list[Any], matcher: NameMatcher, scan: Scan) -> Ints:
     """Returns each row's sample, or -1 for a row that names none."""
     folder = "" if table.row is None else posixpath.dirname(table.name)
     split = table.split or split_in_name(posixpath.basename(table.name))

@@ -11,22 +11,18 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.sizes import KB, MB
-from aiinfra_data.base.strings import to_text
-from aiinfra_data.errors import SourceError, UsageError, one_line, shell_command, some_of
+from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import local_path, locate, stream_value
 from aiinfra_data.sources.layout.folder_names import is_split_word
-from aiinfra_data.sources.layout.wildcards import Pattern, as_glob, escape
-from aiinfra_data.sources.tables.text import encoding_of
+from aiinfra_data.sources.layout.wildcards import Pattern, as_glob
 
 _AUTOMATIC = ("metadata.csv", "metadata.jsonl")
-_TABLE_EXTENSIONS = ("csv", "tsv", "jsonl", "json", "txt", "lst", "parquet")
-_MOST_EXAMINED = 32
 
 
-class Table(NamedTuple):
+class FoundTable(NamedTuple):
     name: str
     path: str
     row: int | None = None
@@ -35,7 +31,7 @@ class Table(NamedTuple):
     automatic: bool = False
 
 
-def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
+def requested_tables(listing: Listing, scan: Scan) -> list[FoundTable]:
     """Each `--table` is looked for on disk, and then inside the source."""
     paths = {pattern: files_matching(pattern) for pattern in map(str, scan.layout.tables)}
     rows_of_paths = _rows_of_paths([path for found in paths.values() for path in found], listing)
@@ -67,7 +63,7 @@ def requested_tables(listing: Listing, scan: Scan) -> list[Table]:
     return tables
 
 
-def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Table]:
+def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[FoundTable]:
     """Returns the files among these rows that may join by themselves: `metadata.*`, and JSON that may be COCO."""
     rows = rows[listing.where(lambda group: group.extension.lower() in ("csv", "jsonl", "json"))[rows]]
     tables = []
@@ -75,44 +71,8 @@ def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Table]:
         if posixpath.basename(name).lower() in _AUTOMATIC or (
             name.lower().endswith(".json") and _may_be_coco(listing, row)
         ):
-            tables.append(Table(name, local_path(listing.files, row, scan.scratch), row, automatic=True))
+            tables.append(FoundTable(name, local_path(listing.files, row, scan.scratch), row, automatic=True))
     return tables
-
-
-def note_unjoined_tables(listing: Listing, rows: Ints, keys: Listing, scan: Scan) -> None:
-    """Tells the user about files that name several samples, and so are probably tables that should be joined."""
-    rows = rows[listing.where(lambda group: group.extension.lower() in _TABLE_EXTENSIONS)[rows]]
-    rows = rows[np.argsort(-listing.files.size[rows], kind="stable")][:_MOST_EXAMINED].tolist()
-    words = {row: _words(_head(listing, row)) for row in rows}
-    wanted = set().union(*words.values())
-    names = (to_text(key.rpartition(b"/")[2]) for key in keys.files.names) if wanted else ()
-    named = {
-        word
-        for name in names
-        for word in (name, name.rpartition(".")[0])
-        if word in wanted and not (word.isdecimal() and len(word) < 4)
-    }
-    for row in sorted(rows):
-        if len(words[row] & named) >= min(3, len(keys) / 2):
-            name = listing.files.names.text(row)
-            scan.findings.note(f"{one_line(name)} names samples but was not joined. {_offer_to_join(listing, row)}")
-
-
-def _offer_to_join(listing: Listing, row: int) -> str:
-    pattern = escape(listing.files.names.text(row))
-    how = "add"
-    # `--table` looks on disk first, where another file may have the same name.
-    if any(_rows_of_paths([path], listing).get(path) != row for path in files_matching(pattern)):
-        position = locate(listing.files, row)
-        if position and position.is_whole_file:
-            pattern = escape(position.path)
-        else:
-            how = "run the command from a folder that has no file of that name, and add"
-    return f"To join it, {how}: {shell_command(['--table', pattern])}"
-
-
-def _words(head: bytes) -> set[str]:
-    return set(re.findall(r"[\w.-]+", head.decode(encoding_of(head), errors="replace")))
 
 
 def _head(listing: Listing, row: int) -> bytes:
@@ -132,13 +92,15 @@ def files_matching(pattern: str) -> list[str]:
     return sorted(filter(os.path.isfile, glob.glob(wildcard, recursive=True)))
 
 
-def _on_disk(pattern: str, paths: list[str], rows_of_paths: dict[str, int], listing: Listing) -> list[Table]:
+def _on_disk(pattern: str, paths: list[str], rows_of_paths: dict[str, int], listing: Listing) -> list[FoundTable]:
     compiled = Pattern(os.path.expanduser(pattern))
     tables = []
     for path in paths:
         captures = compiled.match(path.removeprefix("./")) or {}
         row = rows_of_paths.get(path)
-        tables.append(Table(path if row is None else listing.files.names.text(row), path, row, captures.get("split")))
+        tables.append(
+            FoundTable(path if row is None else listing.files.names.text(row), path, row, captures.get("split"))
+        )
     return tables
 
 
@@ -161,7 +123,7 @@ def _inode(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _in_source(patterns: list[str], listing: Listing, scan: Scan) -> dict[str, list[Table]]:
+def _in_source(patterns: list[str], listing: Listing, scan: Scan) -> dict[str, list[FoundTable]]:
     """Returns the tables that each pattern names in the source."""
     if not patterns:
         return {}
@@ -174,9 +136,9 @@ def _in_source(patterns: list[str], listing: Listing, scan: Scan) -> dict[str, l
             rows_by_base[base].append(row)
     rows_by_name = {names[row]: row for rows in rows_by_base.values() for row in rows}
 
-    def tables_among(rows: Iterable[int], pattern: Pattern) -> list[Table]:
+    def tables_among(rows: Iterable[int], pattern: Pattern) -> list[FoundTable]:
         return [
-            Table(names[row], local_path(listing.files, row, scan.scratch), row, captures.get("split"))
+            FoundTable(names[row], local_path(listing.files, row, scan.scratch), row, captures.get("split"))
             for row in rows
             if (captures := pattern.match(names[row])) is not None
         ]

@@ -19,11 +19,12 @@ from aiinfra_data.dataset.sample_table import Entries, Numbers
 from aiinfra_data.errors import DatasetError, UsageError
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.listing import LITTER
 from aiinfra_data.sources.files.members import REPEATED, REPLACED
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
-from aiinfra_data.sources.options import ImageOptions, Layout
+from aiinfra_data.sources.options import PICTURE_KEYS, ImageOptions
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.tools.compare.holdings import Holdings
 from aiinfra_data.tools.compare.things import read_thing
@@ -49,7 +50,8 @@ class SampleComparison:
 
 def stored_options(manifest: Manifest) -> tuple[Layout, ImageOptions]:
     try:
-        return Layout.from_json(manifest.layout), ImageOptions.from_json(manifest.layout)
+        layout = {name: value for name, value in manifest.layout.items() if name not in PICTURE_KEYS}
+        return Layout.from_json(layout), ImageOptions.from_json(manifest.layout)
     except (TypeError, UsageError):
         raise DatasetError(
             f"The dataset was packed with options that this release cannot use: {', '.join(manifest.layout)}.",
@@ -95,8 +97,8 @@ def compare_samples(
 
 def _tables_not_kept(layout: Layout, holdings: Holdings) -> list[str]:
     contents = {}
-    for table in layout.tables:
-        for path in files_matching(os.fspath(table)):
+    for table in layout.tables_on_disk:
+        for path in files_matching(table):
             with open(path, "rb") as file:
                 contents[path] = read_thing(path, iter(lambda: file.read(MB), b"")).content
     kept = set(contents.values()).intersection(holdings.files.values())
