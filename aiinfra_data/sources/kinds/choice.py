@@ -12,7 +12,7 @@ from aiinfra_data.sources.kinds.arrays import as_hdf5
 from aiinfra_data.sources.kinds.base import SourceFiles, SourceKind
 from aiinfra_data.sources.kinds.files import as_media, as_patterns, as_plain_files, as_webdataset
 from aiinfra_data.sources.kinds.rows import as_table_rows
-from aiinfra_data.sources.layout.table_search import requested_tables
+from aiinfra_data.sources.layout.table_search import find_tables
 
 # The first kind that accepts a source reads it.
 KINDS: tuple[SourceKind, ...] = (as_hdf5, as_patterns, as_webdataset, as_media, as_table_rows)
@@ -21,8 +21,8 @@ KINDS: tuple[SourceKind, ...] = (as_hdf5, as_patterns, as_webdataset, as_media, 
 def corpus_of_listing(listing: Listing, scan: Scan) -> Corpus:
     listing = _without_empty_media(listing, scan)
     has_media = any(media_of(group.extension) for group in listing.counts())
-    source = SourceFiles(listing, requested_tables(listing, scan), has_media)
-    for kind in KINDS:
+    source = SourceFiles(listing, find_tables(listing, scan.layout.tables, scan), has_media)
+    for kind in (as_table_rows,) if scan.layout.rows else KINDS:
         if (corpus := kind(source, scan)) is not None:
             return corpus
     return as_plain_files(source, scan)

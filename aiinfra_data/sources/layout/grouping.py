@@ -1,7 +1,7 @@
 """Decides which files form each sample: media with their sidecars, plain files, or files matched by patterns."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -70,9 +70,11 @@ def group_plain_files(listing: Listing, tables: list[FoundTable]) -> Grouping:
     return Grouping(keys, {media_of(extension_of(listing, keys)) or "data": keys})
 
 
-def group_by_patterns(listing: Listing, patterns: Mapping[str, str], tables: list[FoundTable], scan: Scan) -> Grouping:
+def group_by_patterns(
+    listing: Listing, patterns: Mapping[str, str | Sequence[str]], tables: list[FoundTable], scan: Scan
+) -> Grouping:
     rows = other_rows(listing, rows_of_tables(tables))
-    matches = match_patterns(listing.files.names.take(rows).texts(), patterns)
+    matches = match_patterns(listing.files.names.take(rows).texts(), patterns, scan.layout.optional_fields)
     fields = {name: np.where(found >= 0, rows[found], -1) for name, found in matches.rows.items()}
     keys = rows[matches.first_rows]
     for name, found in fields.items():

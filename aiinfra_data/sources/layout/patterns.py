@@ -1,16 +1,22 @@
 """Matches names against `--field NAME=PATTERN`. Names with equal captures form a sample."""
 
-from collections.abc import Mapping, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
-from aiinfra_data.errors import SourceError, UsageError, some_of
-from aiinfra_data.sources.layout.wildcards import ABOVE, Captures, Pattern
+from aiinfra_data.errors import UsageError, some_of
+from aiinfra_data.sources.layout.pairing import NOT_CAPTURED, MatchedFiles, samples_of_files
+from aiinfra_data.sources.layout.wildcards import ABOVE, Pattern
 
 UNSTORED_CAPTURES = ("id", "path", "split", "label", ABOVE)
+_UNMATCHED = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,57 +32,95 @@ class Matches:
         return np.asarray(table[(table >= 0).argmax(axis=0), np.arange(table.shape[1])])
 
 
-def match_patterns(names: Sequence[str], patterns: Mapping[str, str]) -> Matches:
+class _Rule(NamedTuple):
+    field: str
+    text: str
+    anywhere: bool = False
+
+
+class _Found(NamedTuple):
+    """Has one item for each name in each array."""
+
+    rule: Ints
+    codes: dict[str, Ints]
+    """Holds for each capture an index in its `texts`, or NOT_CAPTURED."""
+    texts: dict[str, list[str | None]]
+
+
+def match_patterns(
+    names: Sequence[str], patterns: Mapping[str, str | Sequence[str]], optional: Collection[str] = ()
+) -> Matches:
+    """Groups the names into samples. A field in `optional` is left out if none of its patterns matches."""
     if KEY in patterns or "" in patterns:
         raise UsageError("A field needs a name of its own.", "Write --field NAME=PATTERN.")
-    found = _match(names, patterns, anywhere=False)
-    if not all(found.values()):
-        found = _match(names, patterns, anywhere=True)
-    for field, matches in found.items():
-        if not matches:
-            raise UsageError(
-                f"The pattern {patterns[field]!r} of --field {field} matches nothing.",
-                f"Names in the source look like this: {some_of(names[:: max(1, len(names) // 3)], 3)}.",
-            )
-    capture_names = [list(next(iter(matches.values()))) for matches in found.values()]
-    identities: dict[str, dict[int, object]]
-    if len(found) == 1:
-        identities = {field: {row: (row,) for row in matches} for field, matches in found.items()}
-    else:
-        shared = [name for name in capture_names[0] if all(name in others for others in capture_names)]
-        identities = {
-            field: {row: tuple(captures[name] for name in shared) for row, captures in matches.items()}
-            for field, matches in found.items()
-        }
-    samples: dict[object, dict[str, int]] = {}
-    for field, by_row in identities.items():
-        for row, identity in by_row.items():
-            if (other := samples.setdefault(identity, {}).setdefault(field, row)) != row:
-                raise SourceError(
-                    f"{names[other]} and {names[row]} would both be the field {field} of one sample.",
-                    "Samples are told apart by the captures that all patterns share: add one to each.",
-                )
-    rows = {field: np.array([sample.get(field, -1) for sample in samples.values()]) for field in found}
-    merged = [
-        {name: value for field, row in reversed(sample.items()) for name, value in found[field][row].items()}
-        for sample in samples.values()
+    rules = [
+        _Rule(field, text)
+        for field, given in patterns.items()
+        for text in ([given] if isinstance(given, str) else given)
     ]
-    return Matches(rows, {name: [each.get(name) for each in merged] for names in capture_names for name in names})
+    found = _match(names, rules)
+    if (used := _used(rules, found)) != rules:
+        # The whole tree may lie in a folder of its own. If it does not, only the idle patterns are tried further down.
+        is_lower = not used or bool(_lacking(rules, used, optional))
+        rules = [rule._replace(anywhere=is_lower or rule not in used) for rule in rules]
+        del found
+        found = _match(names, rules)
+        used = _used(rules, found)
+    if lacking := _lacking(rules, used, optional if used else ()):
+        texts = " or ".join(repr(rule.text) for rule in rules if rule.field == lacking[0])
+        raise UsageError(
+            f"The pattern {texts} of --field {lacking[0]} matches nothing.",
+            f"Names in the source look like this: {some_of(names[:: max(1, len(names) // 3)], 3)}.",
+        )
+    return _as_samples(names, rules, used, found)
 
 
-def _match(names: Sequence[str], patterns: Mapping[str, str], anywhere: bool) -> dict[str, dict[int, Captures]]:
-    """Returns the captures by field and row. A name goes to the pattern that spells out most of it."""
-    compiled = {field: Pattern(pattern, anywhere=anywhere) for field, pattern in patterns.items()}
-    by_precision = sorted(compiled, key=lambda field: -_precision(patterns[field]))
-    found: dict[str, dict[int, Captures]] = {field: {} for field in patterns}
-    for row, name in enumerate(names):
-        for field in by_precision:
-            if (captures := compiled[field].match(name)) is not None:
-                found[field][row] = captures
-                break
-    return found
+def _used(rules: list[_Rule], found: _Found) -> list[_Rule]:
+    return [rule for number, rule in enumerate(rules) if (found.rule == number).any()]
 
 
-def _precision(pattern: str) -> int:
-    """Counts the characters that a pattern spells out, a leading `./` among them."""
-    return len(Pattern(f"./{pattern}").plain_text)
+def _lacking(rules: list[_Rule], used: list[_Rule], optional: Collection[str]) -> list[str]:
+    satisfied = {*optional, *(rule.field for rule in used)}
+    return [rule.field for rule in rules if rule.field not in satisfied]
+
+
+def _match(names: Sequence[str], rules: list[_Rule]) -> _Found:
+    """Gives each name to the pattern that spells out most of it."""
+    rule_of_name = np.full(len(names), _UNMATCHED)
+    codes: dict[str, Ints] = {}
+    numberings: defaultdict[str, defaultdict[str | None, int]] = defaultdict(lambda: defaultdict(count().__next__))
+    for number, rule in sorted(enumerate(rules), key=lambda item: -Pattern(f"./{item[1].text}").spelled_length):
+        pattern = Pattern(rule.text, anywhere=rule.anywhere)
+        rows = array("q")
+        columns = [(capture, numberings[capture], array("q")) for capture in pattern.captures]
+        for row in np.flatnonzero(rule_of_name == _UNMATCHED).data:
+            if (captures := pattern.match(names[row])) is not None:
+                rows.append(row)
+                for capture, numbering, column in columns:
+                    column.append(numbering[captures[capture]])
+        rule_of_name[np.asarray(rows)] = number
+        for capture, _, column in columns:
+            codes.setdefault(capture, np.full(len(names), NOT_CAPTURED))[np.asarray(rows)] = column
+    if ABOVE in codes:  # A pattern that starts at the top has no folders above it.
+        codes[ABOVE][codes[ABOVE] == NOT_CAPTURED] = numberings[ABOVE][None]
+    return _Found(rule_of_name, codes, {capture: list(numbering) for capture, numbering in numberings.items()})
+
+
+def _as_samples(names: Sequence[str], rules: list[_Rule], used: list[_Rule], found: _Found) -> Matches:
+    fields = list(dict.fromkeys(rule.field for rule in used))
+    rows_of_fields = {
+        field: np.flatnonzero(np.isin(found.rule, [number for number, rule in enumerate(rules) if rule.field == field]))
+        for field in fields
+    }
+    sample_of_name, sample_count = samples_of_files(MatchedFiles(names, rows_of_fields, found.codes))
+    rows = {field: np.full(sample_count, -1) for field in fields}
+    for field, own in rows_of_fields.items():
+        rows[field][sample_of_name[own]] = own
+    captures = {}
+    for capture in dict.fromkeys(capture for rule in used for capture in Pattern(rule.text).captures):
+        codes = np.full(sample_count, NOT_CAPTURED)
+        for own in reversed(rows_of_fields.values()):  # The first field that has the capture decides.
+            having = own[found.codes[capture][own] != NOT_CAPTURED]
+            codes[sample_of_name[having]] = found.codes[capture][having]
+        captures[capture] = np.array([*found.texts[capture], None], object)[codes].tolist()
+    return Matches(rows, captures)

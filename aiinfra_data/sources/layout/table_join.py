@@ -61,6 +61,8 @@ def join_tables(tables: Sequence[FoundTable], matcher: NameMatcher, classes: set
     joined = Joined()
     matched: list[Matched] = []
     for table in tables:
+        if table.is_spare:
+            continue
         try:
             content = _read_coco(table)
         except MalformedCocoError as error:

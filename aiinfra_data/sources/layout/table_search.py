@@ -4,20 +4,22 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.sizes import KB, MB
-from aiinfra_data.errors import SourceError, UsageError, some_of
+from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.description.table import Table, described
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import local_path, locate, stream_value
 from aiinfra_data.sources.layout.folder_names import is_split_word
 from aiinfra_data.sources.layout.wildcards import Pattern, as_glob
+from aiinfra_data.stores import Location
 
 _AUTOMATIC = ("metadata.csv", "metadata.jsonl")
 
@@ -29,38 +31,64 @@ class FoundTable(NamedTuple):
     """This is its row in the listing, or None if it lies outside the source."""
     split: str | None = None
     automatic: bool = False
+    description: Table = Table("*")
+    is_spare: bool = False
+    """A bare `{split}` matched it beside lists with split words for names, so it may be no split of its own."""
 
 
-def requested_tables(listing: Listing, scan: Scan) -> list[FoundTable]:
-    """Each `--table` is looked for on disk, and then inside the source."""
-    paths = {pattern: files_matching(pattern) for pattern in map(str, scan.layout.tables)}
-    rows_of_paths = _rows_of_paths([path for found in paths.values() for path in found], listing)
-    in_source = _in_source([pattern for pattern, found in paths.items() if not found], listing, scan)
-    tables = []
-    for pattern in map(str, scan.layout.tables):
-        found = _on_disk(pattern, paths[pattern], rows_of_paths, listing) or in_source[pattern]
-        if not found:
-            raise UsageError(
-                f"No table matches {pattern!r}.", "Give --table its path, from here or from the top of the source."
-            )
-        # VOC's trainval.txt, beside train.txt and val.txt, is not another split.
-        tables += [table for table in found if is_split_word(table.split or "")] or found
-    for table in tables:
-        if table.row is None:
-            try:
-                with open(table.path, "rb") as file:
-                    scan.findings.add_stamp(digest(*iter(lambda: file.read(MB), b"")))
-            except OSError as error:
-                stop_on_machine_trouble(error, table.path)
-                raise SourceError(
-                    f"Cannot read the table {table.path}: {error.strerror}.", "Check its permissions."
-                ) from None
-    tables = list({table.path: table for table in tables}.values())
-    if outside := [table.name for table in tables if table.row is None]:
-        scan.findings.note(
-            f"A table from outside the source is joined, but the file itself is not kept: {some_of(outside)}."
+def find_tables(listing: Listing, tables: Sequence[Location | Table], scan: Scan) -> list[FoundTable]:
+    """A plain path is looked for on disk and then inside the source, and a `Table` only where its path says."""
+    patterns = [described(table).pattern for table in tables]
+    paths = [
+        files_matching(pattern) if not isinstance(table, Table) or table.is_on_disk else []
+        for table, pattern in zip(tables, patterns, strict=True)
+    ]
+    rows_of_paths = _rows_of_paths([path for found in paths for path in found], listing)
+    in_source = _in_source([each for each, found in zip(patterns, paths, strict=True) if not found], listing, scan)
+    by_path: dict[str, FoundTable] = {}
+    for table, pattern, on_disk in zip(tables, patterns, paths, strict=True):
+        found = _on_disk(pattern, on_disk, rows_of_paths, listing)
+        if not found and not (isinstance(table, Table) and table.is_on_disk):
+            found = in_source[pattern]
+        for each in _as_described(found, table):
+            # A file that is named twice is read once. A bare path does not replace a description.
+            earlier = by_path.setdefault(each.path, each)
+            if isinstance(table, Table) or not (
+                each.is_spare or earlier.description != Table(earlier.description.path)
+            ):
+                by_path[each.path] = each
+    for each in by_path.values():
+        if each.row is None:
+            scan.findings.add_stamp(_stamp_of(each.path))
+    return list(by_path.values())
+
+
+def _as_described(found: list[FoundTable], table: Location | Table) -> list[FoundTable]:
+    description = described(table)
+    if not found and not description.optional:
+        advice = "Give --table its path, from here or from the top of the source."
+        if isinstance(table, Table):
+            advice = "Give its path from the top of the source, or start it with / or ./ for a file on disk."
+        raise UsageError(f"No table matches {description.pattern!r}.", advice)
+    is_stated = isinstance(table, Table) or "split" in Pattern(description.pattern).choices
+    has_spares = not is_stated and any(is_split_word(each.split or "") for each in found)
+    return [
+        each._replace(
+            split=description.split or each.split,
+            description=description,
+            is_spare=has_spares and not is_split_word(each.split or ""),
         )
-    return tables
+        for each in found
+    ]
+
+
+def _stamp_of(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return digest(*iter(lambda: file.read(MB), b""))
+    except OSError as error:
+        stop_on_machine_trouble(error, path)
+        raise SourceError(f"Cannot read the table {path}: {error.strerror}.", "Check its permissions.") from None
 
 
 def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[FoundTable]:
@@ -88,8 +116,9 @@ def _may_be_coco(listing: Listing, row: int) -> bool:
 
 def files_matching(pattern: str) -> list[str]:
     """Lists the files on disk that a `--table` pattern names."""
-    wildcard = as_glob(os.path.expanduser(pattern))
-    return sorted(filter(os.path.isfile, glob.glob(wildcard, recursive=True)))
+    compiled = Pattern(os.path.expanduser(pattern))
+    paths = sorted(filter(os.path.isfile, glob.glob(as_glob(os.path.expanduser(pattern)), recursive=True)))
+    return [path for path in paths if not compiled.choices or compiled.match(path.removeprefix("./")) is not None]
 
 
 def _on_disk(pattern: str, paths: list[str], rows_of_paths: dict[str, int], listing: Listing) -> list[FoundTable]:

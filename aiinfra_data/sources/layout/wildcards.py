@@ -10,7 +10,7 @@ from aiinfra_data.errors import UsageError
 
 ABOVE = "_above"  # This captures the folders above a pattern that does not start at the top.
 Captures = dict[str, str | None]
-_TOKEN = re.compile(r"(\{\w*\}|\*\*/|\*)")
+_TOKEN = re.compile(r"(\{\w*\}|\{\w+=[^{}]*\}|\*\*/|\*)")
 _CHARACTER_CODE = re.compile(r"\{0x([0-7][0-9a-fA-F])\}")
 _SPECIAL = re.compile(r"[*{]|^~")
 _IN_NAME, _ANY_IN_NAME, _ACROSS_FOLDERS, _FOLDERS = "[^/]+?", "[^/]*", ".+?", "(?:.*/)?"
@@ -24,6 +24,8 @@ class _Part(NamedTuple):
     text: str = ""
     wildcard: str = ""
     capture: str = ""
+    choices: tuple[str, ...] = ()
+    """A capture that has these matches nothing else."""
 
 
 def escape(text: str) -> str:
@@ -37,7 +39,10 @@ def as_glob(pattern: str) -> str:
 
 
 class Pattern:
-    """`{name}` and `*` match within one folder or file name; `{path}` and `**/` match across folders."""
+    """`{name}` and `*` match within one folder or file name; `{path}` and `**/` match across folders.
+
+    `{name=a|b}` matches only these texts.
+    """
 
     def __init__(self, pattern: str, *, anywhere: bool = False) -> None:
         """With `anywhere`, the pattern may start below any folders."""
@@ -46,6 +51,10 @@ class Pattern:
             self._parts.insert(0, _Part(wildcard=_FOLDERS, capture=ABOVE))
         self.plain_text = "".join(part.text for part in self._parts)
         self.is_plain = all(part.text for part in self._parts)
+        self.captures = [part.capture for part in self._parts if part.capture and part.wildcard]
+        self.choices = {part.capture: part.choices for part in self._parts if part.choices}
+        self.spelled_length = len(self.plain_text) + sum(min(map(len, each)) for each in self.choices.values())
+        self._longest_text = max((part.text for part in self._parts), key=len, default="")
         self._expression = re.compile("".join(map(_expression_of, self._parts)), re.DOTALL)
         self._repeated = [part.capture for part in self._parts if part.capture and not part.wildcard]
         following = [*self._parts[1:], _Part()]
@@ -53,13 +62,20 @@ class Pattern:
         self._end_marks = [
             "/" if part.wildcard == _FOLDERS else after.text[:1]
             for part, after in zip(self._parts, following, strict=True)
-            if part.wildcard
+            if part.wildcard and not part.choices
         ]
+        self._ways_to_choose = math.prod(map(_most_that_fit_at_once, self.choices.values()))
 
     def match(self, name: str) -> Captures | None:
         """Returns the captures if the whole name matches."""
+        if self._longest_text not in name:
+            return None
         # A regular expression tries every way to share the name among the wildcards, which can take years.
-        if len(self._end_marks) > 2 and math.prod(name.count(mark) + 1 for mark in self._end_marks) > _MOST_TRIES:
+        tries = self._ways_to_choose
+        if len(self._end_marks) > 2:
+            for mark in self._end_marks:
+                tries *= name.count(mark) + 1
+        if tries > _MOST_TRIES:
             return self._search(name, 0, 0, {}, dead_ends=set())
         match = self._expression.fullmatch(name)
         return match.groupdict() if match else None
@@ -80,10 +96,18 @@ class Pattern:
         return None
 
 
+def _most_that_fit_at_once(choices: tuple[str, ...]) -> int:
+    """Texts that fit at one place start alike, and each is longer than the last."""
+    texts = set(choices)
+    return max(sum(choice[:end] in texts for end in range(len(choice) + 1)) for choice in choices)
+
+
 def _possible_ends(part: _Part, name: str, start: int, captures: Captures) -> Iterator[int]:
     """Yields where the part could end, in the order in which its regular expression tries them."""
     end_of_name = f"{name}/".index("/", start)
-    if part.wildcard == _IN_NAME:
+    if part.choices:
+        yield from (start + len(choice) for choice in part.choices if name.startswith(choice, start))
+    elif part.wildcard == _IN_NAME:
         yield from range(start + 1, end_of_name + 1)
     elif part.wildcard == _ANY_IN_NAME:
         yield from range(end_of_name, start - 1, -1)
@@ -99,6 +123,8 @@ def _possible_ends(part: _Part, name: str, start: int, captures: Captures) -> It
 def _expression_of(part: _Part) -> str:
     if part.capture == ABOVE:
         return f"(?P<{ABOVE}>.*/)?"
+    if part.choices:
+        return f"(?P<{part.capture}>{'|'.join(map(re.escape, part.choices))})"
     if part.capture:
         return f"(?P<{part.capture}>{part.wildcard})" if part.wildcard else f"(?P={part.capture})"
     return part.wildcard or re.escape(part.text)
@@ -108,7 +134,7 @@ def _parse(pattern: str) -> list[_Part]:
     parts: list[_Part] = []
     captured = set()
     for token in filter(None, _TOKEN.split(pattern)):
-        name = token[1:-1]
+        name, has_choices, listed = token[1:-1].partition("=")
         code = _CHARACTER_CODE.fullmatch(token)
         if token in ("*", "**/"):
             parts.append(_Part(wildcard=_ANY_IN_NAME if token == "*" else _FOLDERS))
@@ -120,6 +146,15 @@ def _parse(pattern: str) -> list[_Part]:
                 f"The pattern {pattern!r} has a capture with no usable name.",
                 "In --field and --table, write one like {id}. For a plain brace, write {0x7b}.",
             )
+        elif has_choices:
+            choices = tuple(dict.fromkeys(listed.split("|")))
+            if name in captured or "" in choices or "/" in listed or "*" in listed:
+                raise UsageError(
+                    f"The pattern {pattern!r} cannot use {token}.",
+                    "List plain texts with no slash where the capture first stands, as in {split=train|val}.",
+                )
+            parts.append(_Part(wildcard=_IN_NAME, capture=name, choices=choices))
+            captured.add(name)
         elif name in captured:
             parts.append(_Part(capture=name))
         else:
