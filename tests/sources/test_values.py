@@ -16,7 +16,7 @@ import pytest
 
 from aiinfra_data import Layout, PackedDataset, SourceError, pack
 from aiinfra_data.sources.kinds import hdf5
-from aiinfra_data.sources.tables import table_files
+from aiinfra_data.sources.tables import batches, lines
 from tests.support import cli, write_tree
 
 BIG = 1234567890123456789
@@ -49,12 +49,12 @@ def test_a_column_is_the_same_wherever_it_is_cut(seed, monkeypatch):
     values = generator.choices(kinds, k=6)
     whole = round_trip(values)
     assert whole == values
-    monkeypatch.setattr(table_files, "_BATCH_ROWS", generator.randint(1, 3))
+    monkeypatch.setattr(batches, "_BATCH_ROWS", generator.randint(1, 3))
     assert repr(round_trip(values)) == repr(whole)
 
 
 def test_integers_beside_floats_stay_integers_when_the_field_becomes_json(monkeypatch):
-    monkeypatch.setattr(table_files, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(batches, "_BATCH_ROWS", 2)
     assert repr(round_trip([1, 2.0, None, 3, BIG])) == repr([1, 2.0, None, 3, BIG])
     assert round_trip([b"", None, b"x"]) == [b"", None, b"x"]
 
@@ -184,7 +184,7 @@ def test_what_a_table_loses_is_named():
     ids=lambda value: value[:12],
 )
 def test_limits_of_text(name, content, cause, monkeypatch):
-    monkeypatch.setattr(table_files, "LONGEST_TEXT_LINE", 500_000)
+    monkeypatch.setattr(lines, "LONGEST_TEXT_LINE", 500_000)
     with pytest.raises(SourceError, match=cause):
         pack_in_order(write_tree("src", {name: content}))
 

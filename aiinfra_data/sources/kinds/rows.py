@@ -278,9 +278,9 @@ def _rename_key_column(batch: dict[str, list[Any]]) -> None:
 def _class_lists(path: str, name: str) -> dict[str, tuple[str, ...]]:
     if table_kind(name) != "parquet":
         return {}
-    from aiinfra_data.sources.tables.parquet import class_lists  # Most packs need not import pyarrow.
+    from aiinfra_data.sources.tables.arrow import classes_in_file  # Most packs need not import pyarrow.
 
-    return class_lists(path)
+    return classes_in_file(path, "parquet")
 
 
 def _is_data(row: Row) -> bool:

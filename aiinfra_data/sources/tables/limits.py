@@ -6,6 +6,7 @@ from aiinfra_data.host.machine import available_memory
 
 LONGEST_TEXT_LINE = 64_000_000
 LONGEST_JSON_LINE = 256_000_000
+LARGEST_JSON_OBJECT = 1_000_000_000
 MOST_COLUMNS = 200_000
 DEEPEST_NESTING = 200
 LARGEST_ROW = 8000 * MB  # No format holds a much larger value.
@@ -34,3 +35,7 @@ def require_memory_for_rows(name: str, rows: int) -> None:
             f"and {format_size(available_memory())} is free.",
             "Check the file, or pack it on a machine with more memory.",
         )
+
+
+def too_wide(name: str) -> SourceError:
+    return SourceError(f"{name} has more than {MOST_COLUMNS:,} columns.", "Save its rows as arrays, such as in HDF5.")

@@ -1,0 +1,37 @@
+"""Gathers rows into batches of columns."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from aiinfra_data.base.sizes import MB
+from aiinfra_data.dataset.fields import KEY
+from aiinfra_data.sources.tables.limits import require_filled
+
+Batch = dict[str, list[Any]]
+_BATCH_ROWS, _BATCH_BYTES = 8192, 16 * MB
+
+
+def batch_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Batch]:
+    batch: list[Mapping[str, Any]] = []
+    held = 0
+    for row in rows:
+        batch.append(row)
+        held += sum(
+            len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 0) for value in row.values()
+        )
+        if len(batch) == _BATCH_ROWS or held > _BATCH_BYTES:
+            yield _columns(batch)
+            batch, held = [], 0
+    if batch:
+        yield _columns(batch)
+
+
+def batch_length(batch: Batch) -> int:
+    return len(next(iter(batch.values()), ()))
+
+
+def _columns(rows: list[Mapping[str, Any]]) -> Batch:
+    names = dict.fromkeys(name for row in rows for name in row)
+    require_filled(len(names), len(rows), sum(map(len, rows)))
+    # Rows that are all empty still count, so they get a column with no values.
+    return {name: [row.get(name) for row in rows] for name in names or [KEY]}
