@@ -1,26 +1,19 @@
-"""Makes one list of classes from the lists that several Parquet files bring."""
+"""Makes one list of classes from the lists that several Parquet or Arrow files bring."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from aiinfra_data.dataset.fields import NO_LABEL, Field
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, one_line, some_of
+from aiinfra_data.sources.kinds.row_reading import TableContent
 
 _ADVICE = "Pack the files apart, or add --label none to keep the numbers as they are."
 
 
-class TableFile(NamedTuple):
-    name: str
-    samples: Samples
-    class_lists: Mapping[str, tuple[str, ...]]
-    """Holds the names that the file gives to the integers of a column, by column."""
-
-
 def with_common_classes(
-    files: Sequence[TableFile], column: str, given: tuple[str, ...]
+    files: Sequence[TableContent], column: str, given: tuple[str, ...]
 ) -> tuple[list[Samples], tuple[str, ...]]:
     """Returns the samples of each file and the classes. Labels are renumbered only if the files' lists differ.
 
@@ -37,7 +30,7 @@ def with_common_classes(
     return [_renumbered(file, column, names, ids) for file, names in zip(files, lists, strict=True)], classes
 
 
-def _classes_without_list(file: TableFile, column: str, given: tuple[str, ...]) -> tuple[str, ...]:
+def _classes_without_list(file: TableContent, column: str, given: tuple[str, ...]) -> tuple[str, ...]:
     samples = file.samples
     has_numbers = column in samples.numbers and (samples.numbers[column].filled(NO_LABEL) != NO_LABEL).any()
     if not has_numbers and column not in samples.values:
@@ -50,7 +43,7 @@ def _classes_without_list(file: TableFile, column: str, given: tuple[str, ...]) 
     return given
 
 
-def _renumbered(file: TableFile, column: str, names: tuple[str, ...], ids: Mapping[str, int]) -> Samples:
+def _renumbered(file: TableContent, column: str, names: tuple[str, ...], ids: Mapping[str, int]) -> Samples:
     field = next((field for field in file.samples.fields if field.name == column), None)
     if field is None or not names:
         return file.samples

@@ -1,10 +1,10 @@
-"""Reads samples that are the rows of Parquet, JSONL or CSV files, or of a Python iterable."""
+"""Reads samples that are the rows of tables, or of a Python iterable."""
 
 import posixpath
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,96 +13,142 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.fields import KEY, LABEL, Kind
 from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.dataset.sample_table import Entries, Samples
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
-from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import local_path, read_values
+from aiinfra_data.sources.files.values import read_values
 from aiinfra_data.sources.kinds.base import SourceFiles
-from aiinfra_data.sources.kinds.parquet_classes import TableFile, with_common_classes
+from aiinfra_data.sources.kinds.parquet_classes import with_common_classes
+from aiinfra_data.sources.kinds.row_files import RowFile, described_row_files, guessed_row_files
+from aiinfra_data.sources.kinds.row_reading import (
+    LISTS_WITH_NULLS,
+    TableContent,
+    empty_columns,
+    label_column,
+    read_row_files,
+)
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
 from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_label_set_aside, with_labels
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
-from aiinfra_data.sources.scratch import Scratch, Spool
+from aiinfra_data.sources.scratch import Spool
+from aiinfra_data.sources.tables.batches import batch_length, batch_rows
 from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, parsed_values, store_column, tabulate
-from aiinfra_data.sources.tables.delimited import Row, is_number
+from aiinfra_data.sources.tables.columns import find_column, matching_columns
+from aiinfra_data.sources.tables.hive import partition_values
 from aiinfra_data.sources.tables.python_values import ValueCopier
-from aiinfra_data.sources.tables.table_files import batch_length, batch_rows, has_text_cells, read_table, table_kind
 
-_ROW_EXTENSIONS = ("parquet", "jsonl", "ndjson", "csv", "tsv", "gz", "bz2", "xz", "zst")
 _LONGEST_NUMBER = 32
-_LONGEST_COLUMN_NAME = 100
-_LISTS_WITH_NULLS: dict[Kind, Kind] = {"array": "json"}  # A list of numbers is an array only if none has a null.
-_ORIGINAL_KEY = "original_key"
-_UNNAMED_COLUMN = re.compile(r"column\d+")
-
-
-class _TableContent(NamedTuple):
-    file: TableFile
-    empty_columns: list[str]
-    losses: list[str]
 
 
 def as_table_rows(source: SourceFiles, scan: Scan) -> Corpus | None:
     """Accepts a source with tables, unless they describe other files, and makes a sample of each row."""
     if source.tables:
         return None
-    listing = source.listing
-    rows = np.flatnonzero(listing.where(lambda group: group.extension.lower() in _ROW_EXTENSIONS))
-    names = listing.files.names.take(rows).texts()
-    # Where metadata.csv lies beside other files, it describes them.
-    if len(rows) < len(listing) and all(posixpath.basename(name).startswith("metadata.") for name in names):
-        return None
-    rows = rows[np.array([table_kind(name) in ("parquet", "jsonl", "csv") for name in names], bool)]
-    return _corpus_of_tables(listing, rows, scan) if len(rows) else None
+    choose = described_row_files if scan.layout.rows else guessed_row_files
+    files = choose(source.listing, scan)
+    return _corpus_of_tables(source.listing, files, scan) if files else None
 
 
-def _corpus_of_tables(listing: Listing, rows: Ints, scan: Scan) -> Corpus:
-    names = listing.files.names.take(rows).texts()
-    tasks = ((listing.files.take(slice(row, row + 1)).compact(), scan.scratch) for row in rows.tolist())
-    contents: dict[int, _TableContent] = {}
-    with progress_bar("Reading tables", len(rows), scan.progress, " files") as advance:
-        for number, (content, notes) in enumerate(run_in_order(scan.engine, _read_file, tasks)):
-            if isinstance(content, SourceError):
-                scan.reject_unreadable(names[number], content)
-            else:
-                contents[number] = content
-            scan.findings.note(*notes)
-            advance(1)
-    files = [content.file for content in contents.values()]
-    label = None if scan.layout.label in ("none", "folder") else scan.layout.label or LABEL
-    samples, classes = [file.samples for file in files], tuple[str, ...]()
+def _corpus_of_tables(listing: Listing, files: Sequence[RowFile], scan: Scan) -> Corpus:
+    read = read_row_files(files, listing, scan)
+    _require_named_columns(files, read)
+    contents = _with_one_spelling([content for content in read if content])
+    label = _class_column(contents, scan)
+    samples, classes = [content.samples for content in contents], tuple[str, ...]()
     if label:
-        samples, classes = with_common_classes(files, label, scan.known_classes if scan.layout.classes else ())
-    _name_table_losses(list(contents.values()), label, scan)
-    by_number = dict(zip(contents, samples, strict=True))
-    pieces = [by_number.get(number) for number in range(len(rows))]
+        samples, classes = with_common_classes(contents, label, scan.known_classes if scan.layout.classes else ())
+    _name_table_losses(contents, label, scan)
+    by_name = {content.name: piece for content, piece in zip(contents, samples, strict=True)}
     corpus = corpus_of_pieces(
-        listing, rows, pieces, [""] * len(pieces), scan, fallbacks=_LISTS_WITH_NULLS, text_fields=_text_fields(files)
+        listing,
+        np.array([file.row for file in files]),
+        [by_name.get(file.name) for file in files],
+        [_own_split(file, scan) for file in files],
+        scan,
+        fallbacks=LISTS_WITH_NULLS,
+        text_fields=_text_fields(contents),
     )
     return corpus if corpus.classes else replace(corpus, classes=classes)
 
 
-def _name_table_losses(contents: Sequence[_TableContent], label: str | None, scan: Scan) -> None:
-    fields = {field.name for content in contents for field in content.file.samples.fields}
-    for file, empty_columns, losses in contents:
+def _require_named_columns(files: Sequence[RowFile], contents: Sequence[TableContent | None]) -> None:
+    """One of a pattern's files is enough to have a column, since the test set often has no answers."""
+    tables = {file.table.pattern: file.table for file in files}
+    columns: dict[str, dict[str, None]] = defaultdict(dict)
+    for file, content in zip(files, contents, strict=True):
+        if content and content.columns:
+            columns[file.table.pattern] |= dict.fromkeys(content.columns)
+    for pattern, names in columns.items():
+        for wanted in (*tables[pattern].text, *(tables[pattern].keep or ())):
+            if not matching_columns(wanted, names):
+                find_column(wanted, names, pattern)
+
+
+def _with_one_spelling(contents: Sequence[TableContent]) -> list[TableContent]:
+    """Makes `Label` in one file and `label` in another one field, which is spelled as in the first."""
+    spellings: dict[str, str] = {}
+    distinct: set[str] = set()
+    for content in contents:
+        own: dict[str, str] = {}
+        for field in content.samples.fields:
+            folded = field.name.casefold()
+            spellings.setdefault(folded, field.name)
+            if own.setdefault(folded, field.name) != field.name:
+                distinct.add(folded)
+
+    def spelled(name: str) -> str:
+        return name if name.casefold() in distinct else spellings.get(name.casefold(), name)
+
+    return [_respelled(content, spelled) for content in contents]
+
+
+def _respelled(content: TableContent, spelled: Callable[[str], str]) -> TableContent:
+    samples = content.samples
+    if all(spelled(field.name) == field.name for field in samples.fields):
+        return content
+    columns = ((replace(field, name=spelled(field.name)), samples.column(field)) for field in samples.fields)
+    return content._replace(
+        samples=Samples.of(samples.keys, columns),
+        class_lists={spelled(column): names for column, names in content.class_lists.items()},
+        may_be_numbers=set(map(spelled, content.may_be_numbers)),
+    )
+
+
+def _class_column(contents: Sequence[TableContent], scan: Scan) -> str | None:
+    """Returns the column that will be the label, as the tables spell it."""
+    if scan.layout.label in ("none", "folder"):
+        return None
+    wanted = label_column(scan) or LABEL
+    matches = matching_columns(wanted, {field.name for content in contents for field in content.samples.fields})
+    return matches[0] if len(matches) == 1 else wanted
+
+
+def _own_split(file: RowFile, scan: Scan) -> str:
+    """What a table's description says always holds. What its folders say gives way to `--splits LEVEL`."""
+    if scan.layout.rows and file.split:
+        return file.split
+    if scan.layout.split_level:
+        return ""
+    partitions = partition_values(file.name)
+    return file.split or next((partitions[key] or "" for key in matching_columns("split", partitions)), "")
+
+
+def _name_table_losses(contents: Sequence[TableContent], label: str | None, scan: Scan) -> None:
+    fields = {field.name for content in contents for field in content.samples.fields}
+    for content in contents:
         # An empty column holds no value, so `verify` need not hear of it.
-        if empty := [f"empty column {column}" for column in empty_columns if column not in fields]:
-            scan.findings.note(f"Left out of {one_line(file.name)}: {some_of(empty)}.")
-        classes = [f"class names of {column}" for column in file.class_lists if column != label]
-        name_losses(file.name, [*losses, *classes], scan)
+        if empty := [f"empty column {column}" for column in content.empty_columns if column not in fields]:
+            scan.findings.note(f"Left out of {one_line(content.name)}: {some_of(empty)}.")
+        classes = [f"class names of {column}" for column in content.class_lists if column != label]
+        name_losses(content.name, [*content.losses, *classes], scan)
 
 
-def _text_fields(files: Sequence[TableFile]) -> set[str]:
-    """Returns the fields that only text tables fill. A string in JSONL or Parquet is a string, whatever it spells."""
-    in_text: set[str] = set()
-    in_others: set[str] = set()
-    for file in files:
-        names = in_text if has_text_cells(file.name) else in_others
-        names.update(file.samples.values)
-    return in_text - in_others
+def _text_fields(contents: Sequence[TableContent]) -> set[str]:
+    """Returns the fields that only cells of text fill. A string in JSONL or Parquet is a string, whatever it spells."""
+    fields = {name for content in contents for name in content.samples.values}
+    return fields - {name for content in contents for name in content.samples.values.keys() - content.may_be_numbers}
 
 
 def name_losses(name: str, losses: Sequence[str], scan: Scan) -> None:
@@ -202,7 +248,7 @@ def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
             "The source gave no samples, or none with a value.", "Give a path, or dicts with at least one field."
         )
     scan.findings.note(*copier.notes)
-    if empty := _empty_columns(columns, samples):
+    if empty := empty_columns(columns, samples):
         scan.findings.note(f"Left out, being None in every sample: {some_of(empty)}.")
     seen: set[bytes] = set()
     for key in samples.keys:
@@ -234,54 +280,3 @@ def _key_text(key: Any) -> str | None:
     except UnicodeError:
         raise SourceError(f"The key {one_line(str(key))} is not valid Unicode.", f"Give another {KEY}.") from None
     return str(key)
-
-
-def _empty_columns(columns: Iterable[str], samples: Samples) -> list[str]:
-    return [name for name in columns if name not in samples.values and name not in samples.numbers]
-
-
-def _read_file(task: tuple[Entries, Scratch]) -> tuple[_TableContent | SourceError, list[str]]:
-    file, scratch = task
-    name, spool = file.names.text(0), scratch.new_spool()
-    pieces: list[Samples] = []
-    notes: list[str] = []
-    losses: dict[str, None] = {}
-    columns: dict[str, None] = {}
-    count = 0
-    try:
-        path = local_path(file, 0, scratch)
-        for batch in read_table(path, name, _is_data, notes.append, losses.setdefault):
-            keys = [f"{name}/{number}" for number in range(count, count + batch_length(batch))]
-            _rename_key_column(batch)
-            pieces.append(tabulate(keys, batch, spool))
-            columns |= dict.fromkeys(batch)
-            count += len(keys)
-        samples = concat_samples(pieces or [tabulate([], {}, spool)], spool, _LISTS_WITH_NULLS)
-    except SourceError as error:
-        return error, notes
-    empty = _empty_columns(columns, samples)
-    if has_text_cells(name):  # A delimiter at the end of each line makes a column with no name and no values.
-        empty = [column for column in empty if not _UNNAMED_COLUMN.fullmatch(column)]
-    return _TableContent(TableFile(name, samples, _class_lists(path, name)), empty, list(losses)), notes
-
-
-def _rename_key_column(batch: dict[str, list[Any]]) -> None:
-    """Each row gets a key of ours, so the table's own keys become a field."""
-    keys = batch.pop(KEY, [])
-    if any(key is not None for key in keys):
-        name = _ORIGINAL_KEY
-        while name in batch:
-            name = f"original_{name}"
-        batch[name] = keys
-
-
-def _class_lists(path: str, name: str) -> dict[str, tuple[str, ...]]:
-    if table_kind(name) != "parquet":
-        return {}
-    from aiinfra_data.sources.tables.arrow import classes_in_file  # Most packs need not import pyarrow.
-
-    return classes_in_file(path, "parquet")
-
-
-def _is_data(row: Row) -> bool:
-    return any(is_number(cell) or len(cell) > _LONGEST_COLUMN_NAME for cell in row)

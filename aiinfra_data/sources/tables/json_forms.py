@@ -1,0 +1,52 @@
+"""Tells from its content whether a JSON file holds many rows."""
+
+import json
+from typing import Any, Literal
+
+from aiinfra_data.errors import SourceError
+from aiinfra_data.sources.tables.json_objects import data_frame_rows, keys_of_records
+from aiinfra_data.sources.tables.json_rows import JsonTooLargeError, first_characters, is_json_lines, load_object
+from aiinfra_data.sources.tables.text import open_text
+
+JsonForm = Literal["lines", "array", "object", "empty", "other"]
+
+
+def json_form(path: str, name: str, encoding: str | None = None) -> JsonForm:
+    """Reads only the start of the file. `lines` and `array` are of objects, and a file that is no text is `other`."""
+    try:
+        start = first_characters(path, name, encoding)
+        if start.startswith("{"):
+            return "lines" if is_json_lines(path, name, encoding) else "object"
+    except SourceError:
+        return "other"
+    if start in ("", "[]"):
+        return "empty"
+    return "array" if start == "[{" else "other"
+
+
+def holds_table(path: str, name: str) -> bool:
+    """Says whether an object is a data frame, or is mostly one list of several records."""
+    try:
+        with open_text(path, name) as text:
+            content = load_object(text, name, lambda _: None)
+    except JsonTooLargeError:
+        return True  # No sample is that large, and the reader will name the limit.
+    except SourceError:
+        return False
+    if frame := data_frame_rows(content, lambda _: None):
+        return len(frame) > 1
+    keys = keys_of_records(content)
+    if len(keys) != 1:
+        return False
+    records = content.pop(keys[0])
+    # pandas puts a schema before the rows, which is long beside a few of them.
+    is_schema = content.keys() == {"schema"}
+    return len(records) > 1 and (is_schema or _is_longer(records, len(json.dumps(content))))
+
+
+def _is_longer(records: list[Any], length: int) -> bool:
+    for record in records:
+        length -= len(json.dumps(record))
+        if length < 0:
+            return True
+    return False
