@@ -81,7 +81,7 @@ def test_what_pandas_writes_gives_its_rows(way):
     else:
         pd.DataFrame(ROWS).to_json(file, orient=way, **({"index": False} if way == "table" else {}))
     assert rows_of({"t.feather" if way == "feather" else "t.json": file.getvalue()}) == ROWS
-    assert verify("out", source="src").problems == []
+    assert bool(verify("out", source="src").problems) == (way == "table")  # Its schema is not kept.
 
 
 def test_a_folder_that_hugging_face_saved_gives_rows_splits_and_classes():
@@ -127,6 +127,14 @@ def test_an_array_is_the_same_wherever_it_is_cut(monkeypatch, items, indent, chu
 def test_a_damaged_array_is_refused(text):
     with pytest.raises(SourceError, match="not valid JSON"):
         packed({"t.json": text})
+
+
+def test_json_of_rows_that_cannot_be_read_is_not_taken_for_a_sample_or_an_extra():
+    with pytest.raises(SourceError, match="not UTF-8"):
+        packed({"t.json": '[{"a": "é"}]'.encode("cp1252")})
+    wrapped = json.dumps({"data": ROWS})
+    with pytest.raises(SourceError, match=r"test\.json is not valid JSON"):
+        pack(write_tree("cut", {"train.json": wrapped, "test.json": wrapped[:-5]}), "out")
 
 
 @pytest.mark.parametrize("delimiter", "\t|")

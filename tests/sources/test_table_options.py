@@ -33,7 +33,11 @@ READ_AS = [
     ("1\n5_o Arch\nx -1  1\n", {"skip": 1, "delimiter": " ", "header": True}, [{"column1": "x", "5_o": -1, "Arch": 1}]),
     ("Zip;n\n1,5;2,5\n", {"text": ["zip"]}, [{"Zip": "1,5", "n": 2.5}]),
     ("A,b,c\n1,2,3\n", {"keep": ["c", "a"]}, [{"A": 1, "c": 3}]),
-    ("F,t\na/b.jpg#2 ,x\n,y\n", {"cut": {"f": "{f}#{n}"}}, [{"t": "x", "f": "a/b.jpg", "n": 2}, {"t": "y", "f": None, "n": None}]),
+    (
+        "F,t\na/b.jpg#2 ,x\n,y\n",
+        {"cut": {"f": "{f}#{n}"}},
+        [{"t": "x", "f": "a/b.jpg", "n": 2}, {"t": "y", "f": None, "n": None}],
+    ),
     ('{"id": "a-7"}\n{"id": "b-8"}\n', {"cut": {"id": "*-{n}"}}, [{"id": "a-7", "n": 7}, {"id": "b-8", "n": 8}]),
     (parquet_bytes([{"a": "1"}]), {}, [{"a": "1"}]),
 ]
@@ -89,7 +93,7 @@ def test_only_the_named_tables_give_rows_and_their_names_give_splits():
     packed(files, rows=[Table("fit.txt", split="a"), Table("other.csv", split="b"), Table("gone", optional=True)])
     assert split_sizes("out") == {"a": 2, "b": 1}
     assert verify("out", source="src").problems == []
-    cli("unpack", "out", "-o", "back")
+    cli("unpack", "out", "back")
     assert Path("back/hold.txt").read_text() == files["hold.txt"]
     rows = [json.loads(line) for path in Path("back/rows").rglob("*.jsonl") for line in path.read_text().splitlines()]
     assert sorted(row["__key__"] for row in rows) == ["fit.txt/0", "fit.txt/1", "other.csv/0"]

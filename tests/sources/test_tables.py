@@ -4,13 +4,12 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiinfra_data import AiinfraError, Layout, PackedDataset, SourceError, pack
+from tests.sources.rows import parquet_bytes
 from tests.support import class_names, cli, packed, split_sizes, write_tree
 
 PICTURES = {f"img/{stem}.jpg": stem for stem in ("007", "7", "b c")}
@@ -20,12 +19,6 @@ ROWS = [
     {"file": key, "kind": ["cat", "dog"][label], "code": code, "score": score}
     for key, (label, code, score) in EXPECTED.items()
 ]
-
-
-def parquet_bytes(rows):
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(rows), sink)
-    return sink.getvalue().to_pybytes()
 
 
 SAVED_AS = {

@@ -108,9 +108,10 @@ def _json_of_rows(files: Sequence[RowFile], listing: Listing, scan: Scan) -> lis
         return _json_lines(files, listing, scan)
     parts = [file for file in files if _is_named_as_part(file)]
     if parts and _are_parts_of_one_set(parts):
-        found = [file for file in parts if _is_array_or_wrapper(file, listing, scan)]
-        if found:
-            return found
+        # A part that is damaged or nearly empty belongs to the set all the same.
+        outlines = {_outline(file) for file in parts if _is_array_or_wrapper(file, listing, scan)}
+        if outlines:
+            return [file for file in parts if _outline(file) in outlines]
     if len(files) == 1:
         return [file for file in files if _is_array_or_wrapper(file, listing, scan)]
     # A sample may be a list too, such as of boxes. Only their size, or being the only one, speaks for other arrays.

@@ -18,7 +18,8 @@ def json_form(path: str, name: str, encoding: str | None = None) -> JsonForm:
         if start.startswith("{"):
             return "lines" if is_json_lines(path, name, encoding) else "object"
     except SourceError:
-        return "other"
+        # Rows in a code page are still rows, and their reader will ask for the encoding. Any bytes are Latin-1.
+        return "other" if encoding else json_form(path, name, "latin-1")
     if start in ("", "[]"):
         return "empty"
     return "array" if start == "[{" else "other"
