@@ -129,8 +129,8 @@ def test_harm_after_the_scan(source, harm):
 
 @pytest.mark.parametrize("harm", HARMS)
 def test_harm_to_a_downloaded_table_before_it_is_read(harm, monkeypatch):
-    requested = choice.requested_tables
-    monkeypatch.setattr(choice, "requested_tables", lambda *arguments: HARMS[harm]() or requested(*arguments))
+    requested = choice.find_tables
+    monkeypatch.setattr(choice, "find_tables", lambda *arguments: HARMS[harm]() or requested(*arguments))
     with pytest.raises(StoreError, match="scratch"):
         pack(at_url({"a.csv": b"a\n1\n2\n3\n"}), "out", scratch="scratch", workers=1, on_error="skip")
 

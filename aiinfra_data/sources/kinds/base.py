@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.layout.grouping import rows_of_tables
+from aiinfra_data.sources.layout.named_files import NamedFiles
 from aiinfra_data.sources.layout.table_search import FoundTable
 
 
@@ -15,6 +20,12 @@ class SourceFiles:
     """These are the tables that `--table` asks to join."""
     has_media: bool
     """It is true if any file is a picture, a sound or a video."""
+    named: NamedFiles
+
+    @property
+    def taken(self) -> Ints:
+        """Returns the rows of the listing that are no samples, being tables to join or files that those name."""
+        return np.concatenate([rows_of_tables(self.tables), self.named.rows])
 
 
 class SourceKind(Protocol):

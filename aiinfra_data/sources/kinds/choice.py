@@ -12,6 +12,8 @@ from aiinfra_data.sources.kinds.arrays import as_hdf5
 from aiinfra_data.sources.kinds.base import SourceFiles, SourceKind
 from aiinfra_data.sources.kinds.files import as_media, as_patterns, as_plain_files, as_webdataset
 from aiinfra_data.sources.kinds.rows import as_table_rows
+from aiinfra_data.sources.layout.named_files import find_named_files
+from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 
 # The first kind that accepts a source reads it.
@@ -20,8 +22,15 @@ KINDS: tuple[SourceKind, ...] = (as_hdf5, as_patterns, as_webdataset, as_media, 
 
 def corpus_of_listing(listing: Listing, scan: Scan) -> Corpus:
     listing = _without_empty_media(listing, scan)
-    has_media = any(media_of(group.extension) for group in listing.counts())
-    source = SourceFiles(listing, find_tables(listing, scan.layout.tables, scan), has_media)
+    tables = find_tables(listing, scan.layout.tables, scan)
+    named = find_named_files(listing, tables, scan)
+    is_media = listing.where(lambda group: media_of(group.extension))
+    is_media[named.rows] = False
+    source = SourceFiles(listing, tables, bool(is_media.any()), named)
+    return with_described_splits(_read_as_its_kind(source, scan), scan)
+
+
+def _read_as_its_kind(source: SourceFiles, scan: Scan) -> Corpus:
     for kind in (as_table_rows,) if scan.layout.rows else KINDS:
         if (corpus := kind(source, scan)) is not None:
             return corpus

@@ -14,6 +14,9 @@ class Coco(NamedTuple):
     files: list[Any]
     annotations: list[list[dict[str, Any]]]
     """Holds the annotations of each file."""
+    records: list[dict[str, Any]]
+    """Holds each file's own entry in `images`."""
+    lists_annotations: bool
 
 
 class MalformedCocoError(SourceError):
@@ -22,8 +25,13 @@ class MalformedCocoError(SourceError):
 
 def read_coco(table: FoundTable) -> Coco | None:
     """Returns None for JSON of another form. It fails on COCO whose ids leave in doubt what belongs to what."""
-    with open_text(table.path, table.name) as text:
-        content = load_json(text, table.name)
+    try:
+        with open_text(table.path, table.name) as text:
+            content = load_json(text, table.name)
+    except SourceError:
+        if table.automatic:
+            raise
+        return None  # It may be JSON lines. If not, the reader of tables says what is wrong.
     try:
         images = [(image["id"], image["file_name"]) for image in content["images"]]
         categories = [(category["id"], category["name"]) for category in content.get("categories", ())]
@@ -43,7 +51,8 @@ def read_coco(table: FoundTable) -> Coco | None:
                 or_exclude("Mend it", table.name),
             )
         rows[image].append(_with_category(annotation, names))
-    return Coco(list(files.values()), list(rows.values()))
+    records = {image["id"]: image for image in content["images"]}
+    return Coco(list(files.values()), list(rows.values()), list(records.values()), "annotations" in content)
 
 
 def _has_outline_of_coco(content: Any) -> bool:

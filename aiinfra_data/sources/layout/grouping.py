@@ -1,4 +1,7 @@
-"""Decides which files form each sample: media with their sidecars, plain files, or files matched by patterns."""
+"""Decides which files form each sample: media with their sidecars, plain files, or files matched by patterns.
+
+The rows in `taken` are tables, or files that tables name, and so are in no group.
+"""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -38,8 +41,10 @@ class Grouping:
     """It is false if patterns decided the grouping."""
 
 
-def group_media(listing: Listing, tables: list[FoundTable]) -> Grouping:
+def group_media(listing: Listing, taken: Ints) -> Grouping:
     is_kind = {kind: listing.where(partial(_is_media, kind)) for kind in ("image", "audio", "video")}
+    for chosen in is_kind.values():
+        chosen[taken] = False
     keys = np.flatnonzero(is_kind["image"] | is_kind["audio"] | is_kind["video"])
     fields = {}
     for kind, chosen in is_kind.items():
@@ -47,14 +52,14 @@ def group_media(listing: Listing, tables: list[FoundTable]) -> Grouping:
             # Where every sample has the field, the same array serves, which saves a copy of the listing.
             fields[kind] = keys if chosen[keys].all() else np.where(chosen[keys], keys, -1)
     reserved = {*fields, KEY, ""}
-    sidecars = find_sidecars(listing, keys, other_rows(listing, keys, rows_of_tables(tables)))
+    sidecars = find_sidecars(listing, keys, other_rows(listing, keys, taken))
     for name, rows in sidecars.items():
         fields[free_name(f"{name}_file".lstrip("_"), {*sidecars, *fields}) if name in reserved else name] = rows
     return Grouping(keys, fields)
 
 
-def group_plain_files(listing: Listing, tables: list[FoundTable]) -> Grouping:
-    rows = other_rows(listing, rows_of_tables(tables))
+def group_plain_files(listing: Listing, taken: Ints) -> Grouping:
+    rows = other_rows(listing, taken)
     names = list(map(posixpath.basename, listing.files.names.take(rows).texts()))
     wanted = np.array([not is_document(name) for name in names], bool)
     if "lmdb" in listing.containers.values():  # Its keys are the samples, not the files that lie beside it.
@@ -71,9 +76,9 @@ def group_plain_files(listing: Listing, tables: list[FoundTable]) -> Grouping:
 
 
 def group_by_patterns(
-    listing: Listing, patterns: Mapping[str, str | Sequence[str]], tables: list[FoundTable], scan: Scan
+    listing: Listing, patterns: Mapping[str, str | Sequence[str]], taken: Ints, scan: Scan
 ) -> Grouping:
-    rows = other_rows(listing, rows_of_tables(tables))
+    rows = other_rows(listing, taken)
     matches = match_patterns(listing.files.names.take(rows).texts(), patterns, scan.layout.optional_fields)
     fields = {name: np.where(found >= 0, rows[found], -1) for name, found in matches.rows.items()}
     keys = rows[matches.first_rows]

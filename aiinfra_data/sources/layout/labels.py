@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,12 @@ from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import SourceError, UsageError, some_of
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.new_fields import free_name
+from aiinfra_data.sources.layout.spelling import as_name, column_called
 from aiinfra_data.sources.tables.cells import column_values
 from aiinfra_data.sources.tables.text import encoding_of
 from aiinfra_data.stores import Location
@@ -24,6 +26,7 @@ from aiinfra_data.stores import Location
 LABEL_FIELD = Field(LABEL, "int")
 MINUS_ONE_ADVICE = "Readers take -1 for no label. To keep the column as it is, pack with: --label none"
 _LONGEST_NUMBER = 20
+_FOLDER_AND = "folder+"
 
 
 def with_labels(samples: Samples, labels: Ints) -> Samples:
@@ -38,41 +41,105 @@ def number_classes(names: Sequence[str | None], name_of_sample: Ints) -> tuple[t
     return classes, np.array([ids.get(name, NO_LABEL) for name in names], np.int64)[name_of_sample]
 
 
+def label_choice(layout: Layout, columns: Collection[str]) -> tuple[str | None, bool]:
+    """Returns the column that the layout names for the label, if any, and whether it asks for the folders."""
+    choice = layout.label
+    if choice in (None, "none", "folder"):
+        return None, choice == "folder"
+    if choice and choice.startswith(_FOLDER_AND) and not column_called(choice, columns):
+        return choice.removeprefix(_FOLDER_AND), True
+    return choice, False
+
+
 def promote_label(samples: Samples, scan: Scan) -> tuple[Samples, tuple[str, ...]]:
     """Makes a column the label: integers stay as they are, and names become classes."""
-    choice = scan.layout.label
     fields = {field.name: field for field in samples.fields}
-    if choice == "none":
+    choice, _ = label_choice(scan.layout, fields)
+    name = None if scan.layout.label == "none" else _label_column(choice, fields)
+    if name is None:
         return samples, ()
-    if choice not in (None, "folder", *fields):
-        raise UsageError(
-            f"There is no column {choice!r} to take the label from.",
-            f"Give --label one of the fields: {some_of(list(fields), 50)}.",
-        )
-    name = next((name for name in (choice, LABEL) if name in fields), None) or "cls"  # WebDataset calls it `cls`.
-    if name not in fields or (name == "cls" and choice != name and fields[name].kind != "bytes"):
-        return samples, ()
+    kind, is_asked = fields[name].kind, choice is not None
     if name != LABEL:
         samples = with_label_set_aside(samples)
-    small = name in samples.numbers or fields[name].kind == "str" or samples.values[name].size.max() <= _LONGEST_NUMBER
+    small = name in samples.numbers or kind == "str" or samples.values[name].size.max() <= _LONGEST_NUMBER
     values = list(column_values(samples, name)) if small else []
-    integers = [NO_LABEL if value is None else _as_integer(value, asked=name == choice) for value in values]
-    if fields[name].kind == "json" and {bool, int} <= set(map(type, values)):
+    values, are_renamed = _with_label_names(values, samples, scan)
+    integers = [NO_LABEL if value is None else _as_integer(value, asked=is_asked) for value in values]
+    if kind == "json" and {bool, int} <= set(map(type, values)):
         integers = [None]  # As ids, `true` and 1 could no longer be told apart.
-    if fields[name].kind == "bool":
+    if kind == "bool" and not are_renamed:
         scan.findings.note(f"The truth values of {name} became the labels 0 (false) and 1 (true).")
     # A file stays a field, so that `unpack` can give it back.
-    rest = samples if fields[name].kind == "bytes" else samples.without_field(name)
+    rest = samples if kind == "bytes" else samples.without_field(name)
+    if name == LABEL and rest is samples and samples.values[name].names.lengths.any():
+        rest = _renamed(samples, LABEL, free_name("label_file", fields))
     if values and None not in integers:
         _name_minus_ones(samples, np.array(integers), sum(value is None for value in values), scan)
-        if name == LABEL and rest is samples and samples.values[name].names.lengths.any():
-            rest = _renamed(samples, LABEL, free_name("label_file", fields))
         return with_labels(rest, np.array(integers)), ()
-    if fields[name].kind == "str":
+    if kind == "str" or are_renamed:
         name_of_sample, names = categorise(values)
         classes, labels = number_classes(names, name_of_sample)
         return with_labels(rest, labels), classes
-    return (_renamed(samples, name, LABEL) if name == choice else samples), ()
+    return (_renamed(samples, name, LABEL) if is_asked else samples), ()
+
+
+def _label_column(choice: str | None, fields: Mapping[str, Field]) -> str | None:
+    if choice is not None:
+        if (name := column_called(choice, fields)) is None:
+            raise UsageError(
+                f"There is no column {choice!r} to take the label from.",
+                f"Give --label one of the fields: {some_of(list(fields), 50)}.",
+            )
+        return name
+    if name := column_called(LABEL, [name for name, field in fields.items() if name == LABEL or field.kind != "bytes"]):
+        return name
+    return "cls" if "cls" in fields and fields["cls"].kind == "bytes" else None  # WebDataset calls it `cls`.
+
+
+def _with_label_names(values: list[Any], samples: Samples, scan: Scan) -> tuple[list[Any], bool]:
+    """Applies `label_names`, and says whether that made names of all the values."""
+    renames = scan.layout.label_names
+    if not renames:
+        return values, False
+    of_sample, old = categorise(as_name(_as_integer(v, True) if isinstance(v, bytes) else v) for v in values)
+    used = [renames[name] for name in old if name is not None and name in renames]
+    if not used:
+        return values, False
+    new = [None if name is None else renames.get(name, "" if name == str(NO_LABEL) else name) or None for name in old]
+    if len(set(new)) < len(new) or "" in used:
+        _report_loss(
+            samples, np.arange(len(samples)), "label_names leaves the dataset without some of its labels", scan
+        )
+    if not any(used):  # Labels are only taken away, so integers stay integers.
+        gone = [name in renames for name in old]
+        return [None if gone[number] else value for value, number in zip(values, of_sample.data, strict=True)], False
+    if None in old and any(
+        value is not None and old[n] is None for value, n in zip(values, of_sample.data, strict=True)
+    ):
+        raise UsageError(
+            "Some labels are neither names nor whole numbers, so label_names cannot make classes of them.",
+            "Give --label another column, or leave label_names out.",
+        )
+    return [new[number] for number in of_sample.data], True
+
+
+def classes_of_ids(ids: list[int], column: str | None, scan: Scan) -> tuple[str, ...]:
+    """Returns the class that each number stands for. Only `--classes` can say how numbers relate to names."""
+    if not scan.layout.classes:
+        readings = [Reading("Only folders give labels", ("--label", "folder"))]
+        if column:
+            readings.append(Reading("Only numbers do", ("--label", column)))
+        raise AmbiguousSourceError(
+            "Some samples have a number for a label, and the others a name. Which number is which class? "
+            "Give --classes FILE, with the names in the order of their numbers from 0, or choose:",
+            readings,
+        )
+    classes = scan.known_classes
+    if max(ids) >= len(classes) or min(ids) < 0:
+        raise SourceError(
+            f"Labels run from {min(ids)} to {max(ids)}, past the {len(classes):,} classes.", "Ids start at 0."
+        )
+    return tuple(classes[number] for number in ids)
 
 
 def _name_minus_ones(samples: Samples, labels: Ints, missing: int, scan: Scan) -> None:
@@ -84,11 +151,16 @@ def _name_minus_ones(samples: Samples, labels: Ints, missing: int, scan: Scan) -
     text = f"{given:,} samples have the label -1 in the source"
     if missing:
         text += f", and {missing:,} have no label and get -1 too, so the two cannot be told apart"
+        _report_loss(samples, rows, "the dataset does not tell a missing label from the label -1", scan)
     scan.findings.note(f"{text}. {MINUS_ONE_ADVICE}")
+
+
+def _report_loss(samples: Samples, rows: Ints, reason: str, scan: Scan) -> None:
+    """Tells `verify` that the tables of these samples hold more than the dataset."""
     # Samples that are files get their labels from other files, which still show the difference.
-    if missing and not any(entries.names.lengths.any() for entries in samples.values.values()):
+    if not any(entries.names.lengths.any() for entries in samples.values.values()):
         for table in dict.fromkeys(key.rpartition("/")[0] for key in samples.keys.take(rows).texts()):
-            scan.findings.pack_partly(Skip(table, "the dataset does not tell a missing label from the label -1"))
+            scan.findings.pack_partly(Skip(table, reason))
 
 
 def with_label_set_aside(samples: Samples) -> Samples:

@@ -107,7 +107,7 @@ def _agreeing_samples(
             for by_codes in index.values():
                 for alike in by_codes.values():
                     alike[:] = [sample for sample in alike if sample.captures.keys() == own.keys()] or alike
-        by_closeness = defaultdict(list)
+        by_closeness: defaultdict[int, list[_Sample]] = defaultdict(list)
         for common, by_codes in indexes[tuple(own)].items():
             if alike := by_codes.get(tuple(own[name] for name in common), []):
                 by_closeness[len(common)] += alike[:2]

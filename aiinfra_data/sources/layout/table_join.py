@@ -1,54 +1,35 @@
-"""Joins the rows of tables to the samples that they name."""
+"""Joins tables to the samples that their rows name: reads each, matches its rows, and merges what they all say."""
 
 import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
-from aiinfra_data.base.strings import Strings
-from aiinfra_data.dataset.fields import LABEL
-from aiinfra_data.dataset.media import media_of
-from aiinfra_data.errors import SourceError, first_line, one_line, some_of
-from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.layout.coco import MalformedCocoError, read_coco
-from aiinfra_data.sources.layout.folder_names import split_in_name
+from aiinfra_data.errors import SourceError, UsageError, first_line, one_line, some_of
+from aiinfra_data.sources.corpus import Findings, Scan
+from aiinfra_data.sources.layout.coco import Coco, MalformedCocoError, read_coco
+from aiinfra_data.sources.layout.coco_fields import CocoFile, coco_fields, coco_kind
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
-from aiinfra_data.sources.layout.new_fields import require_mostly_used
-from aiinfra_data.sources.layout.table_merge import FEWER_COLUMNS, ROWS, Matched, merge_columns
+from aiinfra_data.sources.layout.table_contents import Content, Matched, read_content, take_rows
+from aiinfra_data.sources.layout.table_fields import table_fields
+from aiinfra_data.sources.layout.table_keys import match_ids, match_rows, samples_by_id
+from aiinfra_data.sources.layout.table_merge import merge_columns
 from aiinfra_data.sources.layout.table_search import FoundTable
-from aiinfra_data.sources.tables.cells import parse_cells
-from aiinfra_data.sources.tables.delimited import Row, is_number
-from aiinfra_data.sources.tables.table_files import (
-    Batch,
-    batch_length,
-    has_text_cells,
-    read_table,
-    table_kind,
-)
-
-FILE_NAME = "file_name"
-_NAMES_A_FILE = re.compile(r"file|path|name|image|img|audio|video|(?<![a-z])id", re.I)
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
-_EXAMINED_ROWS = 500
-
-
-class _Content(NamedTuple):
-    files: list[Any]
-    """Holds the cell that names each row's file."""
-    columns: Batch
-    text: bool = False
+from aiinfra_data.sources.tables.columns import find_column
+from aiinfra_data.sources.tables.table_files import table_kind
 
 
 @dataclass
 class Joined:
     columns: dict[str, list[Any]] = field(default_factory=dict)
     """Each column has one value for each sample."""
+    files: dict[str, Ints] = field(default_factory=dict)
+    """Holds for each field of further files each sample's row in the listing, or -1."""
     splits: dict[str, list[Ints]] = field(default_factory=dict)
     """Holds for each split the samples that each of its tables lists."""
     tables: list[FoundTable] = field(default_factory=list)
@@ -56,174 +37,200 @@ class Joined:
     """These would have joined by themselves, and the user has been told why they did not."""
 
 
-def join_tables(tables: Sequence[FoundTable], matcher: NameMatcher, classes: set[str], scan: Scan) -> Joined:
-    """Joins the tables. An unnamed column whose cells are all among `classes` is taken for the label."""
-    joined = Joined()
-    matched: list[Matched] = []
+def join_tables(
+    tables: Sequence[FoundTable],
+    contents: Mapping[str, Content | None],
+    matcher: NameMatcher,
+    classes: Collection[str],
+    scan: Scan,
+) -> Joined:
+    """`contents` has the tables that were read already. A column of nothing but `classes` may be the label."""
+    id_tables = _id_tables(tables)
+    join = _Join(matcher, classes, contents, id_tables, scan)
+    firm = {table.path: table for table in tables if not table.is_spare}
+    for path in _in_order_of_need(firm, id_tables):
+        join.add(firm[path])
+    for table in [table for table in tables if table.is_spare and join.is_a_split_of_its_own(table)]:
+        join.add(table)
+    return join.finish(tables)
+
+
+def _id_tables(tables: Sequence[FoundTable]) -> dict[str, list[str]]:
+    """Returns for each table with a `through` the paths of the tables that this names."""
+    by_name: defaultdict[str, list[str]] = defaultdict(list)
     for table in tables:
-        if table.is_spare:
-            continue
+        for name in {posixpath.normpath(table.description.pattern), table.name}:
+            by_name[name].append(table.path)
+    found = {}
+    for table in tables:
+        if through := table.description.through:
+            found[table.path] = by_name[posixpath.normpath(through)]
+            if not found[table.path]:
+                raise UsageError(
+                    f"{one_line(table.name)} is joined through {through!r}, but no such table was found.",
+                    "List that table in the layout too, with the same path.",
+                )
+    return found
+
+
+def _in_order_of_need(tables: Mapping[str, FoundTable], id_tables: Mapping[str, list[str]]) -> list[str]:
+    try:
+        order = TopologicalSorter({path: id_tables.get(path, ()) for path in tables}).static_order()
+        return [path for path in order if path in tables]
+    except CycleError as error:
+        names = some_of([tables[path].name for path in error.args[1][1:]])
+        raise UsageError(
+            f"Each of these tables is joined through one of them: {names}.",
+            "Leave `through` out of the table that names the files.",
+        ) from None
+
+
+class _Join:
+    """Collects what the tables say, one table at a time."""
+
+    def __init__(
+        self,
+        matcher: NameMatcher,
+        classes: Collection[str],
+        contents: Mapping[str, Content | None],
+        id_tables: Mapping[str, list[str]],
+        scan: Scan,
+    ) -> None:
+        self._matcher, self._classes, self._contents, self._scan = matcher, classes, contents, scan
+        self._id_tables = id_tables
+        self._with_ids: dict[str, tuple[FoundTable, Content, Ints] | None] = {
+            path: None for paths in id_tables.values() for path in paths
+        }
+        self._joined = Joined()
+        self._matched: dict[str, Matched] = {}
+        self._cocos: list[CocoFile] = []
+        self._asked_kinds: set[str] = set()
+        self._has_row = np.zeros(len(matcher.keys), bool)
+        self._has_split = np.zeros(len(matcher.keys), bool)
+
+    def add(self, table: FoundTable) -> None:
+        is_json = table_kind(table.name) == "json"
+        # Whoever asks for one kind of COCO file does not want the others.
+        if table.automatic and is_json and self._asked_kinds and coco_kind(table) not in self._asked_kinds:
+            return
+        if is_json and (coco := self._read_coco(table)):
+            samples = match_rows(table, coco.files, self._matcher, self._scan)
+            if self._record(table, samples):
+                self._cocos.append(CocoFile(table, coco, samples))
+            if not table.automatic:
+                self._asked_kinds.add(coco_kind(table))
+        elif not (table.automatic and is_json):
+            self._add_rows(table)
+
+    def is_a_split_of_its_own(self, table: FoundTable) -> bool:
+        """Says whether a spare list names samples, and only such as are in no list so far."""
+        trial = _Join(self._matcher, self._classes, {}, {}, replace(self._scan, findings=Findings(), skip_errors=True))
         try:
-            content = _read_coco(table)
+            trial.add(table)
+        except SourceError:  # It is some other text, such as a list of classes.
+            return False
+        rows = [each.samples for each in trial._matched.values()] + [each.samples for each in trial._cocos]
+        is_mostly_found = any((samples >= 0).mean() > 0.5 for samples in rows)
+        return is_mostly_found and not (trial._has_row & self._has_split).any()
+
+    def finish(self, tables: Sequence[FoundTable]) -> Joined:
+        joined, keys = self._joined, self._matcher.keys
+        position = {table.path: number for number, table in enumerate(tables)}
+        joined.tables.sort(key=lambda table: position[table.path])
+        self._require_one_split_each()
+        self._note_what_is_lacking()
+        # Fields come in the order of the tables, and those of COCO files where the first of them stands.
+        placed = [(position[path], matched) for path, matched in self._matched.items()]
+        placed += [(position[self._cocos[0].table.path], each) for each in coco_fields(self._cocos, len(keys))]
+        joined.columns = merge_columns([matched for _, matched in sorted(placed, key=lambda pair: pair[0])], keys)
+        return joined
+
+    def _read_coco(self, table: FoundTable) -> Coco | None:
+        if table.description.key or table.description.through or table.description.files:
+            return None
+        try:
+            return read_coco(table)
         except MalformedCocoError as error:
-            scan.findings.note(f"{first_line(error)} Its annotations were not joined.")
-            joined.malformed.append(table)
-            content = None
-        content = content or _read_rows(table, matcher, classes, scan)
+            self._scan.findings.note(f"{first_line(error)} Its annotations were not joined.")
+            self._joined.malformed.append(table)
+            return None
+
+    def _add_rows(self, table: FoundTable) -> None:
+        sources = [source for path in self._id_tables.get(table.path, ()) if (source := self._with_ids[path])]
+        ids = _ids_in(sources, table.description.key) if table.description.key else {}
+        if table.path in self._contents:
+            content = self._contents[table.path]
+        else:
+            content = read_content(table, self._matcher, self._scan, ids)
         if content is None:
-            continue
-        samples = _match_rows(table, content.files, matcher, scan)
-        content.files.clear()  # The names take more memory than all that is kept of the table.
-        if (samples >= 0).any():
-            joined.tables.append(table)
-            matched.append(Matched(samples, content.columns, content.text))
+            return
+        if table.description.through:
+            rows, samples = match_ids(
+                table, content.columns[content.key], ids or _ids_in(sources, content.key), self._scan
+            )
+            content = take_rows(content, rows)
+        else:
+            samples = match_rows(table, content.columns[content.key], self._matcher, self._scan)
+        if table.path in self._with_ids:
+            self._with_ids[table.path] = (table, content, samples)
+        if self._record(table, samples):
+            self._matched[table.path] = table_fields(table, content, samples, self._classes, self._scan)
+            for name, rows in content.files.items():
+                self._add_files(table, name, samples, rows)
+
+    def _record(self, table: FoundTable, samples: Ints) -> bool:
+        """Records the table as joined if it names any sample, and says whether it does."""
+        samples = samples[samples >= 0]
+        if len(samples):
+            self._joined.tables.append(table)
+            self._has_row[samples] = True
             if table.split:
-                joined.splits.setdefault(table.split, []).append(samples[samples >= 0])
-    _require_one_split_each(joined.splits, matcher.keys)
-    _parse_text_columns([each.columns for each in matched if each.text])
-    joined.columns = merge_columns(matched, matcher.keys)
-    return joined
+                self._joined.splits.setdefault(table.split, []).append(samples)
+                self._has_split[samples] = True
+        return bool(len(samples))
 
-
-def _require_one_split_each(splits: dict[str, list[Ints]], keys: Strings) -> None:
-    names = list(splits)
-    split_of_sample = np.full(len(keys), -1)
-    for number, name in enumerate(names):
-        samples = np.concatenate(splits[name])
-        if len(twice := samples[split_of_sample[samples] >= 0]):
+    def _add_files(self, table: FoundTable, name: str, samples: Ints, rows: Ints) -> None:
+        files = self._joined.files.setdefault(name, np.full(len(self._has_row), -1))
+        is_whole = (samples >= 0) & (rows >= 0)
+        samples, rows = samples[is_whole], rows[is_whole]
+        files[samples] = np.where(files[samples] < 0, rows, files[samples])
+        if len(twice := samples[files[samples] != rows]):
             raise SourceError(
-                f"{keys.text(twice[0])} is listed for both {names[split_of_sample[twice[0]]]} and {name}.",
-                "A sample has one split: remove it from one of the tables.",
+                f"With {one_line(table.name)}, {one_line(self._matcher.keys.text(twice[0]))} has two files for {name}.",
+                "A field holds one file: remove one of the rows, or leave the column out of `files`.",
             )
-        split_of_sample[samples] = number
 
+    def _require_one_split_each(self) -> None:
+        renames = self._scan.layout.split_names
+        names = list(self._joined.splits)
+        final = np.array([renames.get(name, name) for name in names], object)
+        split_of_sample = np.full(len(self._has_row), -1)
+        for number, name in enumerate(names):
+            samples = np.concatenate(self._joined.splits[name])
+            listed = samples[split_of_sample[samples] >= 0]
+            if len(twice := listed[final[split_of_sample[listed]] != final[number]]):
+                both = f"{one_line(names[split_of_sample[twice[0]]])} and {one_line(name)}"
+                raise SourceError(
+                    f"{one_line(self._matcher.keys.text(twice[0]))} is listed for both {both}.",
+                    "A sample has one split. Name the lists that are splits, as in {split=train|test}, "
+                    "or remove it from one of them.",
+                )
+            split_of_sample[samples] = number
 
-def _parse_text_columns(tables: list[Batch]) -> None:
-    """Parses the cells in place, so that a column has one type in all tables."""
-    by_name = defaultdict(list)
-    for table in tables:
-        for name, column in table.items():
-            by_name[name].append(column)
-    for columns in by_name.values():
-        parsed = iter(parse_cells([cell and (cell.strip() or None) for column in columns for cell in column]))
-        for column in columns:
-            column[:] = islice(parsed, len(column))
-
-
-def _read_coco(table: FoundTable) -> _Content | None:
-    coco = read_coco(table) if table_kind(table.name) == "json" else None
-    return _Content(coco.files, {ROWS: coco.annotations}) if coco else None
-
-
-def _read_rows(table: FoundTable, matcher: NameMatcher, classes: set[str], scan: Scan) -> _Content | None:
-    if table.automatic and table_kind(table.name) == "json":
-        return None
-
-    def is_data(row: Row) -> bool:
-        names_a_file = any(matcher.find(cell) or media_of(cell.strip().rpartition(".")[2]) for cell in row if cell)
-        return FILE_NAME not in row and bool(names_a_file or (row[1:] and is_number(row[0])))
-
-    losses: dict[str, None] = {}
-    columns = _gather_columns(read_table(table.path, table.name, is_data, scan.findings.note, losses.setdefault), table)
-    if table.automatic and FILE_NAME not in columns:
-        return None
-    if losses:
-        scan.findings.note(f"Left out of the join of {one_line(table.name)}: {some_of(list(losses))}.")
-    if not batch_length(columns):
-        raise SourceError(f"The table {table.name} has no rows.", "Check that it is the right file.")
-    files = columns.pop(_key_column(table, columns, matcher))
-    # This is the classic list of a name and a label.
-    if list(columns) == ["column2"] and scan.layout.label is None and _are_labels(columns["column2"], classes):
-        columns = {LABEL: columns["column2"]}
-    return _Content(files, columns, has_text_cells(table.name))
-
-
-def _gather_columns(batches: Iterable[Batch], table: FoundTable) -> Batch:
-    columns: Batch = {}
-    length = filled = 0
-    for batch in batches:
-        end = length + batch_length(batch)
-        filled += sum(cell is not None for cells in batch.values() for cell in cells)
-        count = len(columns) + sum(name not in columns for name in batch)
-        require_mostly_used(f"The table {table.name}", fields=count, samples=end, values=filled, advice=FEWER_COLUMNS)
-        for name, cells in batch.items():
-            column = columns.setdefault(name, [])
-            column += [None] * (length - len(column))
-            column += _with_texts_shared(cells)
-        length = end
-    for column in columns.values():
-        column += [None] * (length - len(column))
-    return columns
-
-
-def _with_texts_shared(cells: list[Any]) -> list[Any]:
-    """Makes equal texts one object, so that a label takes 8 bytes a row and not 60."""
-    texts: dict[str, str] = {}
-    return [texts.setdefault(cell, cell) if isinstance(cell, str) else cell for cell in cells]
-
-
-def _are_labels(cells: list[Any], classes: set[str]) -> bool:
-    if not all(cell is None or isinstance(cell, str) for cell in cells):
-        return False
-    texts = {cell.strip() for cell in cells if cell}
-    return texts <= classes or all(map(_PLAIN_INTEGER.fullmatch, texts))
-
-
-def _key_column(table: FoundTable, columns: Batch, matcher: NameMatcher) -> str:
-    if FILE_NAME in columns:
-        return FILE_NAME
-    examined = {name: cells[:_EXAMINED_ROWS] for name, cells in columns.items()}
-    found = {name: [matcher.find(cell).identity for cell in cells] for name, cells in examined.items()}
-    scores = {
-        name: (
-            any(match and not is_number(str(cell)) for cell, match in zip(examined[name], found[name], strict=True)),
-            len(set(found[name]) - {b""}),
-            bool(_NAMES_A_FILE.search(name)),
-        )
-        for name in columns
-    }
-    # A column of names that are mostly found is surer than one of numbers, which may match by chance.
-    most = max(score[1] for score in scores.values())
-    best, *others = sorted(columns, key=lambda name: (2 * scores[name][1] >= most, scores[name]), reverse=True)
-    if not most:
-        first_row = some_of([repr(cells[0]) for cells in columns.values()])
-        sample = matcher.keys.text(0)
-        raise SourceError(
-            f"No column of {table.name} names a sample. Its first row is {first_row}; a sample is {sample}.",
-            "Rows are matched by a file's path, name or stem.",
-        )
-    for other in others:
-        if scores[other] == scores[best] and found[other] != found[best] and other != "column2":
-            raise SourceError(
-                f"In {table.name}, both {best} and {other} could name the samples.",
-                f"Rename the right column to {FILE_NAME}.",
+    def _note_what_is_lacking(self) -> None:
+        tables, note = self._joined.tables, self._scan.findings.note
+        if outside := [table.name for table in tables if table.row is None]:
+            note(f"A table from outside the source is joined, but the file itself is not kept: {some_of(outside)}.")
+        automatic = [table.name for table in tables if table.automatic]
+        if automatic and len(lacking := np.flatnonzero(~self._has_row)):
+            note(
+                f"{len(lacking):,} of {len(self._has_row):,} samples have no row in {some_of(automatic, 3)}. "
+                f"One is {one_line(self._matcher.keys.text(lacking[0]))}."
             )
-    return best
 
 
-def _match_rows(table: FoundTable, cells: list[Any], matcher: NameMatcher, scan: Scan) -> Ints:
-    """Returns each row's sample, or -1 for a row that names none."""
-    folder = "" if table.row is None else posixpath.dirname(table.name)
-    split = table.split or split_in_name(posixpath.basename(table.name))
-    samples = np.full(len(cells), -1)
-    for row, cell in enumerate(cells):
-        found = matcher.find(cell, folder, split).samples
-        if len(found) > 1:
-            candidates = some_of([matcher.keys.text(sample) for sample in found], 2)
-            raise SourceError(
-                f"The row {cell!r} of {table.name} could be {candidates}.",
-                "Write paths in the table, so that each row names one file.",
-            )
-        if found:
-            samples[row] = found[0]
-    lost = [repr(cells[row]) for row in np.flatnonzero(samples < 0)]
-    if table.automatic and len(lost) == len(cells):
-        scan.findings.note(f"{table.name} was not joined: none of the files that it names is here.")
-    elif lost:
-        problem = f"{len(lost):,} of the {len(cells):,} rows of {table.name} name no sample: {some_of(lost)}."
-        if not scan.skip_errors:
-            raise SourceError(
-                problem, "Add the files or remove the rows, or add --on-error skip to go on without them."
-            )
-        scan.findings.note(problem)
-    return samples
+def _ids_in(sources: Sequence[tuple[FoundTable, Content, Ints]], column: str) -> dict[str, list[int]]:
+    return samples_by_id(
+        (content.columns[find_column(column, list(content.columns), table.name)], samples)
+        for table, content, samples in sources
+    )

@@ -3,76 +3,112 @@
 import reprlib
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple, NoReturn
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
-from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings
-from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.layout.new_fields import require_mostly_used
-from aiinfra_data.sources.tables.table_files import Batch
-
-ROWS = "rows"
-FEWER_COLUMNS = "Put the rare columns into one column of JSON, or join fewer tables."
-
-
-class Matched(NamedTuple):
-    samples: Ints
-    """Holds each row's sample, or -1 for a row that names none."""
-    columns: Batch
-    text: bool
-
-    def cells(self, name: str) -> Iterator[tuple[int, Any]]:
-        """Yields the sample and the cell in this column of each row that names a sample."""
-        pairs = zip(self.samples.data, self.columns[name], strict=True)
-        return ((sample, cell) for sample, cell in pairs if sample >= 0)
+from aiinfra_data.errors import SourceError, one_line
+from aiinfra_data.sources.layout.new_fields import free_name, require_mostly_used
+from aiinfra_data.sources.layout.spelling import are_equal
+from aiinfra_data.sources.layout.table_contents import FEWER_COLUMNS, ROWS, Matched
+from aiinfra_data.sources.layout.table_names import rename_clashing_columns, subject_of
+from aiinfra_data.sources.tables.cells import parse_cells
 
 
 def merge_columns(matched: list[Matched], keys: Strings) -> dict[str, list[Any]]:
+    rename_clashing_columns(matched)
+    _parse_text_columns(matched)
     # Tables with the same columns, such as one for each split, count as one table.
-    alike: defaultdict[frozenset[str], list[Matched]] = defaultdict(list)
+    groups: defaultdict[object, list[Matched]] = defaultdict(list)
     for table in matched:
         if table.columns:
-            alike[frozenset(table.columns)].append(table)
+            groups[table.into or (table.holds_lists, frozenset(table.columns))].append(table)
+    for tables in groups.values():
+        _forget_repeated_rows(tables)
+    list_fields = _name_list_fields(list(groups.values()))
     cell_count = sum(len(table.samples) * len(table.columns) for table in matched)
     columns: dict[str, list[Any]] = {}
-    lists: list[list[Any]] = []
-    for tables in alike.values():
-        gives_lists = _holds_lists_of_rows(tables)
-        if gives_lists or _names_a_sample_twice(tables):
-            lists = lists or [[] for _ in range(len(keys))]
-            if columns.setdefault(ROWS, lists) is not lists:
-                _refuse_column_called_rows()
-            for table in tables:
-                for sample, rows in table.cells(ROWS) if gives_lists else _single_rows(table):
-                    lists[sample] += rows
-        elif lists and ROWS in tables[0].columns:
-            _refuse_column_called_rows()
+    for tables, list_field in zip(groups.values(), list_fields, strict=True):
+        count = len(columns) + (1 if list_field else sum(name not in columns for name in tables[0].columns))
+        require_mostly_used("The tables", fields=count, samples=len(keys), values=cell_count, advice=FEWER_COLUMNS)
+        if list_field:
+            columns[list_field] = _lists_of_rows(tables, len(keys))
         else:
-            count = len(columns) + sum(name not in columns for name in tables[0].columns)
-            require_mostly_used("The tables", fields=count, samples=len(keys), values=cell_count, advice=FEWER_COLUMNS)
             _add_cells(columns, tables, keys)
     return columns
 
 
-def _refuse_column_called_rows() -> NoReturn:
-    raise SourceError(
-        f"One table has a column called {ROWS}, and another needs that field for its several rows of a sample.",
-        "Rename the column, or join only one of the tables.",
-    )
+def _parse_text_columns(tables: list[Matched]) -> None:
+    """Parses the cells in place, so that a column has one type in all tables."""
+    by_name = defaultdict(list)
+    for table in tables:
+        for name in table.unparsed:
+            by_name[table.into, name].append(table.columns[name])
+    for columns in by_name.values():
+        parsed = iter(parse_cells([cell and (cell.strip() or None) for column in columns for cell in column]))
+        for column in columns:
+            column[:] = islice(parsed, len(column))
 
 
-def _holds_lists_of_rows(tables: list[Matched]) -> bool:
-    """Says whether each cell is already a sample's list of rows, as with COCO."""
-    if tables[0].columns.keys() != {ROWS}:
-        return False
-    return all(isinstance(cell, list) for table in tables for _, cell in table.cells(ROWS))
+def _forget_repeated_rows(tables: list[Matched]) -> None:
+    """Unmatches each row that an earlier table has too, as a list of all samples repeats those of the splits."""
+    if len(tables) < 2:
+        return
+    counts = np.bincount(np.concatenate([np.unique(table.samples[table.samples >= 0]) for table in tables]))
+    earlier: set[tuple[int, str]] = set()
+    for table in tables:
+        columns = sorted(table.columns.items())
+        rows = np.flatnonzero(np.isin(table.samples, np.flatnonzero(counts > 1)))
+        spelled = [
+            (sample, repr([(name, _as_list(cells[row])) for name, cells in columns]))
+            for row, sample in zip(rows.tolist(), table.samples[rows].tolist(), strict=True)
+        ]
+        table.samples = table.samples.copy()
+        table.samples[rows[np.array([row in earlier for row in spelled], bool)]] = -1
+        earlier.update(spelled)
+
+
+def _as_list(cell: Any) -> Any:
+    return cell.tolist() if isinstance(cell, np.ndarray) else cell
+
+
+def _name_list_fields(groups: list[list[Matched]]) -> list[str | None]:
+    """Returns for each group the field for its lists of rows, or None if its columns become fields."""
+    fields = [tables[0].into for tables in groups]
+    nameless = [
+        number
+        for number, tables in enumerate(groups)
+        if not fields[number] and (tables[0].holds_lists or _names_a_sample_twice(tables))
+    ]
+    plain = set(range(len(groups))).difference(nameless)
+    columns = {name for number in plain if not fields[number] for name in groups[number][0].columns}
+    for number in nameless:
+        wanted = subject_of(groups[number][0].name) or ROWS
+        is_alone = len(nameless) == 1 and ROWS not in fields
+        fields[number] = ROWS if is_alone else free_name(wanted, {*columns, *filter(None, fields)})
+    if taken := [name for name in fields if name in columns]:
+        raise SourceError(
+            f"One table has a column called {taken[0]}, and another needs that field for its several rows of a sample.",
+            "Rename the column, or give the other table an `into` of its own in a --layout.",
+        )
+    return fields
 
 
 def _names_a_sample_twice(tables: list[Matched]) -> bool:
     samples = np.sort(np.concatenate([table.samples[table.samples >= 0] for table in tables]))
     return bool((samples[1:] == samples[:-1]).any())
+
+
+def _lists_of_rows(tables: list[Matched], sample_count: int) -> list[Any]:
+    lists: list[Any] = [None] * sample_count
+    for table in tables:
+        for sample, rows in table.cells(ROWS) if table.holds_lists else _single_rows(table):
+            if lists[sample] is None:
+                lists[sample] = []
+            lists[sample] += rows
+    return lists if all(table.is_partial for table in tables) else [rows or [] for rows in lists]
 
 
 def _single_rows(table: Matched) -> Iterator[tuple[int, list[Any]]]:
@@ -88,17 +124,11 @@ def _add_cells(columns: dict[str, list[Any]], tables: list[Matched], keys: Strin
         values = columns[name]
         for table in tables:
             for sample, cell in table.cells(name):
-                if values[sample] is not None and not are_equal(values[sample], cell):
+                if values[sample] is None:
+                    values[sample] = cell
+                elif cell is not None and not are_equal(values[sample], cell):
                     both = f"{reprlib.repr(values[sample])} and {reprlib.repr(cell)}"
                     raise SourceError(
-                        f"Two tables give {keys.text(sample)} different values of {name}: {both}.",
+                        f"Two tables give {one_line(keys.text(sample))} different values of {one_line(name)}: {both}.",
                         "Rename the column in one of them, or join only one.",
                     )
-                values[sample] = cell
-
-
-def are_equal(first: Any, second: Any) -> bool:
-    """Compares two cells of any kind. Unlike in Python, true is not 1."""
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        return are_equal(*(cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in (first, second)))
-    return isinstance(first, bool) == isinstance(second, bool) and bool(first == second)

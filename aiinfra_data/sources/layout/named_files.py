@@ -1,0 +1,76 @@
+"""Finds the further files that a table's columns name. That comes before grouping, since they are no samples."""
+
+import posixpath
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import categorise
+from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.layout.folder_names import split_in_name
+from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.table_contents import Content, read_content
+from aiinfra_data.sources.layout.table_keys import candidates_of_cells, report_unmatched, unclear_cell
+from aiinfra_data.sources.layout.table_search import FoundTable
+from aiinfra_data.sources.tables.columns import find_column
+
+
+class NamedFiles(NamedTuple):
+    rows: Ints
+    """Holds the rows of the listing that are further files, and that no row has for its key."""
+    contents: dict[str, Content | None]
+    """Holds the tables that were read, by their paths."""
+
+
+def find_named_files(listing: Listing, tables: Sequence[FoundTable], scan: Scan) -> NamedFiles:
+    tables = [table for table in tables if table.description.files]
+    if not tables:
+        return NamedFiles(np.zeros(0, np.int64), {})
+    split_of_group, splits = categorise(split_in_name(group.folder) or "" for group in listing.groups)
+    matcher = NameMatcher(listing.files.names, splits, split_of_group[listing.group])
+    named, keys = [np.array([-1])], [np.array([-1])]
+    contents = {table.path: read_content(table, matcher, scan) for table in tables}
+    for table in tables:
+        if content := contents[table.path]:
+            keys.append(_own_files(table, content, matcher))
+            for field, column in table.description.files.items():
+                cells = content.columns[find_column(column, list(content.columns), table.name)]
+                content.files[field] = _further_files(table, cells, keys[-1], matcher, scan)
+            named += content.files.values()
+    return NamedFiles(np.setdiff1d(np.concatenate(named), np.concatenate(keys)), contents)
+
+
+def _own_files(table: FoundTable, content: Content, matcher: NameMatcher) -> Ints:
+    """Returns the file that each row's key names beyond doubt, or -1."""
+    cells = content.columns[content.key]
+    if table.description.through:
+        return np.full(len(cells), -1)
+    return np.array(
+        [found.samples[0] if len(found) == 1 else -1 for found in candidates_of_cells(table, cells, matcher)]
+    )
+
+
+def _further_files(table: FoundTable, cells: list[Any], own_files: Ints, matcher: NameMatcher, scan: Scan) -> Ints:
+    rows = np.full(len(cells), -1)
+    for row, candidates in enumerate(candidates_of_cells(table, cells, matcher)):
+        found = list(candidates.samples[:3])
+        if own_files[row] in found and (len(found) > 1 or not _spells(cells[row], matcher.keys.text(found[0]))):
+            # For a mask that is gone, the search by name and stem would find the row's own picture.
+            found.remove(own_files[row])
+        if len(found) > 1:
+            raise unclear_cell(table, cells[row], list(map(matcher.keys.text, found)))
+        if found:
+            rows[row] = found[0]
+    lost = [
+        cell for cell, row in zip(cells, rows.data, strict=True) if row < 0 and cell is not None and str(cell).strip()
+    ]
+    report_unmatched(table, lost, len(cells), "name a further file that is not there", scan)
+    return rows
+
+
+def _spells(cell: Any, name: str) -> bool:
+    path = posixpath.normpath(str(cell).strip().replace("\\", "/"))
+    return f"/{name}".endswith(f"/{path}") or ("/" in name and path.endswith(f"/{name}"))
