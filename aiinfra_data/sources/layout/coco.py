@@ -26,7 +26,7 @@ class MalformedCocoError(SourceError):
 def read_coco(table: FoundTable) -> Coco | None:
     """Returns None for JSON of another form. It fails on COCO whose ids leave in doubt what belongs to what."""
     try:
-        with open_text(table.path, table.name) as text:
+        with open_text(table.path, table.name, table.description.encoding) as text:
             content = load_json(text, table.name)
     except SourceError:
         if table.automatic:

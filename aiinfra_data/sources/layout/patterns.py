@@ -59,12 +59,15 @@ def match_patterns(
         for text in ([given] if isinstance(given, str) else given)
     ]
     found = _match(names, rules)
-    if (used := _used(rules, found)) != rules:
-        # The whole tree may lie in a folder of its own. If it does not, only the idle patterns are tried further down.
-        is_lower = not used or bool(_lacking(rules, used, optional))
-        rules = [rule._replace(anywhere=is_lower or rule not in used) for rule in rules]
+    used = _used(rules, found)
+    # The whole tree may lie in a folder of its own. If it does not, only the idle patterns are tried further down.
+    is_lower = not used or bool(_lacking(rules, used, optional))
+    lower = [
+        rule._replace(anywhere=is_lower or (rule not in used and not rule.text.startswith("**/"))) for rule in rules
+    ]
+    if lower != rules:
         del found
-        found = _match(names, rules)
+        rules, found = lower, _match(names, lower)
         used = _used(rules, found)
     if lacking := _lacking(rules, used, optional if used else ()):
         texts = " or ".join(repr(rule.text) for rule in rules if rule.field == lacking[0])

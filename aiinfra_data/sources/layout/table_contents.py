@@ -19,11 +19,12 @@ from aiinfra_data.sources.layout.table_keys import FILE_NAME, key_column
 from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.origin import HeaderGuess
 from aiinfra_data.sources.tables.delimited import Row, is_number
-from aiinfra_data.sources.tables.table_files import Batch, batch_length, read_table
+from aiinfra_data.sources.tables.table_files import Batch, batch_length, has_text_cells, read_table
 
 ROWS = "rows"
 FEWER_COLUMNS = "Put the rare columns into one column of JSON, or join fewer tables."
 UNNAMED = re.compile(r"column\d+")
+_FIGURES = re.compile(r"[\da-f]{8,64}|\d+")
 _EXAMINED_ROWS = 500
 
 
@@ -67,14 +68,15 @@ class Matched:
 
 def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Collection[str] = ()) -> Content | None:
     """Returns None, with a note, for a table that may be left out. `ids` are what a key can be under `through`."""
-    first_row_was_data: list[bool] = []
 
     def is_data(row: Row) -> bool:
-        first_row_was_data.append(_is_data(row, table.description, lambda cell: cell in ids or matcher.find(cell)))
-        return first_row_was_data[-1]
+        return _is_data(row, table.description, lambda cell: cell in ids or matcher.find(cell))
 
     losses: dict[str, None] = {}
-    batches = read_table(table.path, table.name, is_data, scan.findings.note, losses.setdefault, table.description)
+    doubts: list[HeaderGuess] = []
+    batches = read_table(
+        table.path, table.name, is_data, scan.findings.note, losses.setdefault, table.description, doubt=doubts.append
+    )
     columns = _gather_columns(batches, table)
     name = one_line(table.name)
     if not batch_length(columns):
@@ -88,8 +90,14 @@ def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Colle
     if losses:
         scan.findings.note(f"Left out of the join of {name}: {some_of(list(losses))}.")
     content = Content(columns, key_column(table, columns, matcher))
-    if first_row_was_data and table.description.header is None and not table.description.columns:
-        _record_doubt_about_header(table, content, first_row_was_data[-1], scan)
+    is_header_guessed = (
+        has_text_cells(table.name) and table.description.header is None and not table.description.columns
+    )
+    if is_header_guessed and _is_like_its_cells(content.key, columns[content.key]):
+        doubts.append(HeaderGuess(table.name, list(columns), taken_for_header=True, is_likely_wrong=True))
+    # Whether the first row names a file is a good sign, so only strong doubts are told, and none stops the pack.
+    if doubt := next((doubt for doubt in doubts if doubt.is_likely_wrong), None):
+        scan.findings.guessed_header(doubt._replace(is_likely_wrong=False))
     return content
 
 
@@ -104,28 +112,10 @@ def _is_data(row: Row, description: Table, names_a_sample: Callable[[str], objec
     return names_a_file or bool(row[1:] and is_number(row[0]))
 
 
-def _record_doubt_about_header(table: FoundTable, content: Content, was_data: bool, scan: Scan) -> None:
-    """A row whose file is gone looks like a header, and a header with a word that is a file's stem like a row."""
-    columns = {name: cells[:_EXAMINED_ROWS] for name, cells in content.columns.items()}
-    if was_data:
-        first_row = [cells[0] or "" for cells in columns.values()]
-        is_doubtful = all(re.fullmatch(r"[^\d.]*", cell) for cell in first_row) and any(
-            cells[0] and any(cells[1:]) and all(is_number(cell) for cell in cells[1:] if cell)
-            for cells in columns.values()
-        )
-    else:
-        first_row = list(columns)
-        is_doubtful = content.key.casefold() != FILE_NAME and (
-            _shape(content.key) in map(_shape, filter(None, columns[content.key]))
-            or any(name in cells for name, cells in columns.items())
-        )
-    if is_doubtful:
-        scan.findings.guessed_header(HeaderGuess(table.name, first_row, not was_data, is_likely_wrong=False))
-
-
-def _shape(cell: str) -> str:
-    """Makes `clip_12` and `clip_7` equal, and likewise hashes."""
-    return re.sub(r"[\da-f]*\d[\da-f]*", "0", cell.strip())
+def _is_like_its_cells(name: str, cells: list[str | None]) -> bool:
+    """Says yes to `clip_12` above `clip_7`, and to a hash above hashes. That is a row whose file is gone."""
+    outline, *outlines = (_FIGURES.sub("0", (cell or "").strip()) for cell in (name, *cells[:_EXAMINED_ROWS]))
+    return "0" in outline and outline in outlines
 
 
 def _gather_columns(batches: Iterable[Batch], table: FoundTable) -> Batch:
