@@ -123,7 +123,18 @@ def test_an_array_is_the_same_wherever_it_is_cut(monkeypatch, items, indent, chu
     assert cells_of("t.json", json.dumps(items, indent=indent)) == [[item] for item in items]
 
 
-@pytest.mark.parametrize("text", [ARRAY[:-1], ARRAY[:-9], ARRAY + "]", ARRAY.replace("},", "}")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        ARRAY[:-1],
+        ARRAY[:-9],
+        ARRAY + "]",
+        ARRAY.replace("},", "}"),
+        f"// mine\n{ARRAY}",
+        f"# mine\n{LINES}",
+        f'{{"data": {ARRAY},}}',
+    ],
+)
 def test_a_damaged_array_is_refused(text):
     with pytest.raises(SourceError, match="not valid JSON"):
         packed({"t.json": text})

@@ -184,7 +184,7 @@ def _form(file: RowFile, listing: Listing, scan: Scan) -> JsonForm:
 
 
 def _is_array_or_wrapper(file: RowFile, listing: Listing, scan: Scan) -> bool:
-    if (form := _form(file, listing, scan)) != "object":
+    if (form := _form(file, listing, scan)) not in ("object", "other"):
         return form == "array"
     key = ("holds a table", file.name)
     if key not in scan.contents:

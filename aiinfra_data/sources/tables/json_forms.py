@@ -1,14 +1,17 @@
 """Tells from its content whether a JSON file holds many rows."""
 
 import json
+import re
 from typing import Any, Literal
 
+from aiinfra_data.base.sizes import KB
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.tables.json_objects import data_frame_rows, keys_of_records
 from aiinfra_data.sources.tables.json_rows import JsonTooLargeError, first_characters, is_json_lines, load_object
 from aiinfra_data.sources.tables.text import open_text
 
 JsonForm = Literal["lines", "array", "object", "empty", "other"]
+_START_OF_ROWS = re.compile(r"\[\s*\{|\}[\r\n]+\{")
 
 
 def json_form(path: str, name: str, encoding: str | None = None) -> JsonForm:
@@ -26,13 +29,15 @@ def json_form(path: str, name: str, encoding: str | None = None) -> JsonForm:
 
 
 def holds_table(path: str, name: str) -> bool:
-    """Says whether an object is a data frame, or is mostly one list of several records."""
+    """Says whether an object is a data frame or mostly one list of records, or whether broken JSON was a table."""
     try:
         with open_text(path, name) as text:
             content = load_object(text, name, lambda _: None)
     except JsonTooLargeError:
         return True  # No sample is that large, and the reader will name the limit.
     except SourceError:
+        return _starts_like_rows(path, name)
+    if not isinstance(content, dict):
         return False
     if frame := data_frame_rows(content, lambda _: None):
         return len(frame) > 1
@@ -43,6 +48,14 @@ def holds_table(path: str, name: str) -> bool:
     # pandas puts a schema before the rows, which is long beside a few of them.
     is_schema = content.keys() == {"schema"}
     return len(records) > 1 and (is_schema or _is_longer(records, len(json.dumps(content))))
+
+
+def _starts_like_rows(path: str, name: str) -> bool:
+    try:
+        with open_text(path, name, "latin-1") as text:
+            return bool(_START_OF_ROWS.search(text.read(64 * KB)))
+    except SourceError:
+        return False
 
 
 def _is_longer(records: list[Any], length: int) -> bool:
