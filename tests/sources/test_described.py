@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from aiinfra_data import AmbiguousSourceError, Layout, SourceError, Table, UsageError, unpack
+from aiinfra_data.sources.corpus import Findings
 from aiinfra_data.sources.description.table import ONLY_FOR_JOINS
 from aiinfra_data.sources.layout.patterns import match_patterns
 from tests.support import ROOT, class_names, cli, packed, read_tree, split_sizes, write_tree
@@ -399,3 +400,18 @@ def test_asking_for_one_kind_of_coco_leaves_the_others_out():
 def test_json_lines_may_be_named_json():
     lines = "".join(json.dumps({"audio_filepath": name, "text": name[0]}) + "\n" for name in THREE)
     assert column(packed(THREE | {"manifest.json": lines}, tables=["manifest.json"]), "text") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("table", "is_doubtful"),
+    [
+        ("clip7,0.5\nclip1,0.25\nclip2,1", True),
+        ("gone,cat\nclip1,cat\nclip2,dog", True),
+        ("pic,kind\nclip1,cat", False),
+    ],
+)
+def test_a_first_row_that_could_be_data_is_not_lost_in_silence(table, is_doubtful, monkeypatch):
+    guesses = []
+    monkeypatch.setattr(Findings, "guessed_header", lambda _, guess: guesses.append(guess))
+    packed(tree("clip1.jpg", "clip2.jpg") | {"t.csv": table}, tables=["t.csv"])
+    assert {(guess.table, guess.taken_for_header) for guess in guesses} == ({("t.csv", True)} if is_doubtful else set())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.media import media_of
@@ -66,6 +67,12 @@ class Matched:
         self.unparsed = {new if name == old else name for name in self.unparsed}
 
 
+def shared_samples(tables: Iterable[Matched]) -> NDArray[np.bool_]:
+    """Says for each sample whether several of the tables name it. The last item is false, and serves the sample -1."""
+    counts = np.bincount(np.concatenate([np.unique(table.samples[table.samples >= 0]) for table in tables]))
+    return np.append(counts > 1, False)
+
+
 def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Collection[str] = ()) -> Content | None:
     """Returns None, with a note, for a table that may be left out. `ids` are what a key can be under `through`."""
 
@@ -87,7 +94,8 @@ def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Colle
     if table.automatic and not column_called(FILE_NAME, columns):
         scan.findings.note(f"{name} was not joined: it has no column {FILE_NAME}, only {some_of(list(columns))}.")
         return None
-    if losses:
+    # What a text table loses was asked for in its description, or has a note of its own.
+    if losses and not has_text_cells(table.name):
         scan.findings.note(f"Left out of the join of {name}: {some_of(list(losses))}.")
     content = Content(columns, key_column(table, columns, matcher))
     is_header_guessed = (

@@ -130,8 +130,7 @@ class _Join:
         except SourceError:  # It is some other text, such as a list of classes.
             return False
         rows = [each.samples for each in trial._matched.values()] + [each.samples for each in trial._cocos]
-        is_mostly_found = any((samples >= 0).mean() > 0.5 for samples in rows)
-        return is_mostly_found and not (trial._has_row & self._has_split).any()
+        return any((each >= 0).mean() > 0.5 and not self._has_split[each[each >= 0]].any() for each in rows)
 
     def finish(self, tables: Sequence[FoundTable]) -> Joined:
         joined, keys = self._joined, self._matcher.keys

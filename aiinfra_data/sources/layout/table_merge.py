@@ -12,7 +12,7 @@ from aiinfra_data.base.strings import Strings
 from aiinfra_data.errors import SourceError, one_line
 from aiinfra_data.sources.layout.new_fields import free_name, require_mostly_used
 from aiinfra_data.sources.layout.spelling import are_equal
-from aiinfra_data.sources.layout.table_contents import FEWER_COLUMNS, ROWS, Matched
+from aiinfra_data.sources.layout.table_contents import FEWER_COLUMNS, ROWS, Matched, shared_samples
 from aiinfra_data.sources.layout.table_names import rename_clashing_columns, subject_of
 from aiinfra_data.sources.tables.cells import parse_cells
 
@@ -56,11 +56,11 @@ def _forget_repeated_rows(tables: list[Matched]) -> None:
     """Unmatches each row that an earlier table has too, as a list of all samples repeats those of the splits."""
     if len(tables) < 2:
         return
-    counts = np.bincount(np.concatenate([np.unique(table.samples[table.samples >= 0]) for table in tables]))
+    is_shared = shared_samples(tables)
     earlier: set[tuple[int, str]] = set()
     for table in tables:
         columns = sorted(table.columns.items())
-        rows = np.flatnonzero(np.isin(table.samples, np.flatnonzero(counts > 1)))
+        rows = np.flatnonzero(is_shared[table.samples])
         spelled = [
             (sample, repr([(name, _as_list(cells[row])) for name, cells in columns]))
             for row, sample in zip(rows.tolist(), table.samples[rows].tolist(), strict=True)

@@ -5,12 +5,10 @@ import re
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
 from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.sources.layout.folder_names import is_split_word
 from aiinfra_data.sources.layout.new_fields import free_name
-from aiinfra_data.sources.layout.table_contents import Matched
+from aiinfra_data.sources.layout.table_contents import Matched, shared_samples
 
 _EXTENSIONS = re.compile(r"\.\w+?(\.(gz|bz2|xz|zst))?$", re.I)
 _JOINED_SPLITS = re.compile(r"(train|mini)(val|test)\d*", re.I)
@@ -55,8 +53,7 @@ def _do_clash(name: str, tables: list[Matched]) -> bool:
         return False
     if name != LABEL and len({frozenset(table.columns) for table in tables}) > 1:
         return True
-    counts = np.bincount(np.concatenate([np.unique(table.samples[table.samples >= 0]) for table in tables]))
-    is_shared = (counts > 1).data
+    is_shared = shared_samples(tables).data
     said: defaultdict[int, defaultdict[str, set[Any]]] = defaultdict(lambda: defaultdict(set))
     for table, subject in zip(tables, subjects, strict=True):
         for sample, cell in table.cells(name):
