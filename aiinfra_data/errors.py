@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 _LOGIN = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
@@ -14,6 +15,7 @@ _QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".,:]")
 _FLAG = re.compile(r"(?<![\w/-])(?:-o|--[a-z][a-z-]*[a-z])(?![\w/-])")
 # A terminal acts on control characters, and the marks of direction can make one name look like another.
 _UNPRINTABLE = re.compile(r"[\0-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_DESCRIBE_IT = "For another result, describe the source with --layout FILE. `aiinfra layouts` has files to start from."
 ARGUMENTS = {
     "-o": "output",
     "--output": "output",
@@ -142,25 +144,77 @@ class Reading(NamedTuple):
     flags: tuple[str, ...]
 
 
-class AmbiguousSourceError(UsageError):
-    """The source can be understood in several ways. The `problem` says what is unclear.
+@dataclass(frozen=True)
+class Offer:
+    """Describes a way to pack a source that was tried, and what it gave.
 
-    Choose one of its `readings`. Each has a `meaning`, and the `flags` that choose it.
+    Attributes:
+        meaning: How it understands the source.
+        flags: The words to add to the command.
+        layout: The whole layout as one line of TOML, which `pack` takes as its `layout`.
+        samples: The number of samples.
+        splits: The number of samples in each split, by the split's name.
+        classes: The class names, in the order of their ids.
+        unlabelled: How many samples lack a label, if others have one.
+        fields: The names of the fields.
     """
 
-    def __init__(self, problem: str, readings: Sequence[Reading] = ()) -> None:
+    meaning: str
+    flags: tuple[str, ...]
+    layout: str
+    samples: int
+    splits: dict[str, int]
+    classes: list[str]
+    unlabelled: int
+    fields: list[str]
+
+    @property
+    def gives(self) -> str:
+        """Returns the result in words, such as "12 samples; train 9, test 3; 2 classes: cat, dog"."""
+        classes = f"{len(self.classes):,} class{'' if len(self.classes) == 1 else 'es'}: {some_of(self.classes)}"
+        parts = [
+            f"{self.samples:,} sample{'' if self.samples == 1 else 's'}",
+            some_of(
+                [f"{repr(name) if name.isdecimal() else name} {count:,}" for name, count in self.splits.items()], 8
+            ),
+            classes if self.classes else "",
+            f"{self.unlabelled:,} with no label" if self.unlabelled else "",
+        ]
+        return "; ".join(filter(None, parts))
+
+    def explain(self, command: Sequence[str]) -> str:
+        """Returns three lines, of which the last is this command with the offer's flags."""
+        result = f"{self.gives}; fields: {some_of(self.fields, 8)}"
+        return without_secrets(
+            f"  {one_line(self.meaning)}:\n    {result}\n    {shell_command([*command, *self.flags])}"
+        )
+
+
+class AmbiguousSourceError(UsageError):
+    """A guess about the source would be wrong, or cannot be made. The `problem` says why.
+
+    Choose one of its `offers`. Its `readings` are the same, as pairs of a `meaning` and the `flags` that choose it.
+    """
+
+    def __init__(self, problem: str, readings: Sequence[Reading] = (), offers: Sequence[Offer] | None = None) -> None:
         self.problem = problem
-        self.readings = tuple(readings)
+        self.offers = tuple(offers or ())
+        self.readings = (*readings, *(Reading(offer.meaning, offer.flags) for offer in self.offers))
+        self._were_tried = offers is not None
         super().__init__(self.explain([]))
 
-    def __reduce__(self) -> tuple[type, tuple[str, tuple[Reading, ...]], dict[str, object]]:
-        return type(self), (self.problem, self.readings), vars(self)
+    def __reduce__(self) -> tuple[type, tuple[object, ...], dict[str, object]]:
+        arguments = ((), self.offers) if self._were_tried else (self.readings,)
+        return type(self), (self.problem, *arguments), vars(self)
 
     def explain(self, command: Sequence[str]) -> str:
         """Returns the problem, and for each reading this command with the reading's flags added."""
-        choices = [
-            f"  {one_line(meaning)}:\n    {shell_command([*command, *flags])}" for meaning, flags in self.readings
-        ]
+        if self._were_tried:
+            choices = [*(offer.explain(command) for offer in self.offers), _DESCRIBE_IT]
+        else:
+            choices = [
+                f"  {one_line(meaning)}:\n    {shell_command([*command, *flags])}" for meaning, flags in self.readings
+            ]
         return without_secrets("\n".join([one_line(self.problem), *choices]))
 
 

@@ -110,7 +110,9 @@ def cli_json(*arguments, status=0):
 
 
 def suggested_commands(result):
-    return [shlex.split(line)[1:] for line in result.stderr.splitlines() if line.startswith("    aiinfra ")]
+    """Returns the arguments for `cli` of each command that was offered."""
+    lines = (line.replace("aiinfra-pack", "aiinfra pack", 1) for line in result.stderr.splitlines())
+    return [shlex.split(line)[1:] for line in lines if line.startswith("    aiinfra ")]
 
 
 def packed(files, output="out", format="wds", **layout):

@@ -15,6 +15,7 @@ from aiinfra_data.cli.running import (
     contents,
     counted,
     note,
+    offers_data,
     report_data,
     show_early,
     table,
@@ -246,7 +247,14 @@ def _outcome(report: "PackReport", text: str) -> Outcome:
     for name, reason in report.skipped:
         click.echo(one_line(f"Skipped {name}: {reason}"), err=True)
     status = SOME_SKIPPED if report.skipped and report.status != "awaiting tasks" else 0
-    return Outcome(report_data(report), text, status)
+    return Outcome(report_data(report) | {"offers": offers_data(report.offers, _command_to_redo())}, text, status)
+
+
+def _command_to_redo() -> list[str]:
+    """Returns the command to which an offer's flags are added. By then, this run's dataset is in the way."""
+    context = click.get_current_context()
+    is_free = context.params.get("overwrite") or context.params.get("dry_run")
+    return [*context.meta["command"], *([] if is_free else ["--overwrite"])]
 
 
 def _next_steps(report: "PackReport", tasks: int) -> str:
@@ -272,6 +280,8 @@ def _show_plan(report: "PackReport") -> None:
         note(text)
     if len(report.notes) > _MOST_NOTES:
         note(f"{len(report.notes) - _MOST_NOTES:,} more notes; --json gives them all.")
+    for offer in report.offers:
+        click.echo(offer.explain(_command_to_redo()), err=True)
 
 
 def _file_counts(report: "PackReport") -> str:

@@ -6,14 +6,23 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, cast
 
 import click
 
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.errors import AiinfraError, AmbiguousSourceError, one_line, printable, some_of
+from aiinfra_data.errors import (
+    AiinfraError,
+    AmbiguousSourceError,
+    Offer,
+    one_line,
+    printable,
+    shell_command,
+    some_of,
+    without_secrets,
+)
 from aiinfra_data.host.trouble import machine_trouble_explained
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -53,7 +62,8 @@ class Command(click.Command):
         super().format_options(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta["command"] = [*ctx.command_path.split(), *self._without_separator(args)]
+        program = ["aiinfra-pack"] if self.name == "pack" else ctx.command_path.split()
+        ctx.meta["command"] = [*program, *self._without_separator(args)]
         return super().parse_args(ctx, args)
 
     def _without_separator(self, args: list[str]) -> list[str]:
@@ -83,7 +93,10 @@ class Command(click.Command):
             message = error.explain(ctx.meta["command"]) if isinstance(error, AmbiguousSourceError) else error.text
             click.echo(f"Error: {message}", err=True)
             if as_json:
-                click.echo(json.dumps({"error": message, "status": error.exit_status}))
+                data: dict[str, Any] = {"error": message, "status": error.exit_status}
+                if isinstance(error, AmbiguousSourceError):
+                    data["offers"] = offers_data(error.offers, ctx.meta["command"])
+                click.echo(json.dumps(data))
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             click.echo("Interrupted. Run the same command again to go on from here.", err=True)
@@ -122,6 +135,13 @@ def report_data(report: Any) -> dict[str, Any]:
     if "skipped" in data:
         data["skipped"] = [skip._asdict() for skip in report.skipped]
     return data
+
+
+def offers_data(offers: Sequence[Offer], command: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {"command": without_secrets(shell_command([*command, *offer.flags])), "gives": offer.gives, **asdict(offer)}
+        for offer in offers
+    ]
 
 
 def show_early(text: str) -> None:

@@ -86,7 +86,4 @@ def parse_npy(data: bytes) -> Any:
 
 def unlabelled_note(count: int, split: str) -> str:
     samples = f"samples of {one_line(split)}" if split else "samples"
-    return (
-        f"{count:,} {samples} have no label, and get -1. "
-        "If a table holds their labels, pack with: --table FILE --label COLUMN"
-    )
+    return f"{count:,} {samples} have no label, and get -1."

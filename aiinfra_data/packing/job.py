@@ -40,6 +40,8 @@ log = logging.getLogger("aiinfra_data")
 def log_notes(report: PackReport) -> None:
     for note in report.notes:
         log.warning(with_arguments(one_line(note)))
+    for offer in report.offers:
+        log.warning(one_line(f"{offer.meaning}. That gives {offer.gives}, with layout={offer.layout!r}"))
 
 
 def pack(
@@ -128,7 +130,11 @@ def pack(
         with sole_writer(store):
             needed = sum(shard.size for shard in plan.shards)
             claim = claim_output(
-                store, journal, overwrite=overwrite, needed=needed, inputs=_inputs(source, paths, scan.layout)
+                store,
+                journal,
+                overwrite=overwrite,
+                needed=needed,
+                inputs=_inputs(source, paths, layout.beside(paths[0]) if paths else layout),
             )
             discard_array(store)
             if tasks:

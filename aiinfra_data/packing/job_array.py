@@ -60,7 +60,7 @@ class _Array:
                 "overwrite": self.overwrite,
                 "tasks": self.tasks,
                 "outline": outline,
-                "report": asdict(self.report),
+                "report": asdict(replace(self.report, offers=[])),
                 "scratch": self.scratch,
                 "replication": self.replication,
             }

@@ -1,13 +1,18 @@
 """What a pack will do and what it did, as plain data."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from aiinfra_data.base.sizes import format_size
-from aiinfra_data.dataset.fields import KEY, LABEL
+from aiinfra_data.base.sizes import MB, format_size
+from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.manifest import Manifest, Skip
+from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.errors import Offer
 from aiinfra_data.packing.plan import Plan
+from aiinfra_data.sources.files.values import try_values
+
+_LONGEST_EXAMPLE = 60
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class PackReport:
         left_out: How many files were skipped for each reason.
         skipped: The `name` and `reason` of each bad file that `on_error="skip"` left out.
         notes: Things about the source that deserve a look.
+        offers: Other ways to pack the source that were tried, and that would make more use of it.
         scratch_bytes: How much scratch space the scan took.
         status: It is `"planned"`, `"awaiting tasks"`, `"packed"` or `"up to date"`.
         shards_written: How many shards this run wrote.
@@ -53,6 +59,7 @@ class PackReport:
     status: str = "planned"
     shards_written: int = 0
     seconds: float = 0.0
+    offers: list[Offer] = field(default_factory=list)
 
 
 def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
@@ -73,7 +80,7 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
         shards=len(shards),
         bytes=sum(shard.size for shard in shards),
         splits={name: count for name, count in counts.items() if name},
-        fields=[field.describe() for field in corpus.samples.fields],
+        fields=[each.describe() for each in corpus.samples.fields],
         classes=list(corpus.classes),
         example=_example(plan),
         files={
@@ -86,6 +93,7 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
         skipped=list(corpus.bad_files),
         notes=list(corpus.notes),
         scratch_bytes=scratch_bytes,
+        offers=list(corpus.offers),
     )
 
 
@@ -109,12 +117,24 @@ def report_outcome(planned: PackReport, manifests: dict[str, Manifest]) -> PackR
 def _example(plan: Plan) -> dict[str, Any]:
     samples, classes = plan.corpus.samples, plan.corpus.classes
     example: dict[str, Any] = {KEY: samples.keys.text(0)}
-    for field in samples.fields:
-        if field.is_number:
-            example[field.name] = samples.numbers[field.name][:1].tolist()[0]
+    for each in samples.fields:
+        if each.is_number:
+            example[each.name] = samples.numbers[each.name][:1].tolist()[0]
         else:
-            size = int(samples.values[field.name].size[0])
-            example[field.name] = f"<{format_size(size)}>" if size >= 0 else None
+            example[each.name] = _shown_value(each, samples.values[each.name].take(slice(1)))
     if classes and example.get(LABEL) in range(len(classes)):
         example[LABEL] = f"{example[LABEL]} ({classes[example[LABEL]]})"
     return example
+
+
+def _shown_value(of_field: Field, entry: Entries) -> str | None:
+    """Returns the start of a text, and the size of anything else."""
+    size = int(entry.size[0])
+    if size < 0:
+        return None
+    if size <= MB and (of_field.kind in ("str", "json") or of_field.extension in ("txt", "json", "cls")):
+        (data,), failures = try_values(entry)
+        if data is not None and not failures:
+            text = data.decode(errors="replace").strip()
+            return text if len(text) <= _LONGEST_EXAMPLE else f"{text[:_LONGEST_EXAMPLE]}..."
+    return f"<{format_size(size)}>"

@@ -10,7 +10,7 @@ from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip, stays_inside
 from aiinfra_data.dataset.sample_table import Entries, Samples
-from aiinfra_data.errors import SourceError, first_line, some_of
+from aiinfra_data.errors import Offer, SourceError, first_line, some_of
 from aiinfra_data.host.processes import Engine
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.lost import SourceGoneError
@@ -93,6 +93,8 @@ class Scan:
     progress: bool = False
     known_classes: tuple[str, ...] = ()
     """They come from `--classes`, or from a packed dataset that the source is added to."""
+    audited: bool = True
+    """A dataset that was packed already is compared with its source as it is, without any doubts."""
     findings: Findings = field(default_factory=Findings)
     contents: dict[Hashable, Any] = field(default_factory=dict)
     """Keeps what whole files of rows gave, so that trying another layout does not read them again."""
@@ -128,6 +130,9 @@ class Corpus:
     notes: Sequence[str] = ()
     stamp: str = ""
     layout: dict[str, Any] = field(default_factory=dict)
+    doubts: Sequence[str] = ()
+    """Each says in which way the samples are true but incomplete."""
+    offers: Sequence[Offer] = ()
     origin: Origin | None = None
     """Only loose files have one, and only until they have been audited."""
 

@@ -1,5 +1,6 @@
 """Reads each source as its kind says, joins them into one corpus, and runs the steps over it."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,13 +12,20 @@ from aiinfra_data.dataset.fields import LABEL, NO_LABEL
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import DatasetError, SourceError, UsageError
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
+from aiinfra_data.sources.description.checks import as_texts
+from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.discover import discover
+from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.kinds.choice import corpus_of_listing
 from aiinfra_data.sources.kinds.packed import corpus_of_dataset, is_packed
 from aiinfra_data.sources.kinds.rows import corpus_of_iterable
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_classes, with_labels
+from aiinfra_data.sources.layout.splits import with_described_splits
+from aiinfra_data.sources.layout.table_search import find_tables
+from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.steps import STEPS
 from aiinfra_data.sources.tables.cells import concat_samples
+from aiinfra_data.sources.verdict import Judge
 
 
 def scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
@@ -33,18 +41,28 @@ def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
         raise UsageError(
             f"A packed dataset is taken as it is, so {', '.join(unused)} would do nothing.", "Leave that out."
         )
-    corpora = list(packed.values())
-    scan = _with_known_classes(scan, corpora)
-    if loose:
-        corpora.append(corpus_of_listing(discover(loose, scan), scan))
-    return _finish(corpora, scan)
+
+    def read_listing(listing: Listing, scan: Scan) -> Corpus:
+        layout = scan.layout.beside(loose[0][0])
+        scan = _with_known_classes(replace(scan, layout=layout), list(packed.values()), listing)
+        corpus = corpus_of_listing(listing, scan)
+        return replace(_as_one([*packed.values(), corpus], scan), origin=corpus.origin)
+
+    if not loose:
+        corpus = _as_one(list(packed.values()), _with_known_classes(scan, list(packed.values())))
+    elif scan.audited:
+        corpus = Judge(loose, scan, read_listing).accepted_corpus()
+    else:
+        corpus = read_listing(discover(loose, scan), scan)
+    return _finish(corpus, scan)
 
 
 def scan_rows(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
     """Scans an iterable that gives one dict for each sample."""
     scan = _with_known_classes(scan, packed=[])
     with _scratch_checked(scan):
-        return _finish([corpus_of_iterable(rows, scan)], scan)
+        corpus = with_described_splits(corpus_of_iterable(rows, scan), scan)
+        return _finish(_as_one([corpus], scan), scan)
 
 
 @contextmanager
@@ -58,24 +76,34 @@ def _scratch_checked(scan: Scan) -> Iterator[None]:
     scan.scratch.require_intact()
 
 
-def _with_known_classes(scan: Scan, packed: Sequence[Corpus]) -> Scan:
-    classes = read_classes(scan.layout.classes, scan.findings.note) if scan.layout.classes else _all_classes(packed)
-    return replace(scan, known_classes=classes)
+def _with_known_classes(scan: Scan, packed: Sequence[Corpus], listing: Listing | None = None) -> Scan:
+    """A file of classes is looked for on disk, and then inside the source."""
+    path = scan.layout.classes_file
+    if not path:
+        return replace(scan, known_classes=as_texts("classes", scan.layout.classes or ()) or _all_classes(packed))
+    if listing and not os.path.exists(path) and not (table := Table(escape(path), optional=True)).is_on_disk:
+        path = next((found.path for found in find_tables(listing, [table], scan)), path)
+    return replace(scan, known_classes=read_classes(path, scan.findings.note))
 
 
 def _all_classes(corpora: Sequence[Corpus]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for corpus in corpora for name in corpus.classes))
 
 
-def _finish(corpora: list[Corpus], scan: Scan) -> Corpus:
+def _as_one(corpora: list[Corpus], scan: Scan) -> Corpus:
     classes = scan.known_classes if scan.layout.classes else _all_classes(corpora)
     if classes and (scan.layout.classes or len(corpora) > 1):
         corpora = [with_classes(corpus, classes) for corpus in corpora]
-    corpus = corpora[0] if len(corpora) == 1 else _join(corpora, scan)
+    return corpora[0] if len(corpora) == 1 else _join(corpora, scan)
+
+
+def _finish(corpus: Corpus, scan: Scan) -> Corpus:
+    scan.contents.clear()
     for step in STEPS:
         corpus = step(corpus, scan)
     return replace(
         corpus,
+        origin=None,
         left_out=scan.findings.left_out,
         bad_files=scan.findings.bad_files,
         notes=scan.findings.notes,

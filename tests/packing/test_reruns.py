@@ -33,7 +33,8 @@ def under_way(format_name):
     process = subprocess.Popen(
         [*AIINFRA, *PACK, "--format", format_name], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
     )
-    wait_until(lambda: len(list(Path("out/.aiinfra/journal").glob("*.done"))) >= 3)
+    # A receipt is written before its shard too, so each of the two workers may have one that is not final.
+    wait_until(lambda: len(list(Path("out/.aiinfra/journal").glob("*.done"))) >= 5)
     process.send_signal(signal.SIGSTOP)
     yield process, children_of(process.pid)
     process.kill()

@@ -25,31 +25,23 @@ def pack_with(*flags, status=0):
     return cli("pack", "src", "-o", "out", "--workers", 1, "--overwrite", *flags, status=status).stderr
 
 
-def offered_tables():
-    notes = pack_with("--dry-run").splitlines()
-    return [pasted(line.partition("add: ")[2]) for line in notes if "To join it" in line]
+def offered_flags(status=2):
+    lines = pack_with("--dry-run", status=status).splitlines()
+    commands = [pasted(line) for line in lines if line.startswith("    aiinfra-pack ")]
+    return [words[words.index("--dry-run") + 1 :] for words in commands]
 
 
-def offered_flags():
-    lines = pack_with(status=2).splitlines()
-    commands = [pasted(line) for line in lines if line.startswith("    aiinfra ")]
-    return [words[words.index("--overwrite") + 1 :] for words in commands]
-
-
-def test_each_offered_table_is_the_one_that_is_joined():
-    names = [f"{name}.csv" for name in HOSTILE] + ["~/t.csv", "a.csv", "shadowed.csv"]
-    write_tree("src", PICTURES | {name: table(f"kind{number}") for number, name in enumerate(names)})
+@pytest.mark.parametrize("name", [*(f"{name}.csv" for name in HOSTILE), "~/t.csv", "shadowed.csv"])
+def test_the_offered_table_is_the_one_that_is_joined(name):
+    write_tree("src", PICTURES | {name: table("right"), "a.csv": "other"})
     write_tree(".", {"shadowed.csv": table("wrong")})
-    joined = []
-    for flags in offered_tables():
-        pack_with(*flags)
-        joined.append(samples_of("out")["img0.jpg"]["kind"])
-    assert sorted(joined) == sorted(f"kind{number}" for number in range(len(names)))
+    pack_with(*offered_flags(status=0)[0])
+    assert samples_of("out")["img0.jpg"]["kind"] == "right"
 
 
 def test_a_table_in_an_archive_is_offered_too():
     write_tree("src", {"all.zip": zip_bytes(PICTURES | {"{*}.csv": table("right"), "{a}.csv": "other"})})
-    (flags,) = offered_tables()
+    (flags,) = offered_flags(status=0)
     pack_with(*flags)
     assert {sample["kind"] for sample in samples_of("out").values()} == {"right"}
 
@@ -72,8 +64,8 @@ def test_an_offered_exclusion_leaves_out_only_what_it_names(name):
 
 @pytest.mark.parametrize("name", HOSTILE)
 def test_offers_choose_between_two_kinds_of_file(name):
-    others = [f"{number}.{name}" for number in range(17)] + [name]
+    others = [f"{number}.{name}" for number in range(17)]
     write_tree("src", ["chart.png", *others])
-    for flags, keys in zip(offered_flags(), (["chart.png"], ["chart.png"], others), strict=True):
+    for flags, keys in zip(offered_flags(), (others, ["chart.png"]), strict=True):
         pack_with(*flags)
         assert samples_of("out").keys() == set(keys)

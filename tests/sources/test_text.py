@@ -28,8 +28,8 @@ def test_json_lines_and_classes_open_in_every_unicode_encoding(encoding, mark):
 
 @pytest.mark.parametrize(("encoding", "mark"), SAVED_AS)
 def test_a_table_that_was_not_joined_is_noticed_in_every_unicode_encoding(encoding, mark):
-    write_tree("in", PICTURES | {"list.txt": (mark + "\n".join(PICTURES)).encode(encoding)})
-    assert any("--table list.txt" in note for note in pack("in", "out").notes)
+    write_tree("in", PICTURES | {"list.txt": (mark + " kind\n".join([*PICTURES, ""])).encode(encoding)})
+    assert [offer.flags for offer in pack("in", "out").offers] == [("--table", "list.txt")]
 
 
 @pytest.mark.parametrize(("encoding", "mark"), SAVED_AS)

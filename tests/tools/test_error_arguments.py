@@ -16,7 +16,7 @@ from tests.support import SHAPES, cli, cli_json, flip, numbered_dataset, picture
 HOLDERS = {"Layout": aiinfra_data.Layout, "ImageOptions": ImageOptions}
 FAILURES = {
     "pack small -o second": (lambda: pack("small", "second"), "--overwrite is overwrite=...; -o is output=..."),
-    "pack small --splits x": (lambda: aiinfra_data.Layout(splits="x"), "--splits is Layout(splits=...)"),
+    "pack small --splits 0": (lambda: aiinfra_data.Layout(splits="0"), "--splits is Layout(splits=...)"),
     "stage second copy": (lambda: stage("second", "copy"), "--overwrite is overwrite=..."),
     "pack small --max-pixels 0": (lambda: ImageOptions(max_pixels=0), "--max-pixels is ImageOptions(max_pixels=...)"),
     "index tars": (lambda: index("tars"), "--splits is splits=..."),

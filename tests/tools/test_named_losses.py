@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import shlex
 
 import lmdb
 import numpy as np
@@ -15,7 +14,7 @@ from PIL import Image
 from aiinfra_data import ImageOptions, Layout, UsageError, pack, verify
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.tools.compare import job
-from tests.support import cli, picture, samples_of, write_tree
+from tests.support import cli, picture, samples_of, suggested_commands, write_tree
 
 
 @pytest.fixture(autouse=True)
@@ -125,7 +124,5 @@ def test_a_source_that_is_given_twice_is_named_in_full():
 
 def test_an_offer_works_for_a_source_that_follows_two_dashes():
     write_tree("-p", {"train.csv": "x\n1\n", "other.csv": "x\n2\n"})
-    offer = cli("pack", "-o", "out", "--workers", "1", "--", "-p", status=2).stderr.splitlines()[-1]
-    words = shlex.split(offer)
-    cli(*words[words.index("pack") :])
+    cli(*suggested_commands(cli("pack", "-o", "out", "--workers", "1", "--", "-p", status=2))[0])
     assert len(samples_of("out")) == 2

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from aiinfra_data.errors import UsageError
@@ -15,7 +16,7 @@ from aiinfra_data.sources.description.checks import (
     require_type,
     wrong_type,
 )
-from aiinfra_data.sources.description.table import ONLY_FOR_JOINS, Table, described
+from aiinfra_data.sources.description.table import ONLY_FOR_JOINS, SOURCE, Table, described
 from aiinfra_data.stores import Location
 
 
@@ -114,6 +115,17 @@ class Layout:
     def tables_on_disk(self) -> list[str]:
         """Returns the patterns of the tables that may lie outside the source."""
         return [described(each).pattern for each in self.tables if not isinstance(each, Table) or each.is_on_disk]
+
+    def beside(self, source: str) -> "Layout":
+        """Returns the layout with the path of the source in place of `{source}` in the paths of its tables."""
+        folder = re.sub(r"[*{]", lambda match: f"{{0x{ord(match[0]):02x}}}", os.path.abspath(source))
+        tables = [
+            replace(each, path=os.path.normpath(folder + each.pattern.removeprefix(SOURCE)))
+            if isinstance(each, Table) and each.pattern.startswith(f"{SOURCE}/")
+            else each
+            for each in self.tables
+        ]
+        return replace(self, tables=tables)
 
     def merged(self, other: "Layout") -> "Layout":
         """Returns this layout with the other's added. Lists grow, and the other wins where only one value fits."""

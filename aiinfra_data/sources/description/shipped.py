@@ -9,7 +9,7 @@ from pathlib import Path
 from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.description.layout import Layout
-from aiinfra_data.sources.description.toml_text import layout_of_toml, parse_toml
+from aiinfra_data.sources.description.toml_text import as_in_file, layout_of_toml, parse_toml
 from aiinfra_data.stores import Location
 
 FOLDER = Path(__file__).parent / "datasets"
@@ -55,10 +55,11 @@ def load_layout(layout: Location) -> Layout:
     """
     name = os.fspath(layout)
     if os.path.exists(name) and not os.path.isdir(name) and name not in (each.stem for each in FOLDER.iterdir()):
-        return layout_of_toml(parse_toml(_read_file(name), name), name, os.path.dirname(os.path.abspath(name)))
+        content = parse_toml(_read_file(name), name)
+        return as_in_file(layout_of_toml(content, name), os.path.dirname(os.path.abspath(name)))
     if name.lstrip().startswith("{"):
         return layout_of_toml(parse_toml(f"layout = {name}", "in braces")["layout"], "--layout")
-    return layout_of_toml(parse_toml(shipped_layout(name).text, name), name)
+    return as_in_file(layout_of_toml(parse_toml(shipped_layout(name).text, name), name), folder="")
 
 
 @cache

@@ -18,6 +18,7 @@ from aiinfra_data.sources.description.checks import (
 from aiinfra_data.stores import Location
 
 ONLY_FOR_JOINS = ("key", "through", "files", "into", "allow_unmatched")
+SOURCE = "{source}"
 _OUTSIDE = ("/", "./", "../", "~")
 
 
@@ -28,8 +29,8 @@ class Table:
     Column names match in any letter case.
 
     Args:
-        path: Is a path or a pattern inside the source. One that starts with `/`, `./`, `../` or `~` is on disk. A
-            `{split}` in it gives the split of the table's samples.
+        path: Is a path or a pattern inside the source. One that starts with `/`, `./`, `../` or `~` is on disk, and
+            so is `{source}/../name`, which lies beside the source. A `{split}` gives the split of the table's samples.
         optional: Allows that no file matches the path.
         encoding: Names the encoding of the text, such as `"cp1252"`.
         skip: Passes over this many lines at the top.

@@ -26,12 +26,15 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
         ) from None
 
 
-def layout_of_toml(content: Mapping[str, Any], name: str, folder: str = "") -> Layout:
-    """Paths that start with `./` or `../` are taken from `folder`, where the file lies."""
+def layout_of_toml(content: Mapping[str, Any], name: str) -> Layout:
     try:
-        layout = Layout.from_json({key: value for key, value in content.items() if key not in ABOUT_THE_FILE})
+        return Layout.from_json({key: value for key, value in content.items() if key not in ABOUT_THE_FILE})
     except UsageError as error:
         raise UsageError(f"{name}: {first_line(error)}", error.text.partition("\n")[2]) from None
+
+
+def as_in_file(layout: Layout, folder: str) -> Layout:
+    """In a file, a bare path is a `Table` too, and `./` and `../` start at the file's folder."""
     tables = [_from_folder(described(table), folder) for table in layout.tables]
     classes = _path_from(folder, layout.classes_file) if layout.classes_file else layout.classes
     return replace(layout, tables=tables, classes=classes)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from aiinfra_data.sources.corpus import Corpus, Scan
-from aiinfra_data.sources.steps.notes import note_missing_labels, note_unusual_values
+from aiinfra_data.sources.steps.notes import note_unusual_values, note_what_is_incomplete
 
 Step = Callable[[Corpus, Scan], Corpus]
 """A step returns the changed corpus, or the same one if the scan's settings do not ask for the step."""
@@ -18,4 +18,4 @@ def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
 
 
 # The notes come last, so that they describe the samples that are really packed.
-STEPS: tuple[Step, ...] = (check_and_resize_images, note_missing_labels, note_unusual_values)
+STEPS: tuple[Step, ...] = (check_and_resize_images, note_unusual_values, note_what_is_incomplete)

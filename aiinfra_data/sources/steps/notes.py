@@ -18,15 +18,21 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d*\.)?\d+", re.ASCII)
 _EXAMINED, _LONGEST_NUMBER = 200, 32
 
 
-def note_missing_labels(corpus: Corpus, scan: Scan) -> Corpus:
+def note_what_is_incomplete(corpus: Corpus, scan: Scan) -> Corpus:
+    """Makes one note of the missing labels and the audit's doubts. It comes last, so that the offers follow it."""
+    if sentences := [*_missing_labels(corpus, scan), *corpus.doubts]:
+        scan.findings.note(" ".join(sentences))
+    return corpus
+
+
+def _missing_labels(corpus: Corpus, scan: Scan) -> Iterator[str]:
     # Where -1 is a label of the source, only the note that was made from the column has the right counts.
     is_counted = not corpus.classes and any(note.endswith(MINUS_ONE_ADVICE) for note in scan.findings.notes)
     if LABEL_FIELD in corpus.samples.fields and scan.layout.label != "none" and not is_counted:
         unlabelled = corpus.split[corpus.samples.numbers[LABEL].filled(NO_LABEL) == NO_LABEL]
         for split, count in zip(corpus.splits, np.bincount(unlabelled).tolist(), strict=False):
             if count:
-                scan.findings.note(unlabelled_note(count, split))
-    return corpus
+                yield unlabelled_note(count, split)
 
 
 def note_unusual_values(corpus: Corpus, scan: Scan) -> Corpus:

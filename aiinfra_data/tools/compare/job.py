@@ -48,7 +48,9 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
             closing(Scratch(None)) as walk_scratch,
             closing(LocalEngine(2 * usable_cpus() if shared else 1)) as engine,
         ):
-            scan = Scan(layout, images, skip_errors=True, engine=engine, scratch=scratch, progress=progress)
+            scan = Scan(
+                layout, images, skip_errors=True, engine=engine, scratch=scratch, progress=progress, audited=False
+            )
             return _compare(dataset, sources, scan, walk_scratch)
     except AiinfraError as error:
         if not _FLAG.search(error.text.partition("\n")[2]):
@@ -70,7 +72,7 @@ def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_sc
     if not (ledger.verified or ledger.open or ledger.lost or walker.shards):
         raise SourceError(f"There are no files in {', '.join(path for path, _ in named)}.", "Check the path.")
     # Where files alone make the samples, equal files give equal samples.
-    has_other_inputs = scan.layout.tables or scan.layout.classes or any(is_packed(path) for path, _ in named)
+    has_other_inputs = scan.layout.tables or scan.layout.classes_file or any(is_packed(path) for path, _ in named)
     if holdings.has_rows or scan.images.resize or has_other_inputs:
         try:
             samples = compare_samples(named, holdings, ledger.verified, scan)
@@ -106,7 +108,7 @@ def _cannot_scan(error: AiinfraError, scan: Scan) -> str:
 
 
 def _other_inputs(scan: Scan) -> str:
-    paths = [os.fspath(path) for path in (*scan.layout.tables, scan.layout.classes) if path]
+    paths = list(filter(None, (*scan.layout.tables_on_disk, scan.layout.classes_file)))
     if not paths:
         return ""
     return f" Pack also read {some_of(paths)}, which must be unchanged and found from the current folder."

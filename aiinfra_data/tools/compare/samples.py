@@ -20,12 +20,14 @@ from aiinfra_data.errors import DatasetError, UsageError
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import LITTER
 from aiinfra_data.sources.files.members import REPEATED, REPLACED
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import PICTURE_KEYS, ImageOptions
 from aiinfra_data.sources.scan import scan_sources
+from aiinfra_data.stores import Location
 from aiinfra_data.tools.compare.holdings import Holdings
 from aiinfra_data.tools.compare.things import read_thing
 from aiinfra_data.tools.unpack_names import plain_name
@@ -120,10 +122,15 @@ def _with_moved_files(layout: Layout, sources: Sequence[str]) -> Layout:
                     return source, tail
         return "", path
 
-    classes = os.path.join(*find(os.fspath(layout.classes))) if layout.classes else None
-    if classes and not os.path.isfile(classes):
+    def moved(table: Location | Table) -> Location | Table:
+        if not isinstance(table, Table):
+            return find(os.fspath(table))[1]
+        return replace(table, path=find(table.pattern)[1]) if table.is_on_disk and not table.through else table
+
+    classes = os.path.join(*find(layout.classes_file)) if layout.classes_file else layout.classes
+    if isinstance(classes, str) and not os.path.isfile(classes) and os.path.isabs(classes):
         raise UsageError(f"The list of classes {classes} is not there any more.")
-    return replace(layout, tables=[find(os.fspath(table))[1] for table in layout.tables], classes=classes)
+    return replace(layout, tables=list(map(moved, layout.tables)), classes=classes)
 
 
 class _ValueReader:

@@ -1,0 +1,135 @@
+"""Proposes `--field` patterns, from the families that the files of a source fall into."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import KEY, LABEL
+from aiinfra_data.dataset.media import media_of
+from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.guess.proposal import Proposal
+from aiinfra_data.sources.layout.extras import is_document
+from aiinfra_data.sources.layout.folder_names import is_split_word
+from aiinfra_data.sources.layout.new_fields import free_name
+from aiinfra_data.sources.layout.wildcards import escape
+from aiinfra_data.sources.survey.families import Family, families_of
+from aiinfra_data.sources.survey.names import cut_names, firsts_of_groups
+from aiinfra_data.sources.survey.words import around_split, is_main_role, is_role, split_word, stands_for_no_class
+
+_MOST_NAMES, _MOST_FIELDS, _MOST_PATTERNS = 4000, 8, 8
+_SHORT_SPLITS = {"Tr": "train", "Ts": "test"}
+_FIELD_NAMES = {"label": "mask", "gt": "mask", "ground_truth": "mask", "groundtruth": "mask"}
+
+
+def source_families(listing: Listing, apart_level: int | None = None) -> list[Family]:
+    rows = firsts_of_groups(listing, np.arange(len(listing)), _MOST_NAMES)
+    names = listing.files.names.take(rows).texts()
+    rows = rows[np.array([not is_document(name) for name in names], bool)]
+    return families_of(cut_names(listing, rows), apart_level)
+
+
+def pair_files(listing: Listing, apart_level: int | None = None) -> Iterator[Proposal]:
+    """Proposes a field for each family whose ids are those of the main one."""
+    if not (families := source_families(listing, apart_level)):
+        return
+    main, *others = families
+    paired = [family for family in others if family.pairs_with(main)]
+    if 0 < len(paired) < _MOST_FIELDS:
+        # Pictures of another format, in the same folders, are more of the same field.
+        like_main = [each for each in others if each not in paired and _plays_same_part(each, main)]
+        yield from _proposals("Files with one id are one sample", [main, *like_main], paired)
+
+
+def main_family(listing: Listing) -> Iterator[Proposal]:
+    """Proposes that only the commonest kind of file gives samples."""
+    for main in source_families(listing)[:1]:
+        yield from _proposals(f"Only the *{main.ending} files at that depth are samples", [main], [])
+
+
+def each_file(listing: Listing, rows: Ints, meaning: str, *, overrules: bool = False) -> Proposal:
+    """Proposes that each file with the extension of one of these is a sample."""
+    extensions = Counter(group.extension for group in listing.take(rows).counts())
+    fields = defaultdict(list)
+    for extension, _ in extensions.most_common():
+        fields[media_of(extension) or "data"].append(f"{{path}}.{escape(extension)}" if extension else "{path}")
+    if len(fields) > 1 or len(extensions) > _MOST_PATTERNS:
+        return Proposal(meaning, Layout(fields={"data": "{path}"}), overrules)
+    return Proposal(meaning, Layout(fields=fields), overrules)
+
+
+def _plays_same_part(family: Family, main: Family) -> bool:
+    return bool(main.medium) and (family.roles, family.role, family.medium) == (main.roles, main.role, main.medium)
+
+
+def _proposals(meaning: str, mains: Sequence[Family], paired: Sequence[Family]) -> Iterator[Proposal]:
+    """Folders that vary become fields. If the last of them could be classes, that is proposed first."""
+    levels = _levels(mains)
+    varying = [at for at, names in enumerate(levels) if len(names) > 1 and not _split_segment(names)]
+    captures = {at: f"folder{number if number > 1 else ''}" for number, at in enumerate(varying, 1)}
+    words = {split_word(name) for names in levels for name in names}
+    base = Layout(split_names={word: name for word, name in _SHORT_SPLITS.items() if word in words})
+    if varying and _could_be_classes(mains, varying[-1]):
+        fields = _fields(mains, paired, captures | {varying[-1]: LABEL})
+        no_class = dict.fromkeys(sorted(filter(stands_for_no_class, levels[varying[-1]])), "")
+        yield Proposal(f"{meaning}, and folders are classes", replace(base, fields=fields, label_names=no_class))
+    yield Proposal(meaning, replace(base, fields=_fields(mains, paired, captures)))
+
+
+def _levels(families: Sequence[Family]) -> list[set[str]]:
+    """Returns the names of the folders at each level."""
+    return [set(names) for names in zip(*(file.folders for each in families for file in each.files), strict=True)]
+
+
+def _could_be_classes(mains: Sequence[Family], level: int) -> bool:
+    """Folders that no two splits share, such as cities or patients, are not proposed as classes."""
+    names_by_split = defaultdict(set)
+    for file in mains[0].files:
+        names_by_split[next(filter(around_split, file.folders), "")].add(file.folders[level])
+    counts = Counter(name for names in names_by_split.values() for name in names)
+    return len(names_by_split) == 1 or max(counts.values()) > 1
+
+
+def _fields(mains: Sequence[Family], paired: Sequence[Family], captures: dict[int, str]) -> dict[str, list[str]]:
+    levels = _levels(mains)
+    folders = [f"{{{captures[at]}}}" if at in captures else _segment(names) for at, names in enumerate(levels)]
+    fields = {mains[0].medium or "data": [_pattern(folders, main) for main in mains]}
+    for family in paired:
+        unused = dict(captures)
+        folders = []
+        for names in _levels([family]):
+            same_level = next((at for at in unused if names <= levels[at]), None)
+            folders.append(_segment(names) if same_level is None else f"{{{unused.pop(same_level)}}}")
+        fields[free_name(_field_name(family), {*fields, KEY, LABEL})] = [_pattern(folders, family)]
+    return fields
+
+
+def _pattern(folders: Sequence[str], family: Family) -> str:
+    return "/".join([*folders, f"{{id}}{escape(family.ending)}"])
+
+
+def _segment(names: set[str]) -> str:
+    return _split_segment(names) or (escape(min(names)) if len(names) == 1 else "*")
+
+
+def _split_segment(names: set[str]) -> str | None:
+    """Returns `{split}` for `train` and `val`, and `{split}_images` for `train_images` and `val_images`."""
+    cuts = [cut for name in names if (cut := around_split(name))]
+    if len(cuts) < len(names):
+        return None
+    if all(map(is_split_word, names)) or len({(cut.before, cut.after) for cut in cuts}) > 1:
+        return "{split}"
+    return f"{escape(cuts[0].before)}{{split}}{escape(cuts[0].after)}"
+
+
+def _field_name(family: Family) -> str:
+    extension = family.files[0].extension.lower()
+    name = re.sub(r"\W+", "_", family.role.lower()).strip("_")
+    name = name.removesuffix("s") if is_role(name) else name
+    if not family.medium and (is_main_role(name) or (name == LABEL and extension in ("txt", "json", "xml"))):
+        return extension
+    return _FIELD_NAMES.get(name, name) or family.medium or extension or "file"
