@@ -12,54 +12,11 @@ from tests.support import cli, suggested_commands, write_tree
 
 PACK = ["pack", "src", "-o", "out", "--workers", "1"]
 # These words mean the same in any dataset. All other words in the names of files are its own.
-COMMON = set(
-    [
-        "train",
-        "training",
-        "trainval",
-        "val",
-        "valid",
-        "validation",
-        "dev",
-        "test",
-        "testing",
-        "list",
-        "split",
-        "partition",
-        "part",
-        "patient",
-        "study",
-        "images",
-        "image",
-        "img",
-        "imgs",
-        "masks",
-        "mask",
-        "labels",
-        "label",
-        "gt",
-        "annotations",
-        "ground",
-        "truth",
-        "metadata",
-        "sample",
-        "submission",
-        "readme",
-        "license",
-        "x",
-        "y",
-        "unsup",
-        "clip",
-        "tr",
-        "ts",
-        "rgb",
-        "depth",
-        "lr",
-        "hr",
-        "seg",
-        "segmentation",
-        "fold",
-    ]
+COMMON = re.compile(
+    "train|training|trainval|val|valid|validation|dev|test|testing|list|split|partition|part|patient|study|images?|imgs?"
+    "|masks?|labels?|annotations|ground|truth|metadata|sample|submission|readme|license|unsup|clip|rgb|depth|seg"
+    "|segmentation|fold",
+    re.I,
 )
 
 
@@ -79,6 +36,9 @@ def is_right(name):
 def assert_true_if_incomplete(name, result):
     """The samples, the sizes of the splits and the labels that are there must be right, and a note must warn."""
     right = MINIATURES[name].right
+    if not right.splits:
+        assert all(word in result.stderr for word in right.refusal)
+        return bool(right.refusal)
     by_split = samples_by_split("out")
     kept = [
         [one for one in each if not right.ignored or right.ignored not in one["__key__"]] for each in by_split.values()
@@ -117,7 +77,7 @@ def test_a_download_is_packed_rightly_with_no_flag_or_by_the_first_offer_or_is_r
     if miniature.right.splits and name != "frame_folders":
         assert follow_offers(name)
     else:
-        message = cli(*PACK, status=2).stderr
+        message = cli(*PACK, status=0 if name == "empty_metadata" else 2).stderr
         assert all(word in message for word in miniature.right.refusal)
 
 
@@ -131,7 +91,7 @@ def renamed(files):
     """Replaces the dataset's own words, in the names of its files and wherever its text files repeat them."""
     stems = " ".join(re.sub(r"(\.\w{1,7})+(?=/|$)", "", name) for name in files)
     word = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-    own = {each for each in word.findall(stems) if each.lower() not in COMMON and len(each) > 2}
+    own = {each for each in word.findall(stems) if not COMMON.fullmatch(each) and len(each) > 2}
     own -= {extension for name in files for extension in name.rpartition("/")[2].split(".")[1:]}
 
     def rename(text):

@@ -47,7 +47,7 @@ def test_classes_may_be_listed():
 def test_a_layout_survives_the_trip_through_flags():
     layout = Layout(
         fields={"a=b": "x/{id}", "c": ["{id}.1", "{id}.2"]},
-        tables=["plain.csv", Table("t\x7f'\".csv", header=False, keep=[], cut={"a b": "{c} *"}, delimiter="\t")],
+        tables=[Table("t\x7f'\".csv", header=False, keep=[], cut={"a b": "{c} *"}, delimiter="\t"), "plain.csv"],
         classes=["é", "\n"],
         split_names={"0": "train"},
         splits="part",

@@ -57,7 +57,7 @@ def column_of_splits(column: str, values: set[str], sketch: Sketch | None = None
     if flag := _SPLIT_OF_ONE.fullmatch(column):
         word = flag[1].lower()
         other = "test" if word == "train" else "train"
-        names = {value: word if value.lower() in ("1", "true") else other for value in sorted(values)}
+        names = {value: word if value in ("1", "true") else other for value in sorted(map(str.lower, values))}
     tables = [_plain_if_possible(_as_join(sketch))] if sketch else []
     yield Proposal(f"The column {column} gives the splits", Layout(tables=tables, splits=column, split_names=names))
 

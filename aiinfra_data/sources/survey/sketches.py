@@ -28,6 +28,7 @@ _MOST_APART = 8
 _LARGEST_JSON, _LARGEST_COUNTED = 32 * MB, 500 * MB
 _NAMES_A_FILE = re.compile(r"file|path|name|image|img|audio|video|(?<![a-z])id", re.I)
 _NUMBERED_NAMES = re.compile(rb"(?:\d+ \S+\.[a-zA-Z]\w*\r?\n){3}")
+_ROW_NUMBER = re.compile(r"column\d+|.*(?:id|idx|index)|unnamed.*|n", re.I)
 _COLUMN_NAME = re.compile(r"[^\W\d][^/\d]*\d?|")
 
 
@@ -57,7 +58,7 @@ class Sketch:
     def other_columns(self) -> dict[str, list[str]]:
         """Returns the columns that say something of the files. One that only numbers the rows does not."""
         others = {name: cells for name, cells in self.columns.items() if name not in self.file_columns[:1]}
-        return {name: cells for name, cells in others.items() if any(cells) and not _counts_up(cells)}
+        return {name: cells for name, cells in others.items() if any(cells) and not _counts_up(name, cells)}
 
 
 def sketch_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Sketch]:
@@ -157,7 +158,9 @@ def _as_text(cell: object) -> str:
     return str(cell).strip()[:300] if isinstance(cell, str | int | float) else ""
 
 
-def _counts_up(cells: list[str]) -> bool:
+def _counts_up(column: str, cells: list[str]) -> bool:
+    if not _ROW_NUMBER.fullmatch(column):
+        return False
     return len(cells) > 2 and any(cells == [str(first + at) for at in range(len(cells))] for first in (0, 1))
 
 
