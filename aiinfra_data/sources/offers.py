@@ -14,8 +14,10 @@ from aiinfra_data.sources.audit.losses import loses_samples
 from aiinfra_data.sources.description.flags import flags_of, layout_of_flags
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.shipped import ShippedLayout
+from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.description.toml_text import inline_toml
 from aiinfra_data.sources.guess.proposal import Proposal
+from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.words import split_order
 
@@ -74,7 +76,7 @@ class Trials:
         with progress_bar("Trying other layouts", None, self.progress and bool(waiting), " tries") as advance:
             while waiting:
                 candidate = heapq.heappop(waiting)
-                flags = flags_of(candidate.proposal.layout)
+                flags = flags_of(self._keeping_joins(candidate.proposal.layout))
                 # The way past a false alarm is tried even when no tries are left.
                 is_way_past = candidate.proposal.overrules and len(seen) < 2 * tries
                 if frozenset(flags) in seen or (len(seen) >= tries and not is_way_past):
@@ -89,6 +91,12 @@ class Trials:
                     heapq.heappush(waiting, _Candidate((*candidate.lineage, number), combined))
                 advance(1)
         return _best_tried(tried, better_than)
+
+    def _keeping_joins(self, layout: Layout) -> Layout:
+        """Once a table is described, none joins by itself. So those that did are named too."""
+        if not self.guessed or self.stated.tables or not any(isinstance(each, Table) for each in layout.tables):
+            return layout
+        return Layout(tables=[Table(escape(name)) for name in self.guessed.origin.joined]).merged(layout)
 
     def _try(self, candidate: _Candidate, flags: tuple[str, ...]) -> tuple[_Tried | None, list[Proposal]]:
         """Returns the result if it may be offered, and the proposals that could improve on it."""

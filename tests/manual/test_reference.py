@@ -16,7 +16,7 @@ from tests.support import ROOT
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 PUBLIC = {name: getattr(module, name) for module in (aiinfra_data, aiinfra_data.torch) for name in module.__all__}
 ERRORS = [name for name in PUBLIC if name.endswith("Error")]
-REPORTS = [name for name in PUBLIC if name.endswith(("Report", "Stats"))]
+REPORTS = [name for name in PUBLIC if name.endswith(("Report", "Stats", "Offer", "ShippedLayout"))]
 CALLABLES = [name for name in PUBLIC if name not in ERRORS + REPORTS]
 
 
@@ -71,7 +71,7 @@ def test_each_signature_is_shown_as_it_is(name):
 def test_each_python_argument_has_its_own_row_or_that_of_its_flag(name):
     explained = names(name, "Argument")
     command = "pack" if name in ("Layout", "ImageOptions") else name.replace("_", "-")
-    if command in main.commands:
+    if command in main.commands and name != "layouts":  # The function takes no name, and returns them all.
         for row in rows(f"aiinfra {command}", "Option"):
             holder, _, argument = row["Python"].strip("`").rpartition(".")
             if (holder or command.replace("-", "_")) == name:
