@@ -30,6 +30,7 @@ class Findings:
         self._bad_files: list[Skip] = []
         self._partly_packed: list[Skip] = []
         self._stamps: list[str] = []
+        self._files_of_rows: dict[str, Sequence[str]] = {}
         self._header_guesses: list[HeaderGuess] = []
 
     def note(self, *notes: str) -> None:
@@ -47,6 +48,14 @@ class Findings:
     def pack_partly(self, file: Skip) -> None:
         """Records a file of which the dataset will hold only some of the content."""
         self._partly_packed.append(file)
+
+    def read_together(self, name: str, files: Sequence[str]) -> None:
+        """Records all the files that give the rows whose keys start with this name."""
+        self._files_of_rows[name] = files
+
+    @property
+    def files_of_rows(self) -> dict[str, Sequence[str]]:
+        return self._files_of_rows
 
     def add_stamp(self, stamp: str) -> None:
         """Records a hash that changes whenever one of the sources does."""

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from aiinfra_data import Layout, PackedDataset, SourceError, pack
-from aiinfra_data.sources.kinds import hdf5
+from aiinfra_data.sources.arrays import columns
 from aiinfra_data.sources.tables import batches, lines
 from tests.support import cli, write_tree
 
@@ -147,7 +147,7 @@ def test_a_null_in_a_list_of_another_file():
 
 
 def test_hdf5_strings_are_bytes_if_a_later_one_is_not_text(monkeypatch):
-    monkeypatch.setattr(hdf5, "_BLOCK_ROWS", 1)
+    monkeypatch.setattr(columns, "_BLOCK_ROWS", 1)
     with h5py.File("a.h5", "w") as file:
         file["code"] = np.array([b"ab", b"\xff\0c"])
     assert [sample["code"] for sample in pack_in_order("a.h5")[0]] == [b"ab", b"\xff\0c"]

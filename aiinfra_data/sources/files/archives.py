@@ -20,7 +20,6 @@ from aiinfra_data.sources.scratch import Scratch
 
 ARCHIVE_EXTENSIONS = frozenset(["zip", "tar", "tgz", "tbz2", "txz", "gz", "bz2", "xz", "zst", "mdb", "lmdb"])
 _SUFFIX = re.compile(r"\.(?:(?P<zip>zip)|(?P<tar>tar(?:\.(?:gz|bz2|xz|zst))?|tgz|tbz2|txz)|(?P<lmdb>l?mdb))$", re.I)
-_OTHER_ARCHIVES = re.compile(r"\.(7z|rar)$", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +43,6 @@ def folder_for(name: str) -> str:
 
 def sniff_archive(path: str) -> str | None:
     """Returns the kind of archive that a lone file is. Downloads often lose their extension, so its bytes count too."""
-    if _OTHER_ARCHIVES.search(path):
-        raise SourceError(
-            f"{path} is a kind of archive that cannot be packed as it is.", "Unpack it, and pack the folder."
-        )
     if archive_kind(path) or os.path.splitext(path)[1]:
         return archive_kind(path)
     try:

@@ -33,6 +33,7 @@ from aiinfra_data.sources.files.members import REPLACED
 from aiinfra_data.sources.files.names import LONGEST_PART, unwritable_names, with_parents
 from aiinfra_data.sources.files.places import Folder
 from aiinfra_data.sources.files.values import locate, offer_to_exclude, require_room
+from aiinfra_data.sources.files.zip_directory import SPLIT_ZIP
 from aiinfra_data.stores import open_store
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
@@ -78,6 +79,7 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
         level = finder.open_archives(list(archives.values()))
     filled = [each for each in kept if len(each)]
     listing = filled[0] if len(filled) == 1 else Listing.of(Entries.concat([each.files for each in filled]))
+    _refuse_split_zips(finder.problems, scan)
     if not len(listing):
         unusable = [*finder.problems, *scan.findings.left_out]
         raise SourceError(
@@ -88,6 +90,13 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
     scan.reject(sorted(finder.problems))
     _note_unwritable(listing, scan, has_members=bool(kept[1:]))
     return replace(_sorted(listing) if kept[1:] else listing, containers=finder.containers)
+
+
+def _refuse_split_zips(problems: Sequence[Skip], scan: Scan) -> None:
+    """Such a zip is not damaged, so it gets the status of the other formats that are not read."""
+    for name, reason in problems:
+        if reason.startswith(SPLIT_ZIP) and not scan.skip_errors:
+            raise UsageError(f"{one_line(name)} cannot be packed: {reason}.", "Then pack the zip that they give.")
 
 
 def _note_unwritable(listing: Listing, scan: Scan, *, has_members: bool) -> None:

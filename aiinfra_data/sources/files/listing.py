@@ -18,7 +18,8 @@ from aiinfra_data.dataset.sample_table import Entries
 
 LITTER, HIDDEN, EXCLUDED = "litter", "hidden", "excluded"
 _LITTER = re.compile(r"(?:^|/)(?:__MACOSX(?:/|$)|(?:\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|lock\.mdb)$)", re.I)
-_HIDDEN = re.compile(r"(?:^|/)\.(?!\./)")  # This does not match `../`, which is refused with an error.
+# This matches neither `../`, which is refused with an error, nor the files that describe zarr's arrays.
+_HIDDEN = re.compile(r"(?:^|/)\.(?!\./|z(?:array|group|attrs|metadata)$)")
 
 
 class Group(NamedTuple):

@@ -13,12 +13,14 @@ from aiinfra_data.errors import SourceError, one_line, shell_command
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import refuse_bad_files
 from aiinfra_data.sources.files.listing import exclude_flags
+from aiinfra_data.sources.files.lost import SourceGoneError
 from aiinfra_data.sources.files.places import why_unreadable
 from aiinfra_data.sources.files.zip_members import DamagedMemberError
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import LocalStore
 
 _BATCH_BYTES, _BATCH_VALUES = 16 * MB, 8192
+_HEAD_BYTES = 4096
 
 
 def load_values(entries: Entries, buffer: memoryview, offsets: Ints) -> tuple[Hashes, dict[int, str]]:
@@ -84,6 +86,16 @@ def stream_value(entries: Entries, row: int) -> Iterator[bytes]:
     except DamagedMemberError as error:
         cause = str(error)
     raise SourceError(f"Cannot read {one_line(name)}: {cause}.", f"Mend it, or {offer_to_exclude(name)}.")
+
+
+def head_of(entries: Entries, row: int) -> bytes:
+    """Returns the first bytes of a value, or none if it cannot be read. That is reported when the value is packed."""
+    try:
+        return next(stream_value(entries, row), b"")[:_HEAD_BYTES]
+    except SourceGoneError:
+        raise
+    except SourceError:
+        return b""
 
 
 def local_path(entries: Entries, row: int, scratch: Scratch) -> str:

@@ -26,6 +26,7 @@ from aiinfra_data.sources.files.places import ZipMembers
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.files.zip_members import METHODS
 
+SPLIT_ZIP = "it is one part of a split zip"
 _RECORD = np.dtype(
     {
         "names": ["signature", "system", "flags", "method", "crc", "stored", "size", "name", "extra", "mode", "header"],
@@ -104,9 +105,9 @@ def _read_directory(descriptor: int, path: str, start: int, size: int) -> tuple[
             raise DamagedArchiveError("the zip's zip64 directory is damaged")
     if disk or first_disk:
         if start or is_scratch(path):  # No command could name this file.
-            raise DamagedArchiveError("it is one part of a split zip; put all parts in a local folder and join them")
+            raise DamagedArchiveError(f"{SPLIT_ZIP}; put all parts in a local folder and join them")
         command = shell_command(["zip", "-s", "0", path, "--out", "whole.zip"])
-        raise DamagedArchiveError(f"it is one part of a split zip; join the parts with `{command}`")
+        raise DamagedArchiveError(f"{SPLIT_ZIP}; join the parts with `{command}`")
     position = start + size - tail_size + end - directory_size
     if position - offset < start:
         raise DamagedArchiveError("the zip's directory points outside the file")

@@ -8,16 +8,17 @@ from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.kinds.arrays import as_hdf5
+from aiinfra_data.sources.kinds.arrays import as_arrays
 from aiinfra_data.sources.kinds.base import SourceFiles, SourceKind
 from aiinfra_data.sources.kinds.files import as_media, as_patterns, as_plain_files, as_webdataset
+from aiinfra_data.sources.kinds.refused import as_refused
 from aiinfra_data.sources.kinds.rows import as_table_rows
 from aiinfra_data.sources.layout.named_files import find_named_files
 from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 
 # The first kind that accepts a source reads it.
-KINDS: tuple[SourceKind, ...] = (as_hdf5, as_patterns, as_webdataset, as_media, as_table_rows)
+KINDS: tuple[SourceKind, ...] = (as_arrays, as_patterns, as_webdataset, as_media, as_table_rows, as_refused)
 
 
 def corpus_of_listing(listing: Listing, scan: Scan) -> Corpus:

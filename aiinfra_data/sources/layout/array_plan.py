@@ -1,4 +1,4 @@
-"""Decides from their shapes alone which arrays of an HDF5 file are the fields of its samples."""
+"""Decides from their shapes alone which arrays of a file are the fields of its samples."""
 
 import posixpath
 import re
@@ -6,22 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, one_line, shell_command, some_of
+from aiinfra_data.sources.arrays.base import Array
+from aiinfra_data.sources.layout.array_names import is_label_name
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES, match_patterns
 from aiinfra_data.sources.layout.suggestions import field_flags
+from aiinfra_data.sources.layout.wildcards import Pattern
 from aiinfra_data.sources.tables.limits import require_filled
 
 _MOST_LEFT_OUT = 0.05
 _MANY_ARRAYS = 8
 _WILDCARD = re.compile(r"\{\w*\}|\*")  # A pattern cannot spell these out, so it matches them with `*`.
-
-
-class Array(NamedTuple):
-    path: str
-    shape: tuple[int, ...]
-    dtype: str
-    bytes: int
 
 
 class RowTable(NamedTuple):
@@ -43,18 +39,24 @@ class ItemTable(NamedTuple):
 
 
 Tables = list[RowTable | ItemTable]
+Patterns = Mapping[str, Sequence[str]]
 
 
-def plan_file(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]) -> Tables:
+def plan_file(name: str, arrays: Sequence[Array], patterns: Patterns) -> Tables:
+    """Returns no table if patterns are given and none of them matches in this file."""
     if not arrays:
         raise SourceError(f"{name} holds no arrays of its own.", "Check that it is the right file.")
     if patterns:
-        return _by_patterns(name, arrays, {field: "/" + pattern.lstrip("/") for field, pattern in patterns.items()})
+        matching = _matching(arrays, patterns)
+        return _by_patterns(name, arrays, matching) if matching else []
     siblings = _sibling_groups(arrays)
     tables = _by_groups(arrays, siblings) if siblings else _by_rows(name, arrays)
     used = used_paths(tables)
     total = sum(array.bytes for array in arrays)
     left = [array for array in arrays if array.path not in used]
+    for table in tables:
+        if isinstance(table, RowTable):
+            _require_samples_on_first_axis(name, table, arrays)
     if not tables or sum(array.bytes for array in left) > _MOST_LEFT_OUT * total:
         shapes = some_of(
             [f"{array.path} {list(array.shape)}" for array in sorted(arrays, key=lambda each: -each.bytes)], 8
@@ -69,6 +71,46 @@ def plan_file(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]) -
 def used_paths(tables: Tables) -> set[str | None]:
     columns = (paths for table in tables for paths in table.paths.values())
     return {path for paths in columns for path in ([paths] if isinstance(paths, str) else paths)}
+
+
+def takes_whole_arrays(patterns: Patterns) -> bool:
+    """Says whether the patterns make a value of each array that they match, and not of each row."""
+    return any(re.search(r"\{(?!split[}=]|0x)|\*", pattern) for each in patterns.values() for pattern in each)
+
+
+def _matching(arrays: Sequence[Array], patterns: Patterns) -> Patterns:
+    """Returns the fields that this file has. The others may lie in another file."""
+    return {
+        field: each
+        for field, each in patterns.items()
+        if any(pattern.match(array.path) is not None for pattern in map(Pattern, each) for array in arrays)
+    }
+
+
+def _require_samples_on_first_axis(name: str, table: RowTable, arrays: Sequence[Array]) -> None:
+    """Fails if the only labels fit another axis of the largest array than the one that gives the rows."""
+    used = set(table.paths.values())
+    largest = max((array for array in arrays if array.path in used), key=lambda array: array.bytes)
+    left = [array for array in arrays if array.path not in used and _split_of(array.path) == table.split]
+    is_grid = any(posixpath.basename(array.path) == "x" and len(array.shape) == 1 for array in left)
+    # In a grid, x and y are the coordinates of two axes.
+    if is_grid or any(map(is_label_name, table.paths)):
+        return
+    for field, path in _field_names([array.path for array in left], table.split).items():
+        labels = next(array for array in left if array.path == path) if is_label_name(field) else None
+        if not labels or labels.dtype[1] not in "biuf":
+            continue
+        length = max(labels.shape, default=0)
+        if length != table.rows and length in largest.shape[1:]:
+            axis = largest.shape.index(length, 1)
+            raise UsageError(
+                one_line(
+                    f"In {name}, the labels {path} {list(labels.shape)} fit axis {axis} of {largest.path} "
+                    f"{list(largest.shape)}, but samples are read along axis 0."
+                ),
+                f"Save the array again as numpy.moveaxis(array, {axis}, 0). If its {table.rows:,} rows are the samples "
+                f"after all, add: {shell_command(_flags(table.paths))}",
+            )
 
 
 def _by_rows(name: str, arrays: Sequence[Array]) -> Tables:
@@ -91,7 +133,7 @@ def _by_rows(name: str, arrays: Sequence[Array]) -> Tables:
     return tables
 
 
-def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]) -> Tables:
+def _by_patterns(name: str, arrays: Sequence[Array], patterns: Patterns) -> Tables:
     matches = match_patterns([array.path for array in arrays], patterns)
     paths = {
         field: [arrays[row].path if row >= 0 else None for row in rows.tolist()] for field, rows in matches.rows.items()
@@ -102,7 +144,7 @@ def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]
         for split, first in zip(matches.captures.get("split", [""] * len(firsts)), firsts, strict=True)
     ]
     tables: Tables = []
-    if not any(re.search(r"\{(?!split\})|\*", pattern) for pattern in patterns.values()):
+    if not takes_whole_arrays(patterns):
         shapes = {array.path: array.shape for array in arrays}
         for number, split in enumerate(splits):
             chosen = {field: path for field in paths if (path := paths[field][number])}
@@ -113,7 +155,7 @@ def _by_patterns(name: str, arrays: Sequence[Array], patterns: Mapping[str, str]
                 )
             tables.append(RowTable(split, _group_of(list(chosen.values()), split), firsts[number].shape[0], chosen))
         return tables
-    first_pattern = next(iter(patterns.values()))
+    first_pattern = next(pattern for each in patterns.values() for pattern in each if re.search(r"[{*]", pattern))
     depth = max(level for level, segment in enumerate(first_pattern.split("/")) if re.search(r"[{*]", segment))
     whole = "{path}" in first_pattern
     keys = [first.path if whole else "/".join(first.path.split("/")[: depth + 1]) for first in firsts]

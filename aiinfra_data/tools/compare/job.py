@@ -167,14 +167,24 @@ class _Ledger:
         unowned = []
         lost_names = {skip.name for skip in self.lost}
         left_out = {skip.name for skip in self._scan.findings.left_out}
+        together = self._scan.findings.files_of_rows
+        holders = {*self.open, *together}
+        blamed: dict[str, str] = {}
         for name, reason in faults:
-            if owner := _owner(name, self.open):
-                reasons.setdefault(owner, _ADVICE_WITH_FLAG.sub("", reason))
+            if (owner := _owner(name, holders)) is not None:
+                blamed.setdefault(owner, _ADVICE_WITH_FLAG.sub("", reason))
                 self._accounted.add(name)
             elif not (_owner(name, lost_names) or name in gone_files or name in left_out):
                 reason = _ADVICE_WITH_FLAG.sub("", reason)
                 unowned.append(reason if name in reason else f"{name}: {reason}")
-        givers = {_owner(to_text(key), self.open) for key in samples.row_keys} if self.open else set()
+        # A row that differs does not show which of its files has changed, so none of them counts as there.
+        for owner, reason in blamed.items():
+            files = [file for file in together.get(owner, [owner]) if file in self.open]
+            reasons |= {file: reasons.get(file, reason) for file in files}
+            if not files:
+                unowned.append(reason)
+        owners = {_owner(to_text(key), holders) for key in samples.row_keys} if self.open else set()
+        givers = {file for owner in owners if owner is not None for file in together.get(owner, [owner])}
         for name in list(self.open):
             is_resized = self._scan.images.resize and name in samples.names and name not in self.verified
             has_rows = name in givers and name not in samples.names and name not in self._holdings.files
@@ -240,9 +250,12 @@ class _Ledger:
 
 
 def _owner(name: str, files: Container[str]) -> str | None:
-    """Returns the file that a key or an extra comes from, such as `a.h5` for `a.h5/train/7`."""
+    """Returns the file that a key or an extra comes from, such as `a.h5` for `a.h5/train/7`.
+
+    A zarr store that is the whole source has the empty name.
+    """
     if name not in files:
         name = name.removesuffix(_ATTRIBUTES)
     while name and name not in files:
         name = name.rpartition("/")[0]
-    return name or None
+    return name if name in files else None

@@ -1,65 +1,23 @@
-"""Checks, before an HDF5 array is read, that it is all there and that reading it can end well."""
+"""Checks, before an HDF5 array is read, that it is all there."""
 
 import math
 import os
-import shutil
-from pathlib import Path
 from typing import Any
 
 import h5py
 
-from aiinfra_data.base.sizes import MB, format_size
-from aiinfra_data.errors import SourceError, StoreError
-from aiinfra_data.sources.scratch import Spool
-from aiinfra_data.sources.tables.limits import LARGEST_ROW
+from aiinfra_data.errors import SourceError
 
 _FILTERS = {32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 32013: "ZFP", 32015: "Zstandard", 307: "bzip2"}
-_MANY_BYTES, _MANY_ROWS = 1000 * MB, 1_000_000
-_LEAST_WRITTEN = 0.01
 
 
-class ArrayChecks:
-    """Checks the arrays of one file. It adds up their unwritten bytes, since many small arrays cost as one large."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._unwritten_bytes = 0
-
-    def require_readable(self, dataset: Any, *, by_rows: bool) -> None:
-        """With `by_rows`, each row becomes a value. Otherwise the whole array becomes one."""
-        where = f"{dataset.name} {list(dataset.shape)} in {self._name}"
-        _require_filters(self._name, dataset)
-        value_bytes = dataset.dtype.itemsize * math.prod(dataset.shape[1:] if by_rows else dataset.shape)
-        if value_bytes > LARGEST_ROW:
-            raise SourceError(
-                f"{where} gives values of {format_size(value_bytes)}, and the limit is {format_size(LARGEST_ROW)}.",
-                "Choose other arrays with --field, or save this one in smaller rows.",
-            )
-        if dataset.is_virtual:
-            _require_virtual_sources(where, dataset)
-        if _written_share(dataset) < _LEAST_WRITTEN:
-            self._unwritten_bytes += dataset.dtype.itemsize * math.prod(dataset.shape)
-            if self._unwritten_bytes > _MANY_BYTES or (by_rows and dataset.shape[0] > _MANY_ROWS):
-                raise SourceError(
-                    f"{where} is declared, but under 1% of it was ever written.",
-                    "Resize it to the rows that hold data, or choose other arrays with --field.",
-                )
+def require_all_there(name: str, dataset: Any) -> None:
+    _require_filters(name, dataset)
+    if dataset.is_virtual:
+        _require_virtual_sources(f"{dataset.name} {list(dataset.shape)} in {name}", dataset)
 
 
-def require_scratch_room(dataset: Any, spool: Spool) -> None:
-    """Stops the job if a copy of the array cannot fit in scratch."""
-    if dataset.nbytes > _MANY_BYTES:
-        folder = next(folder for folder in Path(spool.path).parents if folder.exists())
-        free = shutil.disk_usage(folder).free
-        if dataset.nbytes > free:
-            raise StoreError(
-                f"{dataset.name} in {dataset.file.filename} unpacks to {format_size(dataset.nbytes)}, "
-                f"and {folder} has {format_size(free)} free.",
-                "Point --scratch at a folder with room for the unpacked source.",
-            )
-
-
-def _written_share(dataset: Any) -> float:
+def written_share(dataset: Any) -> float:
     """HDF5 gives the fill value for whatever was never written, so such parts take no room in the file."""
     elements = math.prod(dataset.shape)
     if not elements:

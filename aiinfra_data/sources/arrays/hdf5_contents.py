@@ -11,10 +11,7 @@ import numpy as np
 
 from aiinfra_data.base.strings import to_bytes, to_text
 from aiinfra_data.host.trouble import stop_on_machine_trouble
-from aiinfra_data.sources.layout.array_plan import Array
-
-READ_ERRORS = (OSError, RuntimeError, KeyError, TypeError, ValueError, OverflowError, MemoryError)
-"""h5py reports a damaged file with any of these."""
+from aiinfra_data.sources.arrays.base import READ_ERRORS, Array
 
 
 @dataclass
@@ -57,7 +54,7 @@ def find_contents(file: Any, named_paths: Iterable[str]) -> Contents:
     return contents
 
 
-def estimate_bytes(dataset: Any) -> int:
+def _estimate_bytes(dataset: Any) -> int:
     if dataset.dtype != object or len(dataset.shape) != 1 or not dataset.size:
         return int(dataset.dtype.itemsize * math.prod(dataset.shape))
     first = dataset[:8]
@@ -82,7 +79,7 @@ def _add_object(contents: Contents, path: str, item: Any) -> None:
         elif h5py.check_ref_dtype(item.dtype):
             contents.not_carried.append(f"references {path}")
         else:
-            contents.arrays[path] = Array(path, item.shape, item.dtype.str, estimate_bytes(item))
+            contents.arrays[path] = Array(path, item.shape, item.dtype.str, _estimate_bytes(item))
             contents.enums |= _enum_names(item.dtype, path)
 
 

@@ -1,0 +1,1 @@
+"""Opens files of arrays, whatever their format, and turns their rows into columns."""
