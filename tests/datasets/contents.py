@@ -2,21 +2,18 @@
 
 import io
 import json
-from functools import cache
+import zlib
 
 import h5py
 
 from tests import support
 
 
-@cache
-def _blank(kind, mode):
-    return support.picture((8, 8), kind, 1, mode)
-
-
 def picture(name, mode="RGB"):
+    """Its colour follows from its name too, so that it is still known once it is decoded."""
     kind = {"png": "PNG", "ppm": "PPM"}.get(name[-3:], "JPEG")
-    return _blank(kind, mode) + name.encode()
+    colour = tuple(zlib.crc32(name.encode()).to_bytes(4)[: len(mode)])
+    return support.picture((8, 8), kind, colour, mode) + name.encode()
 
 
 def mask(name):

@@ -1,6 +1,16 @@
 """Lists all miniatures by name."""
 
-from tests.datasets import reported_arrays, reported_classes, reported_scenes, reported_sounds, reported_texts
+from tests.datasets import (
+    downloads,
+    further_others,
+    further_pictures,
+    plain,
+    reported_arrays,
+    reported_classes,
+    reported_scenes,
+    reported_sounds,
+    reported_texts,
+)
 from tests.datasets.miniature import Miniature, assert_right
 
 
@@ -10,7 +20,7 @@ def _miniatures_in(*modules):
 
 # These are the layouts that release 1 read wrongly.
 REPORTED = _miniatures_in(reported_arrays, reported_classes, reported_scenes, reported_sounds, reported_texts)
-MINIATURES: dict[str, Miniature] = dict(REPORTED)
+MINIATURES: dict[str, Miniature] = REPORTED | _miniatures_in(downloads, further_others, further_pictures, plain)
 
 
 def check(name, dataset_path):

@@ -1,60 +1,25 @@
 """Runs the manual's examples, with small data and the tests' own servers in place of the user's."""
 
-import json
 import re
-import shlex
 import shutil
 import sys
-from collections import defaultdict
 from pathlib import Path
 
-import h5py
-import numpy as np
 import pytest
 
 from aiinfra_data import pack
 from tests.support import (
     ROOT,
     SHAPES,
-    cli,
     free_port,
     picture,
     run,
-    samples_of,
     shell_environment,
     tar_bytes,
     write_tree,
 )
 
 PAGES = [ROOT / "README.md", ROOT / "pipelines/README.md", *sorted(ROOT.glob("docs/*.md"))]
-RECIPES = re.findall(
-    r"^\| ([^|]+) \| (`.+`) \| `aiinfra-(pack .+)` \| (.+) \|$", (ROOT / "docs/layouts.md").read_text(), re.M
-)
-COCO = {
-    "images": [{"id": 5, "file_name": "1.jpg"}],
-    "annotations": [{"image_id": 5, "category_id": 2, "bbox": [1, 2, 3, 4]}],
-    "categories": [{"id": 2, "name": "cat"}],
-}
-CONTENTS = {
-    "val.txt": "c.JPEG n02\n",
-    "train.txt": "1\n",
-    "labels.csv": "id,breed\n0a1,pug\n0b2,collie\n",
-    "instances_train2017.json": json.dumps(COCO),
-    "a.jsonl": '{"text": "one"}\n',
-    "b.jsonl": '{"text": "two"}\n',
-}
-EXPECTED = {
-    "ImageFolder": ("val/cat/2.jpg", {"label": 0}),
-    "ImageNet tars": ("val/c.JPEG", {"label": 1}),
-    "Kaggle CSV": ("train/0a1.jpg", {"label": 1}),
-    "YOLO": ("images/train/1.jpg", {"txt": b"1.txt"}),
-    "VOC": ("JPEGImages/1.jpg", {"boxes": b"1.xml", "mask": b"1.png"}),
-    "COCO": ("train2017/1.jpg", {"rows": [COCO["annotations"][0] | {"category": "cat"}]}),
-    "Captions": ("1.jpg", {"txt": b"1.txt"}),
-    "Audio": ("8_anna_1.wav", {"label": 8, "speaker": "anna", "take": 1}),
-    "HDF5": ("mnist.h5/2", {"label": 2}),
-    "Text": ("b.jsonl/0", {"text": "two"}),
-}
 # The fork server imports torch once, so that each worker need not.
 START_WORKERS_AFRESH = """
 import multiprocessing
@@ -121,30 +86,6 @@ def test_the_examples_run(page, request, tmp_path):
             assert without_figures(printed) == without_figures(shown)
     if script:
         run_as_script(script)
-
-
-def with_archives(files):
-    """Turns the names that lead through `x.tar/` into members of that tar."""
-    plain, members = {}, defaultdict(dict)
-    for name, data in files.items():
-        archive, inside, member = name.partition(".tar/")
-        (members[f"{archive}.tar"] if inside else plain)[member or name] = data
-    return plain | {name: tar_bytes(with_archives(inner)) for name, inner in members.items()}
-
-
-@pytest.mark.parametrize("title", EXPECTED)
-def test_each_recipe_gives_its_fields(title):
-    _, names, command, fields = next(recipe for recipe in RECIPES if recipe[0] == title)
-    files = {name: CONTENTS.get(Path(name).name, Path(name).name).encode() for name in re.findall("`(.+?)`", names)}
-    write_tree(".", with_archives(files))
-    with h5py.File("mnist.h5", "w") as file:
-        file["x"], file["y"] = np.zeros((3, 4, 4)), np.arange(3)
-    cli(*shlex.split(command), "-o", "out")
-    key, values = EXPECTED[title]
-    sample = samples_of("out")[key]
-    assert list(sample)[1:] == fields.split(", ")
-    assert {name: sample[name] for name in values} == values
-    assert len(RECIPES) == len(EXPECTED)
 
 
 def anchors(page):
