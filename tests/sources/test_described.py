@@ -342,7 +342,7 @@ def test_metadata_that_falls_short_gets_a_note(files, note, caplog):
 
 def test_rows_that_like_tables_repeat_are_one_row():
     files = THREE | {"train.tsv": "path\tsaid\na\tone\n", "validated.tsv": "path\tsaid\na\tone\nb\ttwo\n"}
-    assert column(packed(files, tables=["*.tsv"]), "said") == ["one", "two", None]
+    assert column(packed(files, tables=["*.tsv"], splits="none"), "said") == ["one", "two", None]
 
 
 def test_unlike_tables_with_several_rows_stay_apart():
@@ -352,13 +352,13 @@ def test_unlike_tables_with_several_rows_stay_apart():
         "tags.csv": "file,tag\na,p\na,q\n",
         "sizes.csv": "file,size\na,5\n",
     }
-    sample = packed(THREE | tables, tables=list(tables))["a.jpg"]
+    sample = packed(THREE | tables, tables=list(tables), splits="none")["a.jpg"]
     assert (sample["boxes"], sample["tags"], sample["size"]) == ([{"x": 1}] * 2, [{"tag": "p"}, {"tag": "q"}], 5)
 
 
 def test_unnamed_columns_are_told_apart_only_if_they_clash():
     tables = {"identity.txt": "a.jpg 7\nb.jpg 1\n", "partition.txt": "a.jpg 0\nb.jpg 1\n"}
-    sample = packed(THREE | tables, tables=list(tables))["a.jpg"]
+    sample = packed(THREE | tables, tables=list(tables), splits="none")["a.jpg"]
     assert sample == {"__key__": "a.jpg", "image": b"a.jpg", "identity": 7, "partition": 0}
     assert column(packed(THREE | {"more.txt": "c.jpg 4"}, tables=["identity.txt", "more.txt"]), "label") == [7, 1, 4]
 
