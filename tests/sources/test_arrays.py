@@ -288,7 +288,7 @@ def test_verify_finds_a_change_to_any_file_of_a_row(files, changed):
         ["train/cat/1.npy", "train/dog/1.npy", "test/cat/1.npy", "test/dog/1.npy"],
         ["train/0.npz", "test/0.npz"],
         ["train/a.npy", "train/b.npy", "test/a.npy", "test/b.npy"],
-        ["train_0.npy", "train_1.npy", "test_0.npy"],
+        ["train_0.npy", "train_1.npy", "train_2.npy"],
         ["image_0.mat", "image_1.mat"],
         ["cat/image.npy", "dog/image.npy"],
         ["cat/x.npy", "cat/y.npy", "dog/x.npy", "dog/y.npy"],

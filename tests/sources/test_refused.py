@@ -28,7 +28,14 @@ REFUSED = [
     ("Pickles", dict.fromkeys(["train", "test", "meta"], pickle.dumps([1, 2], 4))),
     ("Pickles", {"training.pt": CHECKPOINT, "test.pt": CHECKPOINT}),
     ("Pickles", {"digits.pkl.gz": gzip.compress(PICKLE)}),
-    ("MDS", {"shard.00000.mds": b"1", "shard.00001.mds.zstd": b"2", "index.json": b'{"shards": [], "version": 2}'}),
+    (
+        "MDS",
+        {
+            "shard.00000.mds": b"1",
+            "shard.00001.mds.zstd": b"2",
+            "index.json": b'{"shards": [{"samples": 5}, {"samples": 5}], "version": 2}',
+        },
+    ),
     ("LitData", {"chunk-0-0.bin": b"1", "chunk-0-1.bin": b"2", "index.json": b'{"chunks": [], "config": {}}'}),
     ("FFCV", {"a.beton": b"1"}),
     (
@@ -56,6 +63,10 @@ def test_each_is_refused_by_name_unless_its_bytes_are_asked_for(title, files):
 def test_beside_pictures_they_are_extras(title, files):
     pictures = {f"photo{n}.jpg": picture() for n in range(2 * len(files) + 9)}
     assert packed(files | pictures).keys() == pictures.keys()
+
+
+def test_beside_a_table_they_are_extras():
+    assert list(packed({"a.csv": b"a,b\n1,2\n", "cache.pkl": PICKLE * 9})) == ["a.csv/0"]
 
 
 def test_a_lone_7z():

@@ -18,7 +18,7 @@ from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 
 # The first kind that accepts a source reads it.
-KINDS: tuple[SourceKind, ...] = (as_arrays, as_patterns, as_webdataset, as_media, as_table_rows, as_refused)
+KINDS: tuple[SourceKind, ...] = (as_arrays, as_patterns, as_webdataset, as_media, as_refused, as_table_rows)
 
 
 def corpus_of_listing(listing: Listing, scan: Scan) -> Corpus:

@@ -18,10 +18,12 @@ from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.layout.array_names import are_named_as_one_dataset, parse_name
 from aiinfra_data.sources.layout.array_search import FEW_FILES, LARGE_FILE
 from aiinfra_data.sources.layout.extras import is_document
+from aiinfra_data.sources.tables.table_files import table_kind
 
 _MOST_LOOKED_AT = 1024
 _AS_BYTES = "To pack each file as one sample of bytes, add: --field 'data={path}'"
 _INDEX = re.compile(r"\.(?:json|idx|lst|index|html?)$", re.I)
+_DESCRIPTION = re.compile(r"(?:^|/)(?:index|dataset_info|features|metadata|config)\.json$|(?:^|/)metadata\.\w+$")
 _SHARD_WORD = re.compile(r"(?<![a-z])(?:batch|shard)(?![a-z])", re.I)
 _PART = re.compile(r"(?P<whole>.+?)(?:[-_.]part[-_.]?|[-_.])(?P<number>[a-z]{2}|\d{1,5})", re.I | re.DOTALL)
 _ARCHIVE_MAGIC = (b"PK\3\4", b"7z\xbc\xaf", b"Rar!")
@@ -83,6 +85,8 @@ def as_refused(source: SourceFiles, scan: Scan) -> None:
     files = source.listing.files
     files = files.take(slice(None, None, ceil_div(len(files), _MOST_LOOKED_AT)))
     names = files.names.texts()
+    if any(table_kind(name) and not _DESCRIPTION.search(name) for name in names):
+        return  # The rows of the tables are the samples.
     sizes = {
         row: int(files.size[row]) for row, name in enumerate(names) if not (is_document(name) or _INDEX.search(name))
     }

@@ -104,7 +104,7 @@ def are_the_data(listing: Listing, found: Sequence[FoundArrays]) -> bool:
         return False  # A lone array beside a table adds to that table's rows.
     if len(others) > _FEW_OTHERS and found[0].format != "zarr":
         return False
-    return sum(others.values()) <= listing.files.size[~is_other].sum()
+    return sum(others.values()) <= sum(_sizes(listing, found))
 
 
 def hold_many_samples(listing: Listing, found: Sequence[FoundArrays]) -> bool:
