@@ -360,7 +360,8 @@ def test_unnamed_columns_are_told_apart_only_if_they_clash():
     tables = {"identity.txt": "a.jpg 7\nb.jpg 1\n", "partition.txt": "a.jpg 0\nb.jpg 1\n"}
     sample = packed(THREE | tables, tables=list(tables), splits="none")["a.jpg"]
     assert sample == {"__key__": "a.jpg", "image": b"a.jpg", "identity": 7, "partition": 0}
-    assert column(packed(THREE | {"more.txt": "c.jpg 4"}, tables=["identity.txt", "more.txt"]), "label") == [7, 1, 4]
+    samples = packed(THREE | {"more.txt": "c.jpg 4"}, tables=["identity.txt", "more.txt"], splits="none")
+    assert column(samples, "label") == [7, 1, 4]
 
 
 # COCO
