@@ -262,6 +262,11 @@ def test_zarr_that_is_only_declared_or_lacks_chunks():
     assert [samples_of("out")[row]["data"].tolist() for row in "78"] == [X[7].tolist(), (0 * X[8]).tolist()]
 
 
+def test_each_file_of_a_zarr_store_is_counted_once():
+    printed = cli("pack", write_tree("src", zarr_files(3, x=X)), "-o", "out").output
+    assert "5 found = 3 packed + 2 extras" in printed
+
+
 def test_zarr_must_be_installed(monkeypatch):
     files = zarr_files(3, x=X)
     monkeypatch.setitem(sys.modules, "zarr", None)

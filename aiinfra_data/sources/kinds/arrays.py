@@ -180,9 +180,10 @@ def _keep_metadata(corpus: Corpus, listing: Listing, rows: Sequence[int]) -> Cor
     """Keeps the files that describe zarr's arrays as extras, since they hold the attributes."""
     kept = set(corpus.extras.names)
     rows = [row for row in rows if listing.files.names[row] not in kept]
-    return (
-        replace(corpus, extras=Entries.concat([corpus.extras, listing.files.take(np.array(rows))])) if rows else corpus
-    )
+    if not rows:
+        return corpus
+    extras = Entries.concat([corpus.extras, listing.files.take(np.array(rows))])
+    return replace(corpus, extras=extras, packed=corpus.packed - len(rows))
 
 
 def _keep_descriptions(corpus: Corpus, descriptions: Mapping[str, bytes], scan: Scan) -> Corpus:
