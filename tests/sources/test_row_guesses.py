@@ -39,6 +39,7 @@ def cells_of(name, text):
         ({f"part-{n}.json": ARRAY for n in range(20)}, {"": 60}),
         ({"a.json": LINES, "b.json.gz": gzip.compress(LINES.encode())}, {"": 6}),
         ({"c-train.0.json": LINES, "c-test.0.json": json.dumps(ROWS[0]), "c-test.1.json": ""}, {"train": 3, "test": 1}),
+        ({"train.jsonl": ARRAY, "test.jsonl": json.dumps(ROWS * 1000)}, {"train": 3, "test": 3000}),
         ({"train.jsonl": LINES, "test.json": ARRAY}, {"train": 3, "test": 3}),
         ({"train.jsonl": LINES, "train.json": ARRAY, "classes.json": BOXES}, {"train": 3}),
         ({"dev-v1.1.json": json.dumps({"version": "1.1", "data": ROWS})}, {"dev": 3}),
@@ -66,6 +67,10 @@ def test_files_that_are_one_sample_each_stay_so(files):
     keys = packed(files).keys()
     assert keys <= files.keys()
     assert len(keys) >= max(1, len(files) - 1)
+
+
+def test_one_short_line_of_jsonl_is_one_row_even_if_it_is_a_list():
+    assert rows_of({"chat.jsonl": json.dumps(ROWS)}) == [{"value": ROWS}]
 
 
 def test_what_wraps_the_rows_is_named_as_lost():

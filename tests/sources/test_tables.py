@@ -148,6 +148,7 @@ def test_a_comma_is_a_decimal_point_only_in_a_column_of_numbers():
     [
         ("text,weight\na,7.5\nb,n/a\nc,3\n", "weight looks like numbers, but holds 'n/a'"),
         ("text\tweight\tcount\na\t7,5\t1.200\n", "may mark thousands"),
+        ("text|weight|count\na|7,5|1.200\n", "may mark thousands"),
         ("text,label\na,10\nb,2\nc,?\n", "labels look like numbers, but one is '?'"),
         ("text,label\na,pug\nb,Pug\n", "'Pug' and 'pug' are two classes"),
     ],

@@ -76,7 +76,7 @@ def read_delimited(
     stays_text = [column in as_text for column in columns]
     if delimiter == ";":
         rows = with_decimal_points(rows, stays_text, name)
-    elif delimiter == "\t":
+    elif delimiter in "\t|":
         rows = noting_thousands(rows, stays_text, name, note)
     for _, row in rows:
         yield {column: cell or None for column, cell in zip(columns, row, strict=True)}

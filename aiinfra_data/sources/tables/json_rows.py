@@ -15,6 +15,7 @@ from aiinfra_data.sources.tables.limits import LARGEST_JSON_OBJECT, LONGEST_JSON
 from aiinfra_data.sources.tables.text import READ_ERRORS, open_text, unreadable
 
 _CHUNK = 1 << 20
+_LONGEST_LONE_ROW = 64_000
 _SPACE = re.compile(r"[ \t\r\n]*")
 _AS_LINES = "Save it as JSONL, with one row a line"
 
@@ -47,6 +48,15 @@ def is_json_lines(path: str, name: str, encoding: str | None = None) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def is_one_array(path: str, name: str, encoding: str | None = None) -> bool:
+    """Says whether a file named for JSON lines is an array of objects. One short line may be a row, such as a chat."""
+    if first_characters(path, name, encoding) != "[{" or is_json_lines(path, name, encoding):
+        return False
+    with open_text(path, name, encoding) as text:
+        head = text.read(_LONGEST_LONE_ROW)
+    return len(head) == _LONGEST_LONE_ROW or head.strip().partition("\n")[0].strip() in ("[", "[{")
 
 
 def first_characters(path: str, name: str, encoding: str | None = None) -> str:

@@ -9,7 +9,7 @@ from aiinfra_data.sources.origin import HeaderGuess
 from aiinfra_data.sources.tables.batches import Batch, batch_length, batch_rows
 from aiinfra_data.sources.tables.cutting import with_cuts
 from aiinfra_data.sources.tables.delimited import read_delimited
-from aiinfra_data.sources.tables.json_rows import is_json_lines, json_lines, load_json, read_json
+from aiinfra_data.sources.tables.json_rows import is_one_array, json_lines, load_json, read_json
 from aiinfra_data.sources.tables.lines import Row, TextTable
 from aiinfra_data.sources.tables.text import open_text
 
@@ -18,7 +18,6 @@ __all__ = [
     "batch_length",
     "batch_rows",
     "has_text_cells",
-    "is_json_lines",
     "load_json",
     "open_text",
     "read_table",
@@ -83,7 +82,7 @@ def read_table(
         from aiinfra_data.sources.tables.arrow import read_arrow
 
         batches = read_arrow(path, name, lose)
-    elif kind == "json":
+    elif kind == "json" or (kind == "jsonl" and not table.skip and is_one_array(path, name, table.encoding)):
         batches = batch_rows(read_json(path, name, table.encoding, lose))
     elif kind == "jsonl":
         batches = batch_rows(json_lines(TextTable(path, name, table, is_json=True).lines(lose), name, lose))
