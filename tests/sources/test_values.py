@@ -155,7 +155,7 @@ def test_hdf5_strings_are_bytes_if_a_later_one_is_not_text(monkeypatch):
 
 def test_strings_of_json_stay_strings_beside_a_csv():
     write_tree("src", {"a.csv": "n,far\n1,1e+999\n", "b.jsonl": '{"zip": "12"}\n{"zip": ""}\n', "c.jsonl": "{}\n"})
-    samples, _ = pack_in_order("src")
+    samples, _ = pack_in_order("src", layout=Layout(rows="*"))
     assert [sample["zip"] for sample in samples] == [None, "12", "", None]
     assert (samples[0]["n"], samples[0]["far"]) == (1, "1e+999")
 
@@ -163,7 +163,7 @@ def test_strings_of_json_stay_strings_beside_a_csv():
 def test_what_a_table_loses_is_named():
     write_tree("src", {"a.jsonl": '{"k": 1, "k": 2, "gap": null}\n', "b.csv": "a,a_3,a\n1,2,3\n"})
     pq.write_table(pa.table({"k": [1]}).replace_schema_metadata({"units": "mm"}), "src/c.parquet")
-    samples, notes = pack_in_order("src")
+    samples, notes = pack_in_order("src", layout=Layout(rows="*"))
     for words in ("repeated key k", "empty column gap", "metadata units", "became a_3_3"):
         assert words in notes
     assert [samples[1][name] for name in ("a", "a_3", "a_3_3")] == [1, 2, 3]
