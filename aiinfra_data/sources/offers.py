@@ -23,7 +23,7 @@ from aiinfra_data.sources.survey.words import split_order
 
 MOST_OFFERS = 4
 _FEWEST_TRIES, _MOST_TRIES = 6, 24
-_FILES_IN_ALL_TRIES = 3_000_000
+_FILES_IN_ALL_TRIES = 1_500_000
 
 Read = Callable[[Layout], Evidence]
 """Reads the source by a layout, or fails as a pack with that layout would."""
@@ -135,7 +135,9 @@ def weight_of(doubts: Iterable[Doubt]) -> int:
 
 
 def proposals_of(error: AmbiguousSourceError) -> Iterator[Proposal]:
-    return (Proposal(meaning, layout_of_flags(flags)) for meaning, flags in error.readings)
+    """Leaving files out is a last resort, so it is offered last."""
+    for meaning, flags in error.readings:
+        yield Proposal(meaning, layout_of_flags(flags), overrules="--exclude" in flags)
 
 
 def best_of(shipped: list[Offer], proposed: list[Offer]) -> list[Offer]:

@@ -35,8 +35,8 @@ class Judge:
             raise self._with_offers(error) from None
         doubts = audit(evidence)
         corpus = replace(evidence.corpus, origin=None)
-        if not (doubts or len(evidence.unused) or evidence.unlabelled or not evidence.has_labels):
-            return corpus  # Every file is a labelled sample, so no other layout has more to give.
+        if not doubts and _is_plain(evidence):
+            return corpus
         trials = self._trials(evidence)
         guess = describe("", (), evidence)
         shipped = [offer for offer in self._shipped(trials) if _differs(offer, guess)]
@@ -95,14 +95,21 @@ class Judge:
         return Evidence(corpus, corpus.origin, scan, stated=self._scan.layout)
 
 
+def _is_plain(evidence: Evidence) -> bool:
+    """Says whether every file is a sample in a plain class, so that no other layout has more to give."""
+    has_plain_classes = evidence.has_labels and not any("/" in name for name in evidence.corpus.classes)
+    return has_plain_classes and not evidence.unlabelled and not len(evidence.unused)
+
+
 def _differs(offer: Offer, guess: Offer) -> bool:
     return offer.gives != guess.gives or len(offer.fields) > len(guess.fields)
 
 
 def _corrects(offer: Offer, guess: Offer) -> bool:
-    """Says whether the offer shows that the guess mixes splits, invents classes or tears samples apart."""
+    """Says whether the offer shows that the guess mixes splits, invents classes, or has other samples."""
     are_torn = 3 * offer.samples <= 2 * guess.samples and len(offer.fields) > len(guess.fields)
-    return (len(offer.splits) > 1 and not guess.splits) or (bool(guess.classes) and not offer.classes) or are_torn
+    are_lumped = offer.samples >= 2 * guess.samples
+    return are_lumped or (len(offer.splits) > 1 and not guess.splits) or (bool(guess.classes) and not offer.classes) or are_torn
 
 
 def _stating(guess: Offer) -> Layout:

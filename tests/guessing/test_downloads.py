@@ -18,6 +18,15 @@ COMMON = re.compile(
     "|segmentation|fold",
     re.I,
 )
+# Nothing in these files shows that the guess is not what is meant. Only knowing the dataset does.
+ONLY_KNOWN = {
+    "ag_news": "the first of three unnamed columns is the label",
+    "caltech101": "one class is left out by custom",
+    "kitti": "its labels are a download of their own",
+    "spoken_digits": "a digit in each name is the label",
+    "vctk": "two microphones make one sample",
+}
+AUDITED = [name for name in MINIATURES if name not in ONLY_KNOWN]
 
 
 @pytest.fixture
@@ -74,14 +83,14 @@ def follow_offers(name):
 def test_a_download_is_packed_rightly_with_no_flag_or_by_the_first_offer_or_is_refused(name):
     miniature = MINIATURES[name]
     miniature.build("src")
-    if miniature.right.splits and name != "frame_folders":
+    if miniature.right.splits and name not in ("frame_folders", "samples_on_last_axis"):
         assert follow_offers(name)
     else:
         message = cli(*PACK, status=0 if name == "empty_metadata" else 2).stderr
         assert all(word in message for word in miniature.right.refusal)
 
 
-@pytest.mark.parametrize("name", MINIATURES)
+@pytest.mark.parametrize("name", AUDITED)
 def test_no_download_is_silently_wrong_without_the_shipped_layouts(name, no_shipped_layouts):
     MINIATURES[name].build("src")
     follow_offers(name)
@@ -100,7 +109,7 @@ def renamed(files):
     return {rename(name): rename(data) if isinstance(data, str) else data for name, data in files.items()}
 
 
-@pytest.mark.parametrize("name", MINIATURES)
+@pytest.mark.parametrize("name", AUDITED)
 def test_no_download_is_silently_wrong_under_other_names(name, no_shipped_layouts):
     write_tree("src", renamed(MINIATURES[name].files()))
     result = cli(*PACK, status=None)

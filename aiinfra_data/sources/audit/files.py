@@ -16,11 +16,16 @@ from aiinfra_data.sources.guess.patterns import each_file, main_family, pair_fil
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.rows import tables_as_samples
 from aiinfra_data.sources.survey.evidence import Evidence
-from aiinfra_data.sources.survey.sketches import count_rows
+from aiinfra_data.sources.survey.sketches import count_rows, looks_like_rows
+from aiinfra_data.dataset.media import media_of
+from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.files.listing import exclude_flags
+from aiinfra_data.sources.layout.wildcards import escape
+from aiinfra_data.sources.layout.extras import FEW_EXTRAS
 from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
 from aiinfra_data.sources.tables.table_files import table_kind
 
-_FEW_FILES, _FEW_PICTURES, _MOST_OPAQUE = 16, 3, 64
+_FEW_FILES, _FEW_PICTURES, _FEW_TABLES, _MOST_OPAQUE = 16, 3, 4, 64
 _LARGE = 16 * MB
 _NUMBERED_SAMPLE = re.compile(r"[a-z]+[-_]\d{1,4}\.(?:json|txt|xml|np[yz]|pt|pkl|mat)")
 # However large, a file of these kinds is one thing: a volume, a slide, a cloud of points, a document.
@@ -96,6 +101,8 @@ def opaque_files(evidence: Evidence) -> Iterator[Doubt]:
     rows = evidence.origin.key_files
     if not evidence.are_files or len(rows) > _MOST_OPAQUE or evidence.has_media or evidence.origin.joined:
         return
+    if evidence.scan.layout.fields != evidence.stated.fields:
+        return  # The proposal says that each file is a sample, which is all that is in doubt here.
     bases = [posixpath.basename(name).lower() for name in evidence.names(rows)]
     if any(part in _ONE_THING for base in bases for part in base.split(".")[1:]):
         return
@@ -113,13 +120,45 @@ def opaque_files(evidence: Evidence) -> Iterator[Doubt]:
         yield Doubt(text, Topic.SAMPLES, is_wrong=True, proposals=lambda: proposals)
 
 
+def tables_as_one_sample(evidence: Evidence) -> Iterator[Doubt]:
+    """A table need not be named like one."""
+    rows = evidence.origin.key_files
+    if not evidence.are_files or len(rows) > _FEW_TABLES or evidence.has_media or evidence.scan.layout.fields:
+        return
+    tables = rows[np.array([looks_like_rows(evidence.listing, row) for row in rows.tolist()], bool)]
+    sizes = evidence.listing.files.size
+    if 2 * sizes[tables].sum() > sizes[rows].sum() and not (evidence.corpus.classes or evidence.origin.joined):
+        names = evidence.names(tables)
+        proposals = [
+            Proposal("The rows are the samples", Layout(rows=list(map(escape, names)))),
+            each_file(evidence.listing, rows, "Each file is one sample all the same", overrules=True),
+        ]
+        text = f"{some_of(names)} looks like a table, but would be one sample."
+        yield Doubt(text, Topic.SAMPLES, is_wrong=True, proposals=lambda: proposals)
+
+
 def half_empty_samples(evidence: Evidence) -> Iterator[Doubt]:
-    """Files of two media that share no names are a mixed dataset. Under patterns they are pairs that were missed."""
+    """Under patterns, these are pairs that were missed."""
     if not evidence.scan.layout.fields or len(evidence.origin.file_fields) < 2:
         return
     name, rows = next(iter(evidence.origin.file_fields.items()))
     if (lacking := int((rows < 0).sum())) > len(rows) / 10:
         yield Doubt(f"{lacking:,} of {len(rows):,} samples would have no {name}.", Topic.SAMPLES, is_wrong=True)
+
+
+def stray_media(evidence: Evidence) -> Iterator[Doubt]:
+    """A chart among sounds would be a sample with no sound. Two media in good numbers are a mixed dataset."""
+    counts: Counter[str | None] = Counter()
+    for group, count in evidence.keys.counts().items():
+        counts[media_of(group.extension)] += count
+    ((usual, count),) = counts.most_common(1)
+    others = counts.total() - count
+    if usual and 0 < others <= min(_FEW_PICTURES, max(count / 100, count >= 4)) and not evidence.scan.layout.fields:
+        names = evidence.keys.take(evidence.keys.where(lambda group: media_of(group.extension) != usual)).files.names
+        left_out = Layout(exclude=[exclude_flags(name)[1] for name in names.texts()])
+        text = f"{some_of(names.texts())} would be packed as a sample with no {usual}, beside {count:,} that have one."
+        proposals = [Proposal(f"Only {usual} files are samples", left_out)]
+        yield Doubt(text, Topic.SAMPLES, is_wrong=True, proposals=lambda: proposals)
 
 
 def stray_files(evidence: Evidence) -> Iterator[Doubt]:
@@ -139,7 +178,7 @@ def stray_files(evidence: Evidence) -> Iterator[Doubt]:
 def media_left_out(evidence: Evidence) -> Iterator[Doubt]:
     """This is said of any layout, since it is a fact that is easily overlooked. Past a few, the extras say it."""
     media = evidence.media_among(evidence.origin.unused)
-    if evidence.has_media and len(media) > 0 and len(evidence.origin.unused) <= _FEW_FILES:
+    if evidence.has_media and len(media) and len(evidence.origin.unused) <= FEW_EXTRAS:
         text = f"{len(media):,} pictures, sounds or videos are in no sample: {some_of(evidence.names(media))}."
         yield Doubt(text, Topic.UNUSED, is_wrong=False)
 

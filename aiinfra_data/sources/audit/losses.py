@@ -4,31 +4,42 @@ import posixpath
 
 import numpy as np
 
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.sources.files.listing import Group, Listing
 from aiinfra_data.sources.survey.evidence import Evidence
-from aiinfra_data.sources.survey.words import is_named_as_submission
+from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
 
 
 def loses_samples(proposed: Evidence, guessed: Evidence | None) -> bool:
     """Compares a proposal with the first guess, if there is one. Excluding a medium loses it as well."""
     if any(map(is_named_as_submission, proposed.origin.joined)):
         return True
-    if guessed and _loses_labels(proposed, guessed):
+    if _loses_labels(proposed, guessed):
         return True
     if not proposed.are_files:
         return guessed is not None and _leaves_out_like_rows(proposed, guessed)
     if proposed.has_media:
-        excluded = guessed and _count_media(guessed) > _count_media(proposed)
+        media = {media_of(group.extension) for group in proposed.keys.counts()}
+        excluded = guessed and _count_files(guessed.listing, media) > _count_files(proposed.listing, media)
         return bool(excluded or len(proposed.media_among(proposed.origin.unused)))
     left_out = _kinds(proposed.listing.take(proposed.unused))
     tables = {posixpath.dirname(name) for sketch in proposed.sketches if sketch.file_columns for name in sketch.names}
     return any(kind in _kinds(proposed.keys) for kind, group in left_out.items() if group.folder not in tables)
 
 
-def _loses_labels(proposed: Evidence, guessed: Evidence) -> bool:
-    are_same_samples = len(guessed.corpus.samples) == len(proposed.corpus.samples)
-    are_same_classes = set(proposed.corpus.classes) == set(guessed.corpus.classes)
-    return guessed.has_labels and are_same_samples and are_same_classes and proposed.unlabelled > guessed.unlabelled
+def _loses_labels(proposed: Evidence, guessed: Evidence | None) -> bool:
+    corpus = proposed.corpus
+    if not proposed.unlabelled:
+        return False
+    has_label = corpus.samples.numbers[LABEL].filled(NO_LABEL) != NO_LABEL
+    is_test = [split_word(name).lower().startswith("test") for name in corpus.splits]
+    training = int(np.where(is_test, 0, np.bincount(corpus.split)).argmax())
+    if not has_label[corpus.split == training].any() and not all(is_test):
+        return True
+    if not (guessed and guessed.has_labels and set(corpus.classes) == set(guessed.corpus.classes)):
+        return False
+    return len(guessed.corpus.samples) == len(corpus.samples) and proposed.unlabelled > guessed.unlabelled
 
 
 def _leaves_out_like_rows(proposed: Evidence, guessed: Evidence) -> bool:
@@ -40,8 +51,8 @@ def _leaves_out_like_rows(proposed: Evidence, guessed: Evidence) -> bool:
     )
 
 
-def _count_media(evidence: Evidence) -> int:
-    return len(evidence.media_among(np.arange(len(evidence.listing))))
+def _count_files(listing: Listing, media: set[str | None]) -> int:
+    return sum(count for group, count in listing.counts().items() if media_of(group.extension) in media - {None})
 
 
 def _kinds(listing: Listing) -> dict[tuple[int, str], Group]:

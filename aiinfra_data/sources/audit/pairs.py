@@ -14,7 +14,7 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.values import stream_value
 from aiinfra_data.sources.guess.patterns import each_file, pair_files
 from aiinfra_data.sources.guess.proposal import Proposal
-from aiinfra_data.sources.layout.suggestions import webdataset_patterns
+from aiinfra_data.sources.layout.webdataset import webdataset_patterns
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.families import Family, families_of

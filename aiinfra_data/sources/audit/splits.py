@@ -37,12 +37,15 @@ def folders_named_like_splits(evidence: Evidence) -> Iterator[Doubt]:
     for level in range(max(map(len, facts.paths), default=0)):
         names = sorted({"".join(path[level : level + 1]) for path in facts.paths})
         hinted = [name for name in names if split_in_name(name)]
-        if len({split_word(name).lower() for name in names} - {""}) > 1:
+        words = {split_word(name).lower() for name in names} - {""}
+        if len(words) > 1 or words & {"eval", "evaluation"}:
             hinted = [name for name in names if split_word(name)]
         if len(names) > 1 and len(hinted) > BY_CHANCE * len(names):
             listed = some_of([name or "(the top folder)" for name in names])
             text = f"Some folders are named like splits, but not all are plain split names: {listed}."
-            yield _mixed(text, _by_folders(names, level, evidence))
+            proposals = _by_folders(names, level, evidence)
+            # A class may be called train, but then no other is called test.
+            yield _mixed(text, proposals) if len(words) < 2 else Doubt(text, Topic.SPLITS, True, proposals.__iter__)
             return
 
 

@@ -1,5 +1,6 @@
 """Doubts a plan that passes over what the source's tables say of its files."""
 
+import posixpath
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,6 +12,8 @@ from aiinfra_data.sources.guess.rows import tables_as_samples
 from aiinfra_data.sources.guess.tables import further_files, join_tables
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import Sketch, is_submission
+from aiinfra_data.sources.survey.words import split_word
+from aiinfra_data.sources.tables.delimited import is_number
 
 
 def files_named_by_rows(evidence: Evidence) -> Iterator[Doubt]:
@@ -39,11 +42,24 @@ def unjoined_tables(evidence: Evidence) -> Iterator[Doubt]:
     if not evidence.are_files:
         return
     unused = set(evidence.names(evidence.unused))
-    if sketches := [each for each in _naming_files(evidence) if each.name in unused and each.other_columns]:
+    sketches = [each for each in _naming_files(evidence) if each.name in unused and each.other_columns]
+    if any(map(_is_named_for_a_split, evidence.origin.joined)):
+        sketches = [each for each in sketches if not _is_another_list(each)]
+    if sketches:
         names = some_of([sketch.name if len(sketch.names) == 1 else sketch.table.pattern for sketch in sketches])
         verb = "names samples but was" if len(sketches) == len(sketches[0].names) == 1 else "name samples but were"
         proposals = partial(join_tables, sketches, evidence)
         yield Doubt(f"{names} {verb} not joined.", Topic.UNUSED, False, proposals, weight=len(sketches))
+
+
+def _is_named_for_a_split(name: str) -> bool:
+    return bool(split_word(posixpath.basename(name)))
+
+
+def _is_another_list(sketch: Sketch) -> bool:
+    """Beside the lists that give the splits, others with one unnamed number are further folds or tasks."""
+    has_one_number = list(sketch.other_columns) == ["column2"] and all(map(is_number, sketch.columns["column2"]))
+    return has_one_number and _is_named_for_a_split(sketch.name)
 
 
 def _naming_files(evidence: Evidence) -> list[Sketch]:

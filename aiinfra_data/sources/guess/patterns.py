@@ -14,12 +14,12 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.extras import is_document
-from aiinfra_data.sources.layout.folder_names import is_split_word
+from aiinfra_data.sources.layout.folder_names import is_role, is_split_word
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.families import Family, families_of
 from aiinfra_data.sources.survey.names import cut_names, firsts_of_groups
-from aiinfra_data.sources.survey.words import around_split, is_main_role, is_role, split_word, stands_for_no_class
+from aiinfra_data.sources.survey.words import around_split, is_main_role, split_word, stands_for_no_class
 
 _MOST_NAMES, _MOST_FIELDS, _MOST_PATTERNS = 4000, 8, 8
 _SHORT_SPLITS = {"Tr": "train", "Ts": "test"}
@@ -42,7 +42,11 @@ def pair_files(listing: Listing, apart_level: int | None = None) -> Iterator[Pro
     if 0 < len(paired) < _MOST_FIELDS:
         # Pictures of another format, in the same folders, are more of the same field.
         like_main = [each for each in others if each not in paired and _plays_same_part(each, main)]
-        yield from _proposals("Files with one id are one sample", [main, *like_main], paired)
+        # Test pictures often lie elsewhere, and have no masks.
+        elsewhere = [each for each in others if each not in (*paired, *like_main) and _could_be_main(each, main)]
+        yield from _proposals(
+            "Files with one id are one sample", [main, *like_main], paired, elsewhere[:_MOST_PATTERNS]
+        )
 
 
 def main_family(listing: Listing) -> Iterator[Proposal]:
@@ -66,7 +70,13 @@ def _plays_same_part(family: Family, main: Family) -> bool:
     return bool(main.medium) and (family.roles, family.role, family.medium) == (main.roles, main.role, main.medium)
 
 
-def _proposals(meaning: str, mains: Sequence[Family], paired: Sequence[Family]) -> Iterator[Proposal]:
+def _could_be_main(family: Family, main: Family) -> bool:
+    return bool(main.medium) and family.medium == main.medium and (not family.role or is_main_role(family.role))
+
+
+def _proposals(
+    meaning: str, mains: Sequence[Family], paired: Sequence[Family], elsewhere: Sequence[Family] = ()
+) -> Iterator[Proposal]:
     """Folders that vary become fields. If the last of them could be classes, that is proposed first."""
     levels = _levels(mains)
     varying = [at for at, names in enumerate(levels) if len(names) > 1 and not _split_segment(names)]
@@ -74,10 +84,10 @@ def _proposals(meaning: str, mains: Sequence[Family], paired: Sequence[Family]) 
     words = {split_word(name) for names in levels for name in names}
     base = Layout(split_names={word: name for word, name in _SHORT_SPLITS.items() if word in words})
     if varying and _could_be_classes(mains, varying[-1]):
-        fields = _fields(mains, paired, captures | {varying[-1]: LABEL})
+        fields = _fields(mains, paired, elsewhere, captures | {varying[-1]: LABEL})
         no_class = dict.fromkeys(sorted(filter(stands_for_no_class, levels[varying[-1]])), "")
         yield Proposal(f"{meaning}, and folders are classes", replace(base, fields=fields, label_names=no_class))
-    yield Proposal(meaning, replace(base, fields=_fields(mains, paired, captures)))
+    yield Proposal(meaning, replace(base, fields=_fields(mains, paired, elsewhere, captures)))
 
 
 def _levels(families: Sequence[Family]) -> list[set[str]]:
@@ -94,26 +104,36 @@ def _could_be_classes(mains: Sequence[Family], level: int) -> bool:
     return len(names_by_split) == 1 or max(counts.values()) > 1
 
 
-def _fields(mains: Sequence[Family], paired: Sequence[Family], captures: dict[int, str]) -> dict[str, list[str]]:
-    levels = _levels(mains)
-    folders = [f"{{{captures[at]}}}" if at in captures else _segment(names) for at, names in enumerate(levels)]
-    fields = {mains[0].medium or "data": [_pattern(folders, main) for main in mains]}
+def _fields(
+    mains: Sequence[Family], paired: Sequence[Family], elsewhere: Sequence[Family], captures: dict[int, str]
+) -> dict[str, list[str]]:
+    main_levels = _levels(mains)
+
+    def pattern_for(family: Family) -> str:
+        """A folder gets the capture of the main family's level that has the same names."""
+        levels, unused, own_captures = _levels([family]), dict(captures), {}
+        for level, names in enumerate(levels):
+            if (same := next((at for at in unused if names <= main_levels[at]), None)) is not None:
+                own_captures[level] = unused.pop(same)
+        return _pattern(levels, own_captures, family.ending)
+
+    main_patterns = [_pattern(main_levels, captures, main.ending) for main in mains]
+    fields = {mains[0].medium or "data": [*main_patterns, *map(pattern_for, elsewhere)]}
     for family in paired:
-        unused = dict(captures)
-        folders = []
-        for names in _levels([family]):
-            same_level = next((at for at in unused if names <= levels[at]), None)
-            folders.append(_segment(names) if same_level is None else f"{{{unused.pop(same_level)}}}")
-        fields[free_name(_field_name(family), {*fields, KEY, LABEL})] = [_pattern(folders, family)]
+        fields[free_name(_field_name(family), {*fields, KEY, LABEL})] = [pattern_for(family)]
     return fields
 
 
-def _pattern(folders: Sequence[str], family: Family) -> str:
-    return "/".join([*folders, f"{{id}}{escape(family.ending)}"])
-
-
-def _segment(names: set[str]) -> str:
-    return _split_segment(names) or (escape(min(names)) if len(names) == 1 else "*")
+def _pattern(levels: Sequence[set[str]], captures: dict[int, str], ending: str) -> str:
+    segments = [escape(min(names)) if len(names) == 1 else "*" for names in levels]
+    for level, capture in captures.items():
+        segments[level] = f"{{{capture}}}"
+    # If several levels name splits, the innermost gives them.
+    for level in reversed(range(len(levels))):
+        if split := _split_segment(levels[level]):
+            segments[level] = split
+            break
+    return "/".join([*segments, f"{{id}}{escape(ending)}"])
 
 
 def _split_segment(names: set[str]) -> str | None:
@@ -129,7 +149,7 @@ def _split_segment(names: set[str]) -> str | None:
 def _field_name(family: Family) -> str:
     extension = family.files[0].extension.lower()
     name = re.sub(r"\W+", "_", family.role.lower()).strip("_")
-    name = name.removesuffix("s") if is_role(name) else name
+    name = name.removesuffix("s") if is_role(name) and not name.endswith("ss") else name
     if not family.medium and (is_main_role(name) or (name == LABEL and extension in ("txt", "json", "xml"))):
         return extension
     return _FIELD_NAMES.get(name, name) or family.medium or extension or "file"

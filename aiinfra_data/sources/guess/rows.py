@@ -19,12 +19,12 @@ def tables_as_samples(names: Sequence[str], meaning: str, *, overrules: bool = F
 
 
 def other_header(guesses: Sequence[HeaderGuess], names: Sequence[str]) -> Iterator[Proposal]:
-    """Tables that are stacked are alike, so all of them get the same word on their header."""
+    """Tables that are stacked are alike, so all of them get the same word. With no `names`, the tables are joined."""
     taken = guesses[0].taken_for_header
     for header in (not taken, taken):
         meaning = "The first row names the columns" if header else "The first row is a sample"
-        tables = [Table(pattern, header=header) for pattern in _patterns(names)]
-        yield Proposal(meaning, Layout(rows=tables), overrules=header == taken)
+        tables = [Table(pattern, header=header) for pattern in _patterns(names or [each.table for each in guesses])]
+        yield Proposal(meaning, Layout(rows=tables) if names else Layout(tables=tables), overrules=header == taken)
 
 
 def _patterns(names: Sequence[str]) -> list[str]:

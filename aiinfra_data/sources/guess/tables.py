@@ -43,12 +43,17 @@ def lists_of_splits(sketches: Sequence[Sketch]) -> Iterator[Proposal]:
         folder, slash, base = sketch.name.rpartition("/")
         if cut := around_split(base):
             families[folder + slash + cut.before, cut.after].append((cut.word, sketch))
-    for (before, after), members in sorted(families.items(), key=lambda family: -len(family[1])):
+    if all(len(members) == 1 for members in families.values()) and 1 < len(families) <= _MOST_ALONE:
+        tables = [replace(_as_join(sketch), split=word) for ((word, sketch),) in families.values()]
+        yield Proposal("The tables' names are the splits", Layout(tables=tables))
+    ranked = sorted(families.items(), key=lambda family: (-len(family[1]), -sum(each.length for _, each in family[1])))
+    for (before, after), members in ranked[:_MOST_ALONE]:
         words = [word for word, _ in members]
         if "train" in words and "trainval" in words:
             words.remove("trainval")
         table = replace(_as_join(members[0][1]), path=f"{escape(before)}{choice_of_splits(words)}{escape(after)}")
-        yield Proposal("The tables' names are the splits", Layout(tables=[_plain_if_possible(table)]))
+        if len(members) > 1 or len(families) == 1:
+            yield Proposal("The tables' names are the splits", Layout(tables=[_plain_if_possible(table)]))
 
 
 def column_of_splits(column: str, values: set[str], sketch: Sketch | None = None) -> Iterator[Proposal]:
@@ -66,7 +71,7 @@ def numbered_splits(sketch: Sketch, sketches: Sequence[Sketch]) -> Iterator[Prop
     """Proposes that a table of two columns gives each file, or each id of a file in another table, a split."""
     if len(sketch.columns) != 2:
         return
-    meaning = f"{sketch.name} gives the splits"
+    meaning = f"Take the splits from {sketch.name}"
     table = replace(sketch.table, columns=["file", "split"], header=_has_header(sketch))
     if sketch.file_columns:
         yield Proposal(meaning, Layout(tables=[table], splits="split"))

@@ -29,9 +29,9 @@ from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES
 from aiinfra_data.sources.layout.spelling import are_equal
-from aiinfra_data.sources.layout.suggestions import webdataset_patterns
 from aiinfra_data.sources.layout.table_join import Joined, join_tables
 from aiinfra_data.sources.layout.table_search import automatic_tables
+from aiinfra_data.sources.layout.webdataset import webdataset_patterns
 from aiinfra_data.sources.origin import FolderFacts, Origin
 from aiinfra_data.sources.tables.cells import parse_cells, store_column
 

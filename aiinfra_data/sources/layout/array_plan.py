@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, one_line, shell_command, some_of
 from aiinfra_data.sources.arrays.base import Array
+from aiinfra_data.sources.description.flags import flags_of
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.array_names import is_label_name
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES, match_patterns
-from aiinfra_data.sources.layout.suggestions import field_flags
 from aiinfra_data.sources.layout.wildcards import Pattern
 from aiinfra_data.sources.tables.limits import require_filled
 
@@ -251,7 +252,7 @@ def _readings(arrays: Sequence[Array], siblings: dict[str, str]) -> list[Reading
 
 def _flags(patterns: Mapping[str, str]) -> tuple[str, ...]:
     """The first `=` in a flag ends the field's name, so the name must have none."""
-    return field_flags({field.replace("=", "_"): pattern for field, pattern in patterns.items()})
+    return flags_of(Layout(fields={field.replace("=", "_"): pattern for field, pattern in patterns.items()}))
 
 
 def _split_of(path: str) -> str:

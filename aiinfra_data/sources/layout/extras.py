@@ -1,4 +1,4 @@
-"""Handles the files that belong to no sample. Small ones are kept, and any that may be the data stop the pack."""
+"""Handles the files that belong to no sample. Small ones are kept as extras."""
 
 import posixpath
 import re
@@ -15,7 +15,7 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Listing
 
 LARGEST_EXTRA = 16 * MB
-_FEW_FILES = 16
+FEW_EXTRAS = 16
 _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|notice|citation|changelog|authors)([-_][\w-]+)?(\.(md|txt|rst|cff))?", re.I
 )
@@ -34,13 +34,14 @@ def is_document(name: str) -> bool:
 
 
 def keep_extras(listing: Listing, rows: Ints, scan: Scan, always: Collection[int] = ()) -> Entries:
-    small = (listing.files.size[rows] <= LARGEST_EXTRA) | np.isin(rows, list(always))
+    is_joined = np.isin(rows, list(always))
+    small = (listing.files.size[rows] <= LARGEST_EXTRA) | is_joined
     large = listing.files.names.take(rows[~small]).texts()
     reason = f"in no sample, and over {format_size(LARGEST_EXTRA)}"
     scan.findings.leave_out(Skip(name, reason) for name in large)
     if large:
         scan.findings.note(f"Left out, being {reason}: {some_of(large)}.")
-    if small.sum() > _FEW_FILES:
-        names = listing.files.names.take(rows[small]).texts()
+    if len(unused := rows[small & ~is_joined]) > FEW_EXTRAS:
+        names = listing.files.names.take(unused).texts()
         scan.findings.note(f"{len(names):,} files belong to no sample, and are kept only as extras: {some_of(names)}.")
     return listing.files.take(rows[small])

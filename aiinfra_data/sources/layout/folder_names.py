@@ -25,6 +25,11 @@ def is_split_word(name: str) -> bool:
     return bool(_SPLIT.fullmatch(name))
 
 
+def is_role(name: str) -> bool:
+    """Says whether a name stands for a part of a sample, as `masks` does."""
+    return bool(_ROLE.fullmatch(name))
+
+
 def split_in_name(name: str) -> str | None:
     """Returns `train` for `x_train` or `train-00001-of-00004`."""
     match = _SPLIT_IN_NAME.search(name)
@@ -70,7 +75,7 @@ def guess_classes(paths: Sequence[Path], splits: Sequence[str], *, forced: bool,
     if len(set(paths)) == 1 and shared == len(paths[0]) > 0 and (forced or known):
         shared -= 1
     rests = [path[shared:] for path in paths]
-    if all(rests) and len({rest[-1] for rest in rests}) == 1 and _ROLE.fullmatch(rests[0][-1]):
+    if all(rests) and len({rest[-1] for rest in rests}) == 1 and is_role(rests[0][-1]):
         rests = [rest[:-1] for rest in rests]
     classes = ["/".join(rest) for rest in rests]
     by_split = defaultdict(set)
@@ -80,7 +85,7 @@ def guess_classes(paths: Sequence[Path], splits: Sequence[str], *, forced: bool,
     unlabelled_splits = set()
     for split, (name, *others) in by_split.items():
         is_alone = not others and splits_with_class[name] == 1
-        if is_alone and name not in known and (_ROLE.fullmatch(name) or _NO_CLASS.fullmatch(name)):
+        if is_alone and name not in known and (is_role(name) or _NO_CLASS.fullmatch(name)):
             unlabelled_splits.add(split)
     return ["" if split in unlabelled_splits else name for split, name in zip(splits, classes, strict=True)]
 

@@ -39,7 +39,7 @@ class NameMatcher:
         if not found and media_of(extension):
             found = self._all.having(self._stem, stem)
         if parent and found:
-            found = self._in_folder_like(found, parent)
+            found = self._in_folder_like(found, parent.lstrip("/"))
         if len(found) > 1:
             found = found.having(self._folders_above, folder) or found
         if len(found) > 1 and split:

@@ -10,7 +10,6 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.errors import AmbiguousSourceError, Reading
 from aiinfra_data.sources.files.listing import Listing, exclude_flags
 from aiinfra_data.sources.layout.new_fields import require_mostly_used
-from aiinfra_data.sources.layout.suggestions import pair_folders
 
 
 def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, Ints]:
@@ -46,7 +45,7 @@ def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, In
                 found = [numbers for blanked in alike for numbers in owners_in_alike_folders.get((blanked, stem), ())]
             if len(found) > 1:
                 both = " and ".join(names.text(samples[numbers[0]]) for numbers in found[:2])
-                raise _ambiguous(listing, f"{names.text(row)} could belong to {both}.", _leaving_out(folder))
+                raise AmbiguousSourceError(f"{names.text(row)} could belong to {both}.", [_leaving_out(folder)])
             if found:
                 if suffix not in fields:
                     require_mostly_used(
@@ -61,7 +60,7 @@ def find_sidecars(listing: Listing, samples: Ints, others: Ints) -> dict[str, In
                     problem = (
                         f"{names.text(earlier)} and {names.text(row)} would both be the field {suffix} of one sample."
                     )
-                    raise _ambiguous(listing, problem, _leaving_out(folder, ending=base[len(stem) :]))
+                    raise AmbiguousSourceError(problem, [_leaving_out(folder, ending=base[len(stem) :])])
                 fields[suffix][found[0]] = row
                 break
     return dict(sorted(fields.items()))
@@ -84,7 +83,3 @@ def _leaving_out(folder: str, ending: str = "") -> Reading:
     if folder:
         return Reading(f"Leave {folder} out", exclude_flags(folder))
     return Reading(f"Leave *{ending} out", ("--exclude", f"*{glob.escape(ending)}"))
-
-
-def _ambiguous(listing: Listing, problem: str, leaving_out: Reading) -> AmbiguousSourceError:
-    return AmbiguousSourceError(problem, [*pair_folders(listing), leaving_out])

@@ -22,7 +22,7 @@ from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
 from aiinfra_data.sources.tables.delimited import Row, is_number
 from aiinfra_data.sources.tables.table_files import read_table, table_kind
 
-_EXTENSIONS = ("csv", "tsv", "jsonl", "ndjson", "json", "txt", "lst", "list", "parquet")
+_EXTENSIONS = ("csv", "tsv", "jsonl", "ndjson", "json", "txt", "lst", "list", "parquet", "token", "dat", "data", "ann", "")
 _MOST_TABLES, _MOST_ROWS, _MOST_COLUMNS = 32, 300, 100
 _MOST_APART = 8
 _LARGEST_JSON, _LARGEST_COUNTED = 32 * MB, 500 * MB
@@ -83,6 +83,16 @@ def count_rows(listing: Listing, sketch: Sketch) -> int:
     return sum(piece.count(b"\n") for piece in stream_value(listing.files, sketch.row))
 
 
+def looks_like_rows(listing: Listing, row: int) -> bool:
+    """Says whether a file starts with several lines that have equally many cells."""
+    head = _head(listing, row)
+    lines = [line for line in head.split(b"\n")[:-1][:_MOST_ROWS] if line.strip()]
+    if len(lines) < 3 or b"\0" in head or head.lstrip()[:1] in b"{[<":
+        return False
+    counts = [{line.count(delimiter) for line in lines} for delimiter in (b"\t", b",", b";", b"|")]
+    return any(len(each) == 1 and each != {0} for each in counts)
+
+
 def is_submission(sketch: Sketch, sketches: Sequence[Sketch]) -> bool:
     """Says whether a table shows the form of a contest's answers. Its values are made up, and mostly all alike."""
     if is_named_as_submission(sketch.name):
@@ -136,16 +146,20 @@ def _read(listing: Listing, row: int, names: Sequence[str], scan: Scan) -> Sketc
 
 
 def _ways_to_read(listing: Listing, row: int, table: Table) -> Iterator[Table]:
-    try:
-        head = next(stream_value(listing.files, row), b"")
-    except SourceError:
-        return  # The failure is reported when the file is packed.
+    head = _head(listing, row)
     if head.startswith(b"#") and b"\n#" in head[:1000]:
         table = replace(table, comment="#")
     if _NUMBERED_NAMES.match(head):  # A name may hold spaces, so the reader would take the number for a part of it.
         table = replace(table, delimiter=" ", header=False)
     yield table
     yield replace(table, quoting=False)
+
+
+def _head(listing: Listing, row: int) -> bytes:
+    try:
+        return next(stream_value(listing.files, row), b"")
+    except SourceError:
+        return b""  # The failure is reported when the file is packed.
 
 
 def _is_data(row: Row) -> bool:

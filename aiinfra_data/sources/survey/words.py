@@ -3,12 +3,21 @@
 import re
 from typing import NamedTuple
 
-_SPLIT_WORDS = ("trainval", "training", "train", "validation", "valid", "val", "dev", "testing", "test")
-_ROLES = (
-    r"(?:jpeg|png)?images?|imgs?|masks?|annotations?|anns?|labels?|gt\w{0,6}|ground_?truths?|rgb|depths?|seg"
-    r"|segmentation\w*|leftimg8bit|trimaps?|inputs?|targets?|hr|lr"
+from aiinfra_data.sources.layout.folder_names import is_role
+
+_SPLIT_WORDS = (
+    "trainval",
+    "training",
+    "train",
+    "validation",
+    "valid",
+    "val",
+    "dev",
+    "testing",
+    "test",
+    "evaluation",
+    "eval",
 )
-_ROLE = re.compile(_ROLES, re.I)
 _MAIN_ROLE = re.compile(r"(?:jpeg|png)?images?|imgs?|rgb|leftimg8bit|inputs?", re.I)
 _SPLIT_AFTER_ROLE = re.compile(r"(?<=[a-z]s)(?:Tr|Ts|Val)$")
 _NO_CLASS = re.compile(r"unlabell?ed|unsup(?:ervised)?", re.I)
@@ -50,11 +59,6 @@ def split_order(name: str) -> int:
     """Sorts splits in the order of their use: training, validation, test, and then the others."""
     word = split_word(name).lower()
     return _SPLIT_WORDS.index(word) if word in _SPLIT_WORDS else len(_SPLIT_WORDS)
-
-
-def is_role(name: str) -> bool:
-    """Says whether a name stands for a part of a sample, as `masks` does."""
-    return bool(_ROLE.fullmatch(name))
 
 
 def is_main_role(name: str) -> bool:
