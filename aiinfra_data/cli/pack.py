@@ -32,7 +32,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @command
 @argument(
     "sources",
-    "Pack these folders, archives, HDF5 files, tables or datasets. Each is a path or a URL.",
+    "Pack these folders, archives, files of arrays, tables or datasets. Each is a path or a URL.",
     metavar="SRC...",
     nargs=-1,
     required=True,
@@ -198,7 +198,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     help="Only plan the pack, for a job array of N tasks. Run pack-task in each task, and then pack-commit.",
 )
 def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
-    """Pack folders, archives, HDF5 files or other datasets into shards.
+    """Pack folders, archives, arrays, tables or other datasets into shards.
 
     Run the same command again to finish an interrupted pack, or to learn that the dataset is up to date.
     """

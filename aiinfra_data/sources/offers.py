@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aiinfra_data.base.progress import progress_bar
+from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.errors import AmbiguousSourceError, Offer, SourceError, UsageError
 from aiinfra_data.sources.audit import audit
 from aiinfra_data.sources.audit.doubt import Doubt, stops
@@ -17,6 +18,8 @@ from aiinfra_data.sources.description.shipped import ShippedLayout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.description.toml_text import inline_toml
 from aiinfra_data.sources.guess.proposal import Proposal
+from aiinfra_data.sources.guess.tables import without_missing_files
+from aiinfra_data.sources.layout.table_keys import UnmatchedRowsError
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.words import split_order
@@ -107,6 +110,8 @@ class Trials:
             evidence = self.read(layout)
         except AmbiguousSourceError as error:
             return None, list(proposals_of(error))
+        except UnmatchedRowsError:
+            return None, list(without_missing_files(candidate.proposal.layout))
         except (SourceError, UsageError):
             return None, []
         if loses_samples(evidence, self.guessed):
@@ -125,6 +130,8 @@ def _best_tried(tried: list[_Tried], better_than: int | None) -> list[Offer]:
     results = [each for each in tried if not each.overrules and (better_than is None or each.weight < better_than)]
     least = min((each.weight for each in results), default=0)
     best = [each for each in results if each.weight == least]
+    fewest_unlabelled = min((each.offer.unlabelled for each in best if LABEL in each.offer.fields), default=0)
+    best = [each for each in best if each.offer.unlabelled <= fewest_unlabelled]
     # A result that overrules one doubt and still raises another is not what anyone wants, if there is a better one.
     ways_past = [each for each in tried if each.overrules and (len(each.lineage) == 1 or not best)]
     return [each.offer for each in (*best, *ways_past[:1])]

@@ -109,7 +109,12 @@ def _corrects(offer: Offer, guess: Offer) -> bool:
     """Says whether the offer shows that the guess mixes splits, invents classes, or has other samples."""
     are_torn = 3 * offer.samples <= 2 * guess.samples and len(offer.fields) > len(guess.fields)
     are_lumped = offer.samples >= 2 * guess.samples
-    return are_lumped or (len(offer.splits) > 1 and not guess.splits) or (bool(guess.classes) and not offer.classes) or are_torn
+    return (
+        are_lumped
+        or (len(offer.splits) > 1 and not guess.splits)
+        or (bool(guess.classes) and not offer.classes)
+        or are_torn
+    )
 
 
 def _stating(guess: Offer) -> Layout:

@@ -173,9 +173,16 @@ def test_a_submission_is_never_offered(name):
 
 
 def test_a_table_that_cannot_be_joined_is_named_but_not_offered():
-    write_tree("src", tree("x", name="a{n}.jpg") | {"t.csv": table("file,kind", "a{n}.jpg,k", count=6)})
+    write_tree("src", tree("x", "y", name="a{n}.jpg") | {"t.csv": table("file,kind", "a{n}.jpg,k")})
     report = cli_json(*PACK)
     assert (report["notes"], report["offers"]) == (["t.csv names samples but was not joined."], [])
+
+
+def test_an_offer_says_so_if_a_table_names_files_that_are_missing():
+    write_tree("src", tree("x", name="a{n}.jpg") | {"t.csv": table("file,kind", "a{n}.jpg,k", count=6)})
+    (offer,) = pack("src", "out", dry_run=True).offers
+    assert "files are missing" in offer.meaning
+    assert "1 of the 6 rows" in pack("src", "out", layout=offer.layout).notes[0]
 
 
 def test_the_offer_of_a_note_works_after_the_pack_has_finished():

@@ -15,7 +15,7 @@ PACK = ["pack", "src", "-o", "out", "--workers", "1"]
 COMMON = re.compile(
     "train|training|trainval|val|valid|validation|dev|test|testing|list|split|partition|part|patient|study|images?|imgs?"
     "|masks?|labels?|annotations|ground|truth|metadata|sample|submission|readme|license|unsup|clip|rgb|depth|seg"
-    "|segmentation|fold",
+    "|segmentation|fold|trainlist|testlist|evaluation|index",
     re.I,
 )
 # Nothing in these files shows that the guess is not what is meant. Only knowing the dataset does.

@@ -4,6 +4,7 @@ import pytest
 
 from aiinfra_data import Layout, Table, UsageError, layouts, load_layout, pack
 from aiinfra_data.sources.description.flags import flags_of, layout_of_flags
+from tests.datasets.registry import MINIATURES, check
 from tests.support import class_names, cli, cli_json, samples_of, split_sizes, write_tree
 
 PACK = ["pack", "src", "-o", "out", "--workers", "1"]
@@ -83,3 +84,20 @@ def test_a_mistake_in_a_file_is_named(text, words):
 
 def test_an_unknown_name_gets_the_nearest():
     assert "Did you mean cyclegan?" in cli(*PACK, "--layout", "cyclgan", status=2).stderr
+
+
+def test_a_shipped_layout_finds_a_table_beside_the_source():
+    MINIATURES["imagenet_kaggle"].build("download")
+    cli("pack", "download/ILSVRC/", "-o", "out", "--workers", "1", "--layout", "imagenet-kaggle")
+    check("imagenet_kaggle", "out")
+
+
+def test_a_shipped_layout_that_finds_splits_stops_a_guess_with_none():
+    MINIATURES["omniglot"].build("src")
+    assert cli_json(*PACK, status=2)["offers"][0]["flags"] == ["--layout", "omniglot"]
+
+
+def test_rows_take_labels_from_folders_where_a_column_has_none():
+    write_tree("src", {"cat/a.jsonl": '{"x": 1}\n{"x": 2, "kind": "fox"}\n', "dog/a.jsonl": '{"x": 3}\n'})
+    cli(*PACK, "--label", "folder+kind")
+    assert class_names("out") == {"cat/a.jsonl/0": "cat", "cat/a.jsonl/1": "fox", "dog/a.jsonl/0": "dog"}

@@ -15,8 +15,8 @@ from aiinfra_data.sources.arrays.base import Array, OpenArray
 from aiinfra_data.sources.arrays.checks import require_scratch_room
 from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.scratch import Spool
+from aiinfra_data.sources.tables.batches import batch_length
 from aiinfra_data.sources.tables.cells import Column, concat_samples, tabulate
-from aiinfra_data.sources.tables.table_files import batch_length
 
 TEXT_BESIDE_BYTES: dict[Kind, Kind] = {"str": "bytes"}  # Strings are text only if all of them are UTF-8.
 _BLOCK_BYTES, _BLOCK_ROWS = 16 * MB, 65536

@@ -10,18 +10,18 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.sizes import MB, format_size
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import some_of
 from aiinfra_data.sources.audit.doubt import Doubt, Topic
+from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.files.listing import exclude_flags
 from aiinfra_data.sources.guess.patterns import each_file, main_family, pair_files
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.rows import tables_as_samples
+from aiinfra_data.sources.layout.extras import FEW_EXTRAS
+from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import count_rows, looks_like_rows
-from aiinfra_data.dataset.media import media_of
-from aiinfra_data.sources.description.layout import Layout
-from aiinfra_data.sources.files.listing import exclude_flags
-from aiinfra_data.sources.layout.wildcards import escape
-from aiinfra_data.sources.layout.extras import FEW_EXTRAS
 from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
 from aiinfra_data.sources.tables.table_files import table_kind
 

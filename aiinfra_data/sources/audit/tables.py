@@ -13,7 +13,7 @@ from aiinfra_data.sources.guess.tables import further_files, join_tables
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import Sketch, is_submission
 from aiinfra_data.sources.survey.words import split_word
-from aiinfra_data.sources.tables.delimited import is_number
+from aiinfra_data.sources.tables.lines import is_number
 
 
 def files_named_by_rows(evidence: Evidence) -> Iterator[Doubt]:

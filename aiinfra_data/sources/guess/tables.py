@@ -8,7 +8,7 @@ from dataclasses import replace
 from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.errors import some_of
 from aiinfra_data.sources.description.layout import Layout
-from aiinfra_data.sources.description.table import Table
+from aiinfra_data.sources.description.table import Table, described
 from aiinfra_data.sources.guess.names import choice_of_splits
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.table_search import files_matching
@@ -16,7 +16,7 @@ from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import Sketch
 from aiinfra_data.sources.survey.words import around_split
-from aiinfra_data.sources.tables.delimited import is_number
+from aiinfra_data.sources.tables.lines import is_number
 
 _LABEL_NAME = re.compile(
     r"(?:.*[-_ ])?(?:labels?|class(?:es)?|category|target|breed|species|diagnosis|dx|level|genre|emotion|sentiment)"
@@ -89,6 +89,12 @@ def further_files(sketch: Sketch) -> Iterator[Proposal]:
     files = {re.sub(r"[-_ ]?(file_?name|file_?path|path|file)$", "", name, flags=re.I) or name: name for name in others}
     meaning = f"The files that {some_of(others)} names belong to the row's sample"
     yield Proposal(meaning, Layout(tables=[replace(sketch.table, key=key, files=files)]))
+
+
+def without_missing_files(layout: Layout) -> Iterator[Proposal]:
+    """Tables often name more files than were downloaded."""
+    if tables := [replace(described(table), allow_unmatched=True) for table in layout.tables]:
+        yield Proposal("Pass over the rows whose files are missing", Layout(tables=tables))
 
 
 def _join(sketches: Sequence[Sketch], evidence: Evidence) -> Iterator[Proposal]:

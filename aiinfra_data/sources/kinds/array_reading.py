@@ -15,9 +15,9 @@ from aiinfra_data.sources.arrays.formats import ArraySource, open_arrays
 from aiinfra_data.sources.layout.array_join import Part
 from aiinfra_data.sources.layout.array_plan import ItemTable, Patterns, RowTable, Tables, plan_file, used_paths
 from aiinfra_data.sources.scratch import Scratch, Spool
+from aiinfra_data.sources.tables.batches import batch_length, batch_rows
 from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, tabulate
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
-from aiinfra_data.sources.tables.table_files import batch_length, batch_rows
 
 
 class FileContent(NamedTuple):

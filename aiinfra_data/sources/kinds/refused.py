@@ -18,6 +18,7 @@ from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.layout.array_names import are_named_as_one_dataset, parse_name
 from aiinfra_data.sources.layout.array_search import FEW_FILES, LARGE_FILE
 from aiinfra_data.sources.layout.extras import is_document
+from aiinfra_data.sources.layout.folder_names import split_in_name
 from aiinfra_data.sources.tables.table_files import table_kind
 
 _MOST_LOOKED_AT = 1024
@@ -119,7 +120,7 @@ def _hold_a_dataset(names: Sequence[str], sizes: Sequence[int]) -> bool:
     parsed = list(map(parse_name, names))
     if len({name.folder for name in parsed}) > 1:
         return False
-    is_sharded = any(_SHARD_WORD.search(posixpath.basename(name)) for name in names)
+    is_sharded = any(_SHARD_WORD.search(base) or split_in_name(base) for base in map(posixpath.basename, names))
     is_tabular = all(name.lower().endswith((".xlsx", ".xls", ".sqlite", ".db")) for name in names)
     return (
         is_sharded or (is_tabular and not any(name.numbers for name in parsed)) or sum(sizes) >= LARGE_FILE * len(sizes)

@@ -29,8 +29,9 @@ from aiinfra_data.sources.kinds.row_reading import (
     read_row_files,
 )
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows
-from aiinfra_data.sources.layout.folder_names import guess_classes, guess_splits, meaningful_paths, split_in_name
-from aiinfra_data.sources.layout.labels import number_classes, promote_label, with_label_set_aside, with_labels
+from aiinfra_data.sources.layout.folder_labels import SampleFolders, label_samples
+from aiinfra_data.sources.layout.folder_names import guess_splits, meaningful_paths, split_in_name
+from aiinfra_data.sources.layout.labels import promote_label
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
 from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.batches import batch_length, batch_rows
@@ -188,20 +189,14 @@ def corpus_of_pieces(
     names = listing.files.names.take(rows[filled]).texts()
     piece_of = np.repeat(np.arange(len(filled)), [len(piece) for piece in pieces if piece])
     whole_paths = meaningful_paths(list(map(posixpath.dirname, names)), listing.containers)
-    folder_splits, paths = guess_splits(whole_paths, scan.layout.splits)
+    folder_splits, paths = guess_splits(whole_paths, None if scan.layout.split_column else scan.layout.splits)
     in_names = [split_in_name(posixpath.basename(name)) or "" for name in names]
     piece_splits = [
         own_splits[number] or folder or name
         for number, folder, name in zip(filled, folder_splits, in_names, strict=True)
     ]
     splits, split = number_splits([""] * len(names) if scan.layout.splits == "none" else piece_splits, piece_of)
-    if scan.layout.label == "folder":
-        classes, labels = number_classes(
-            guess_classes(paths, piece_splits, forced=True, known=scan.known_classes), piece_of
-        )
-        samples = with_labels(with_label_set_aside(samples), labels)
-    else:
-        samples, classes = promote_label(samples, scan)
+    samples, classes, _ = label_samples(samples, SampleFolders(paths, piece_splits, piece_of), scan, may_guess=False)
     packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
     others = other_rows(listing, rows)
     origin = Origin(

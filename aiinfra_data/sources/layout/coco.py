@@ -7,7 +7,8 @@ from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.tables.advice import or_exclude
-from aiinfra_data.sources.tables.table_files import load_json, open_text
+from aiinfra_data.sources.tables.json_rows import load_json
+from aiinfra_data.sources.tables.text import open_text
 
 
 class Coco(NamedTuple):

@@ -19,8 +19,9 @@ from aiinfra_data.sources.layout.spelling import column_called
 from aiinfra_data.sources.layout.table_keys import FILE_NAME, key_column
 from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.origin import HeaderGuess
-from aiinfra_data.sources.tables.delimited import Row, is_number
-from aiinfra_data.sources.tables.table_files import Batch, batch_length, has_text_cells, read_table
+from aiinfra_data.sources.tables.batches import Batch, batch_length
+from aiinfra_data.sources.tables.lines import Row, is_number
+from aiinfra_data.sources.tables.table_files import has_text_cells, read_table
 
 ROWS = "rows"
 FEWER_COLUMNS = "Put the rare columns into one column of JSON, or join fewer tables."

@@ -16,9 +16,9 @@ from aiinfra_data.sources.layout.folder_names import split_in_name
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.spelling import as_name, column_called
 from aiinfra_data.sources.layout.table_search import FoundTable
+from aiinfra_data.sources.tables.batches import Batch, batch_length
 from aiinfra_data.sources.tables.columns import find_column
-from aiinfra_data.sources.tables.delimited import is_number
-from aiinfra_data.sources.tables.table_files import Batch, batch_length
+from aiinfra_data.sources.tables.lines import is_number
 
 FILE_NAME = "file_name"
 _NAMES_A_FILE = re.compile(r"file|path|name|image|img|audio|video|(?<![a-z])id", re.I)
@@ -127,10 +127,16 @@ def _as_id(cell: Any) -> str:
     return (as_name(cell) or "").strip()
 
 
+class UnmatchedRowsError(SourceError):
+    """Some rows of a table name files that are not there."""
+
+
 def report_unmatched(table: FoundTable, lost: list[Any], rows: int, fault: str, scan: Scan) -> None:
     if not lost:
         return
     problem = f"{len(lost):,} of the {rows:,} rows of {one_line(table.name)} {fault}: {some_of(list(map(repr, lost)))}."
     if not (scan.skip_errors or table.description.allow_unmatched):
-        raise SourceError(problem, "Add the files or remove the rows, or add --on-error skip to go on without them.")
+        raise UnmatchedRowsError(
+            problem, "Add the files or remove the rows, or add --on-error skip to go on without them."
+        )
     scan.findings.note(problem)

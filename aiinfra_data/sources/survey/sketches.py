@@ -19,10 +19,25 @@ from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.names import common_glob
 from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
-from aiinfra_data.sources.tables.delimited import Row, is_number
+from aiinfra_data.sources.tables.lines import Row, is_number
 from aiinfra_data.sources.tables.table_files import read_table, table_kind
 
-_EXTENSIONS = ("csv", "tsv", "jsonl", "ndjson", "json", "txt", "lst", "list", "parquet", "token", "dat", "data", "ann", "")
+_EXTENSIONS = (
+    "csv",
+    "tsv",
+    "jsonl",
+    "ndjson",
+    "json",
+    "txt",
+    "lst",
+    "list",
+    "parquet",
+    "token",
+    "dat",
+    "data",
+    "ann",
+    "",
+)
 _MOST_TABLES, _MOST_ROWS, _MOST_COLUMNS = 32, 300, 100
 _MOST_APART = 8
 _LARGEST_JSON, _LARGEST_COUNTED = 32 * MB, 500 * MB
@@ -114,7 +129,8 @@ def _like_tables(names: Sequence[str]) -> list[list[str]]:
         by_shape[name.count("/"), re.sub(r"\d+", "0", posixpath.basename(name))].append(name)
     kinds = []
     for alike in by_shape.values():
-        in_many_folders = len(set(map(posixpath.dirname, alike))) > 1
+        # Lists of one split in several folders are those of several tasks.
+        in_many_folders = len(set(map(posixpath.dirname, alike))) > 1 and not split_word(posixpath.basename(alike[0]))
         kinds += [alike] if in_many_folders or len(alike) > _MOST_APART else [[name] for name in alike]
     return kinds
 
@@ -147,10 +163,13 @@ def _read(listing: Listing, row: int, names: Sequence[str], scan: Scan) -> Sketc
 
 def _ways_to_read(listing: Listing, row: int, table: Table) -> Iterator[Table]:
     head = _head(listing, row)
+    first_lines = head.split(b"\n", 3)[:3]
     if head.startswith(b"#") and b"\n#" in head[:1000]:
         table = replace(table, comment="#")
     if _NUMBERED_NAMES.match(head):  # A name may hold spaces, so the reader would take the number for a part of it.
         table = replace(table, delimiter=" ", header=False)
+    elif len({(b"\t" in line, line.count(b",")) for line in first_lines}) == 1 and re.search(rb"\t.*,", first_lines[0]):
+        table = replace(table, delimiter="\t")  # The commas would give more cells, and so pass for the delimiter.
     yield table
     yield replace(table, quoting=False)
 

@@ -13,8 +13,6 @@ from aiinfra_data.sources.tables.limits import MOST_COLUMNS, too_wide
 from aiinfra_data.sources.tables.lines import SAMPLE_LINES, NumberedRows, Row, TextTable, is_number, usual_width
 from aiinfra_data.sources.tables.splitting import split_lines
 
-__all__ = ["Row", "is_number", "read_delimited"]
-
 _MOST_TITLE_ROWS = 5
 
 

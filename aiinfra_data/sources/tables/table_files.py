@@ -6,23 +6,11 @@ from collections.abc import Callable, Iterator
 from aiinfra_data.errors import UsageError, one_line
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.origin import HeaderGuess
-from aiinfra_data.sources.tables.batches import Batch, batch_length, batch_rows
+from aiinfra_data.sources.tables.batches import Batch, batch_rows
 from aiinfra_data.sources.tables.cutting import with_cuts
 from aiinfra_data.sources.tables.delimited import read_delimited
-from aiinfra_data.sources.tables.json_rows import is_one_array, json_lines, load_json, read_json
+from aiinfra_data.sources.tables.json_rows import is_one_array, json_lines, read_json
 from aiinfra_data.sources.tables.lines import Row, TextTable
-from aiinfra_data.sources.tables.text import open_text
-
-__all__ = [
-    "Batch",
-    "batch_length",
-    "batch_rows",
-    "has_text_cells",
-    "load_json",
-    "open_text",
-    "read_table",
-    "table_kind",
-]
 
 _TABLE = re.compile(
     r"\.(?:(?P<parquet>parquet)|(?P<arrow>arrows?|feather)"
