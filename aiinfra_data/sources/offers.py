@@ -19,10 +19,10 @@ from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.description.toml_text import inline_toml
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.tables import without_missing_files
+from aiinfra_data.sources.layout.split_words import split_order
 from aiinfra_data.sources.layout.table_keys import UnmatchedRowsError
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
-from aiinfra_data.sources.survey.words import split_order
 
 MOST_OFFERS = 4
 _FEWEST_TRIES, _MOST_TRIES = 6, 24

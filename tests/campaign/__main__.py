@@ -22,7 +22,9 @@ parser.add_argument("--trials", type=int, default=2000)
 parser.add_argument("--first", type=int, default=0, help="the first trial's seed")
 parser.add_argument("--jobs", type=int, default=1, help="how many trials run side by side")
 parser.add_argument("--hdfs", help="the URL of a cluster to use (default: start one)")
+parser.add_argument("--fault", choices=[fault for _, fault in KINDS], help="try only this kind of fault")
 arguments = parser.parse_args()
+KINDS = [(kind, fault) for kind, fault in KINDS if arguments.fault in (None, fault)]
 logging.disable(logging.WARNING)
 warnings.simplefilter("ignore")
 

@@ -14,9 +14,9 @@ from aiinfra_data.sources.guess import names as guess_names
 from aiinfra_data.sources.guess.patterns import main_family
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.folder_names import is_role
+from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.names import spread
-from aiinfra_data.sources.survey.words import split_word
 
 BY_CHANCE = 0.2  # Among many classes, a few are called "train" or "mask" by chance.
 _NUMBERED_PORTION = re.compile(

@@ -19,10 +19,11 @@ from aiinfra_data.sources.guess.patterns import each_file, main_family, pair_fil
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.rows import tables_as_samples
 from aiinfra_data.sources.layout.extras import FEW_EXTRAS
+from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import count_rows, looks_like_rows
-from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
+from aiinfra_data.sources.survey.words import is_named_as_submission
 from aiinfra_data.sources.tables.table_files import table_kind
 
 _FEW_FILES, _FEW_PICTURES, _FEW_TABLES, _MOST_OPAQUE = 16, 3, 4, 64

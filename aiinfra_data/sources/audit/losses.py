@@ -7,8 +7,9 @@ import numpy as np
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.sources.files.listing import Group, Listing
+from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.survey.evidence import Evidence
-from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
+from aiinfra_data.sources.survey.words import is_named_as_submission
 
 
 def loses_samples(proposed: Evidence, guessed: Evidence | None) -> bool:

@@ -17,10 +17,10 @@ from aiinfra_data.sources.guess import tables as guess_tables
 from aiinfra_data.sources.guess.patterns import main_family
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.folder_names import split_in_name
+from aiinfra_data.sources.layout.split_words import split_order, split_word
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.names import spread
 from aiinfra_data.sources.survey.sketches import Sketch, count_rows, is_submission
-from aiinfra_data.sources.survey.words import split_order, split_word
 from aiinfra_data.sources.tables.cells import column_values, parsed_values
 
 _SPLIT_COLUMN = re.compile(r"(?:.*[-_ ])?(?:split|partition)|is_?(?:train|valid|val|test)\w*", re.I)

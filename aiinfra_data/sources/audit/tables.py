@@ -10,9 +10,9 @@ from aiinfra_data.sources.guess.patterns import each_file
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.rows import tables_as_samples
 from aiinfra_data.sources.guess.tables import further_files, join_tables
+from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import Sketch, is_submission
-from aiinfra_data.sources.survey.words import split_word
 from aiinfra_data.sources.tables.lines import is_number
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.guess.proposal import Proposal
+from aiinfra_data.sources.layout.split_words import around_split, split_order
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
-from aiinfra_data.sources.survey.words import around_split, role_of_folder, split_order
+from aiinfra_data.sources.survey.words import role_of_folder
 
 WORD_AND_NUMBER = re.compile(r"(?P<word>[^\W\d_][^\d.]*?)(?P<separator>[-_. ])\d+\.\w+")
 _MOST_CHOICES, _MOST_PATTERNS = 50, 8

@@ -16,10 +16,11 @@ from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.layout.folder_names import is_role, is_split_word
 from aiinfra_data.sources.layout.new_fields import free_name
+from aiinfra_data.sources.layout.split_words import around_split, split_word
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.families import Family, families_of
 from aiinfra_data.sources.survey.names import cut_names, firsts_of_groups
-from aiinfra_data.sources.survey.words import around_split, is_main_role, split_word, stands_for_no_class
+from aiinfra_data.sources.survey.words import is_main_role, stands_for_no_class
 
 _MOST_NAMES, _MOST_FIELDS, _MOST_PATTERNS = 4000, 8, 8
 _SHORT_SPLITS = {"Tr": "train", "Ts": "test"}

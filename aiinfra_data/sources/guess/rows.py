@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.guess.proposal import Proposal
+from aiinfra_data.sources.layout.split_words import around_split
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.origin import HeaderGuess
-from aiinfra_data.sources.survey.words import around_split
 from aiinfra_data.sources.tables.table_files import table_kind
 
 _MOST_NAMED = 6

@@ -11,11 +11,11 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table, described
 from aiinfra_data.sources.guess.names import choice_of_splits
 from aiinfra_data.sources.guess.proposal import Proposal
+from aiinfra_data.sources.layout.split_words import around_split
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.sketches import Sketch
-from aiinfra_data.sources.survey.words import around_split
 from aiinfra_data.sources.tables.lines import is_number
 
 _LABEL_NAME = re.compile(

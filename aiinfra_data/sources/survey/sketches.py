@@ -16,9 +16,10 @@ from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import local_path, stream_value
 from aiinfra_data.sources.layout.extras import is_document
+from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.names import common_glob
-from aiinfra_data.sources.survey.words import is_named_as_submission, split_word
+from aiinfra_data.sources.survey.words import is_named_as_submission
 from aiinfra_data.sources.tables.lines import Row, is_number
 from aiinfra_data.sources.tables.table_files import read_table, table_kind
 
