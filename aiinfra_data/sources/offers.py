@@ -26,6 +26,7 @@ from aiinfra_data.sources.survey.evidence import Evidence
 
 MOST_OFFERS = 4
 _FEWEST_TRIES, _MOST_TRIES = 6, 24
+_WEIGHT_OF_WRONG = 100
 _FILES_IN_ALL_TRIES = 1_500_000
 
 Read = Callable[[Layout], Evidence]
@@ -42,7 +43,7 @@ class _Candidate:
 @dataclass(frozen=True)
 class _Tried:
     offer: Offer
-    overrules: bool
+    proposal: Proposal
     weight: int
     """This is how much doubt remains."""
     lineage: tuple[int, ...]
@@ -103,7 +104,7 @@ class Trials:
 
     def _try(self, candidate: _Candidate, flags: tuple[str, ...]) -> tuple[_Tried | None, list[Proposal]]:
         """Returns the result if it may be offered, and the proposals that could improve on it."""
-        meaning, _, overrules = candidate.proposal
+        meaning, _, overrules, _ = candidate.proposal
         try:
             # The very flags that will be printed are read back, so that the offer is what was tried.
             layout = self.stated.merged(layout_of_flags(flags))
@@ -119,26 +120,30 @@ class Trials:
         doubts = audit(evidence)
         wrong = [doubt for doubt in doubts if (stops(doubt, layout) if overrules else doubt.is_wrong)]
         if wrong:
-            return None, [each for each in wrong[0].proposals() if overrules or not each.overrules]
-        result = _Tried(describe(meaning, flags, evidence), overrules, weight_of(doubts), candidate.lineage)
+            proposals = list(wrong[0].proposals())
+            return None, [each for each in proposals if overrules or not each.overrules] or proposals
+        result = _Tried(describe(meaning, flags, evidence), candidate.proposal, weight_of(doubts), candidate.lineage)
         improvements = () if overrules else (each for doubt in doubts for each in doubt.proposals())
         return result, [each for each in improvements if not each.overrules]
 
 
 def _best_tried(tried: list[_Tried], better_than: int | None) -> list[Offer]:
     """Returns the results that leave the least doubt, and then one way past a false alarm."""
-    results = [each for each in tried if not each.overrules and (better_than is None or each.weight < better_than)]
+    results = [
+        each for each in tried if not each.proposal.overrules and (better_than is None or each.weight < better_than)
+    ]
     least = min((each.weight for each in results), default=0)
     best = [each for each in results if each.weight == least]
     fewest_unlabelled = min((each.offer.unlabelled for each in best if LABEL in each.offer.fields), default=0)
     best = [each for each in best if each.offer.unlabelled <= fewest_unlabelled]
     # A result that overrules one doubt and still raises another is not what anyone wants, if there is a better one.
-    ways_past = [each for each in tried if each.overrules and (len(each.lineage) == 1 or not best)]
-    return [each.offer for each in (*best, *ways_past[:1])]
+    ways_past = [each for each in tried if each.proposal.overrules and (len(each.lineage) == 1 or not best)]
+    ways_past.sort(key=lambda each: each.weight if not best else 0)
+    return [each.offer for each in sorted([*best, *ways_past[:1]], key=lambda each: not each.proposal.is_likely)]
 
 
 def weight_of(doubts: Iterable[Doubt]) -> int:
-    return sum(doubt.weight for doubt in doubts)
+    return sum(_WEIGHT_OF_WRONG if doubt.is_wrong else doubt.weight for doubt in doubts)
 
 
 def proposals_of(error: AmbiguousSourceError) -> Iterator[Proposal]:

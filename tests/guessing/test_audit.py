@@ -53,6 +53,11 @@ RIGHT_AS_THEY_ARE = {
         "train.csv": table("id,text,score", "{n},a,1"),
         "test.csv": table("id,text", "{n},b"),
     },
+    "kinds of commits": {"rows.csv": "n,type\n1,test\n2,dev\n3,docs\n4,fix\n"},
+    "classes that are named like versions": tree("clean", "dirty"),
+    "identities with counted pictures": tree("000", "001", name="{folder}00{n}.jpg"),
+    "clips of one video": {f"run/v_run_g0{group}_c0{n}.avi": "x" for group in range(5) for n in range(4)}
+    | tree("sit", name="{n}.avi"),
     "texts about trains": {"rows.csv": "vehicle,n\ntrain,1\nbus,2\ncar,3\n"},
 }
 
@@ -103,6 +108,35 @@ WRONG = {
         "test.txt",
         "10 samples; train 8, test 2; 2 classes: a, b",
     ),
+    "long ids in sibling folders": (tree("mix", "s1", "s2", name="270-128104-000{n}.wav"), "pair up", "5 samples"),
+    "two versions": (
+        tree("train/hazy", "train/clear", "val/hazy", "val/clear"),
+        "pair up",
+        "10 samples; train 5, val 5",
+    ),
+    "two dates and a mask": (tree("A", "B", "label"), "pair up", "5 samples"),
+    "masks beside their split": (
+        tree("train", "trainannot", "val", "valannot"),
+        "pair up",
+        "10 samples; train 5, val 5",
+    ),
+    "a second mask for a few": (
+        {f"{kind}/x ({n}){end}.png": MASK for kind in "ab" for n in range(4) for end in ("", "_mask")}
+        | {"a/x (1)_mask_1.png": MASK},
+        "pair up",
+        "8 samples; 2 classes: a, b",
+    ),
+    "a folder for each sample": (
+        {f"{song}/{n}.wav": "x" for song in "abc" for n in ("mixture", "bass")},
+        "same few",
+        "3 samples",
+    ),
+    "classes below patients": (tree("10253/0", "10253/1", "10254/0", "10254/1"), "ids", "20 samples; 2 classes: 0, 1"),
+    "a copy within itself": (tree("x/a", "x/b", "x/x/a", "x/x/b"), "twice", "10 samples; 2 classes: a, b"),
+    "a chart among sounds": (tree("x", name="{n}.wav") | {"x/chart.png": PHOTO}, "no audio", "5 samples"),
+    "a table with no extension": ({"iris": table("1.5,2,a", "{n}.5,3,b")}, "like a table", "6 samples"),
+    "a class called train": (tree("bus", "car", "train"), "like splits", "15 samples; 3 classes: bus, car, train"),
+    "a class called mask": (tree("mask", "no_mask"), "parts of a sample", "10 samples; 2 classes: mask, no_mask"),
     "a logo": (
         {"logo.png": PHOTO, "train.csv": table("a,b", "{n},x"), "test.csv": table("a,b", "{n},y")},
         "logo.png",
@@ -142,6 +176,32 @@ def test_the_last_offer_is_the_way_past_a_false_alarm(case):
     write_tree("src", WRONG[case][0])
     cli(*suggested_commands(cli(*PACK, status=2))[-1])
     assert len(samples_of("out")) == sum(name.endswith((".jpg", ".png")) for name in WRONG[case][0])
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (
+            {f"fold_{k}/{split}.csv": table("a,b", "{n},x") for k in range(2) for split in ("train", "test")},
+            "fold's test",
+        ),
+        (
+            {f"{task}/{split}.csv": table("a,label", "x,{n}") for task in "pq" for split in ("train", "test")},
+            "one field",
+        ),
+        (tree("jpg") | {"setid.mat": "x"}, "setid.mat"),
+        (tree("bear", "camel") | {"train.txt": "bear\n", "val.txt": "camel\n"}, "may give splits"),
+    ],
+)
+def test_a_wrong_guess_stops_even_if_nothing_better_can_be_offered(files, words):
+    with pytest.raises(AmbiguousSourceError, match=words):
+        pack(write_tree("src", files), "out", workers=1)
+
+
+def test_classes_that_cross_two_facts_are_noted():
+    write_tree("src", tree("photo/cat", "photo/dog", "sketch/cat", "sketch/dog"))
+    report = cli_json(*PACK)
+    assert (len(report["classes"]), report["offers"][0]["classes"]) == (4, ["cat", "dog"])
 
 
 def test_a_few_large_files_are_not_taken_for_samples_in_silence():

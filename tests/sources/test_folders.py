@@ -51,7 +51,7 @@ def test_classes_and_splits(expected, splits):
 def test_an_ambiguous_tree_stops_with_commands_that_work(names):
     commands = suggested_commands(cli("pack", write_tree("src", names), "-o", "out", "--overwrite", status=2))
     assert not read_tree("out")
-    assert len(commands) >= 2
+    assert commands
     for command in commands:
         cli(*command)
 

@@ -12,8 +12,10 @@ Check = Callable[[Evidence], Iterator[Doubt]]
 CHECKS: tuple[tuple[Topic, Check], ...] = (
     (Topic.SAMPLES, tables.files_named_by_rows),
     (Topic.SAMPLES, pairs.numbered_keys),
+    (Topic.FOLDERS, files.copy_within_itself),
     (Topic.SAMPLES, pairs.pairs_in_one_folder),
     (Topic.FOLDERS, pairs.pairs_across_folders),
+    (Topic.FOLDERS, pairs.folders_that_are_samples),
     (Topic.SAMPLES, files.others_outweigh),
     (Topic.SAMPLES, files.tables_outweigh),
     (Topic.SAMPLES, files.tables_as_one_sample),
@@ -23,15 +25,19 @@ CHECKS: tuple[tuple[Topic, Check], ...] = (
     (Topic.SAMPLES, rows.unlike_files),
     (Topic.HEADER, rows.headers),
     (Topic.SPLITS, rows.files_with_no_split),
+    (Topic.SAMPLES, rows.folders_with_their_own_splits),
     (Topic.SPLITS, splits.folders_named_like_splits),
     (Topic.LABELS, classes.folders_that_are_no_classes),
     (Topic.SPLITS, splits.splits_in_a_field),
     (Topic.SPLITS, splits.splits_in_tables),
     (Topic.SPLITS, splits.splits_in_file_names),
+    (Topic.SPLITS, splits.splits_in_other_files),
     (Topic.SPLITS, splits.samples_in_no_split),
     (Topic.SAMPLES, files.stray_files),
     (Topic.UNUSED, tables.unjoined_tables),
+    (Topic.LABELS, classes.two_facts_in_one_class),
     (Topic.LABELS, classes.labels_in_file_names),
+    (Topic.LABELS, classes.labels_left_unused),
 )
 
 

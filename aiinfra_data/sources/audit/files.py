@@ -11,7 +11,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.media import media_of
-from aiinfra_data.errors import some_of
+from aiinfra_data.errors import one_line, some_of
 from aiinfra_data.sources.audit.doubt import Doubt, Topic
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.listing import exclude_flags
@@ -47,6 +47,29 @@ _ONE_THING = (
     "stl",
     "pdf",
 )
+
+
+def copy_within_itself(evidence: Evidence) -> Iterator[Doubt]:
+    """Some downloads hold the dataset once more, a folder deeper."""
+    counts = evidence.keys.counts()
+    folders = {group.folder for group in counts}
+    if not evidence.are_files or len({folder.count("/") for folder in folders}) < 2:
+        return
+    for folder in sorted(folders)[: _FEW_FILES * _FEW_FILES]:
+        names = folder.split("/")
+        for level in range(len(names) - 1):
+            outer = "/".join(names[:level] + names[level + 1 :])
+            if outer in folders and _contents(folder, evidence) == _contents(outer, evidence):
+                copy = "/".join(names[: level + 1])
+                text = f"{one_line(folder)} has the same files as {one_line(outer)}, so samples would come twice."
+                proposals = [
+                    Proposal(f"{copy} is a copy", Layout(exclude=[exclude_flags(copy)[1]])),
+                    Proposal(
+                        "Each file is a sample, and the folders are classes", Layout(label="folder"), overrules=True
+                    ),
+                ]
+                yield Doubt(text, Topic.FOLDERS, is_wrong=True, proposals=proposals.__iter__)
+                return
 
 
 def others_outweigh(evidence: Evidence) -> Iterator[Doubt]:
@@ -102,7 +125,7 @@ def opaque_files(evidence: Evidence) -> Iterator[Doubt]:
     rows = evidence.origin.key_files
     if not evidence.are_files or len(rows) > _MOST_OPAQUE or evidence.has_media or evidence.origin.joined:
         return
-    if evidence.scan.layout.fields != evidence.stated.fields:
+    if len(evidence.scan.layout.fields) == 1:
         return  # The proposal says that each file is a sample, which is all that is in doubt here.
     bases = [posixpath.basename(name).lower() for name in evidence.names(rows)]
     if any(part in _ONE_THING for base in bases for part in base.split(".")[1:]):
@@ -182,6 +205,11 @@ def media_left_out(evidence: Evidence) -> Iterator[Doubt]:
     if evidence.has_media and len(media) and len(evidence.origin.unused) <= FEW_EXTRAS:
         text = f"{len(media):,} pictures, sounds or videos are in no sample: {some_of(evidence.names(media))}."
         yield Doubt(text, Topic.UNUSED, is_wrong=False)
+
+
+def _contents(folder: str, evidence: Evidence) -> list[tuple[str, int]]:
+    files = evidence.keys.take(evidence.keys.where(lambda group: group.folder == folder)).files
+    return list(zip(map(posixpath.basename, files.names.texts()), files.size.tolist(), strict=True))
 
 
 def _kinds(rows: Ints, evidence: Evidence) -> str:

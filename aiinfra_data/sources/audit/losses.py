@@ -22,8 +22,13 @@ def loses_samples(proposed: Evidence, guessed: Evidence | None) -> bool:
         return guessed is not None and _leaves_out_like_rows(proposed, guessed)
     if proposed.has_media:
         media = {media_of(group.extension) for group in proposed.keys.counts()}
-        excluded = guessed and _count_files(guessed.listing, media) > _count_files(proposed.listing, media)
-        return bool(excluded or len(proposed.media_among(proposed.origin.unused)))
+        is_narrower = guessed is not None and len(proposed.listing) < len(guessed.listing)
+        excludes = (
+            guessed
+            and is_narrower
+            and _distinct_files(guessed.listing, media) != _distinct_files(proposed.listing, media)
+        )
+        return bool(excludes or len(proposed.media_among(proposed.origin.unused)))
     left_out = _kinds(proposed.listing.take(proposed.unused))
     tables = {posixpath.dirname(name) for sketch in proposed.sketches if sketch.file_columns for name in sketch.names}
     return any(kind in _kinds(proposed.keys) for kind, group in left_out.items() if group.folder not in tables)
@@ -52,8 +57,10 @@ def _leaves_out_like_rows(proposed: Evidence, guessed: Evidence) -> bool:
     )
 
 
-def _count_files(listing: Listing, media: set[str | None]) -> int:
-    return sum(count for group, count in listing.counts().items() if media_of(group.extension) in media - {None})
+def _distinct_files(listing: Listing, media: set[str | None]) -> set[tuple[tuple[str, ...], int]]:
+    """Returns the folder, name and size of each file of these media. To leave out a second copy loses nothing."""
+    files = listing.take(listing.where(lambda group: media_of(group.extension) in media - {None})).files
+    return set(zip((tuple(name.split("/")[-2:]) for name in files.names.texts()), files.size.tolist(), strict=True))
 
 
 def _kinds(listing: Listing) -> dict[tuple[int, str], Group]:

@@ -1,5 +1,7 @@
 """Doubts samples that are rows: unlike files in one stack, files with no split, and a first row."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -10,6 +12,7 @@ from aiinfra_data.sources.corpus import UNASSIGNED
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.rows import other_header, tables_as_samples
+from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.words import is_named_as_submission
 
@@ -52,6 +55,28 @@ def files_with_no_split(evidence: Evidence) -> Iterator[Doubt]:
         ]
         text = f"Some files are named for a split, but not these: {some_of(without)}."
         yield Doubt(text, Topic.SPLITS, is_wrong=True, proposals=lambda: proposals)
+
+
+def folders_with_their_own_splits(evidence: Evidence) -> Iterator[Doubt]:
+    """Folds hold the same rows in other splits, and tasks number their labels in their own ways."""
+    splits_of_folder = defaultdict(set)
+    for piece in evidence.origin.pieces:
+        if piece.split and "=" not in piece.name:
+            folder = "/".join(name for name in piece.name.split("/")[:-1] if not split_word(name))
+            splits_of_folder[folder].add(piece.split)
+    folders = [folder for folder, splits in splits_of_folder.items() if len(splits) > 1]
+    if len(folders) < 2 or evidence.scan.layout.label == "folder":
+        return
+    are_folds = all(re.search(r"fold|split|seed|cv", folder, re.I) for folder in folders)
+    risk = "one fold's test would be another's training" if are_folds else "their labels would share one field"
+    has_bare_labels = evidence.has_labels and not evidence.corpus.classes
+    text = (
+        f"The folders {some_of(folders)} have splits of their own, and are stacked"
+        f"{f', so {risk}' if are_folds or has_bare_labels else ''}. To keep them apart, pack each folder by itself."
+    )
+    names = list(dict.fromkeys(piece.name for piece in evidence.origin.pieces))
+    proposals = list(tables_as_samples(names, "Stack them all the same", overrules=True))
+    yield Doubt(text, Topic.SAMPLES, are_folds or (has_bare_labels and bool(proposals)), lambda: proposals)
 
 
 def headers(evidence: Evidence) -> Iterator[Doubt]:

@@ -27,6 +27,11 @@ _SPLIT_COLUMN = re.compile(r"(?:.*[-_ ])?(?:split|partition)|is_?(?:train|valid|
 _SPLIT_TABLE = re.compile(r"split|partition|train[-_]?(?:val[-_]?)?test", re.I)
 _LONGEST_SPLIT, _MOST_SPLITS = 24, 6
 _EXAMINED = 500
+_OTHER_SPLIT = re.compile(r"^$|query|gallery|extra|unlabel|unsup|hold|public|private|pred|eval", re.I)
+_BINARY_LIST = re.compile(r"\.(?:mat|pkl|npy|xlsx?)$", re.I)
+_SPLIT_SET = re.compile(r"(?:split|partition|set_?id)[^/]*$", re.I)
+_SPLIT_FILE = re.compile(r"train|test|val|split|partition|set_?id", re.I)
+_NO_SPLITS = Proposal("There are no splits", Layout(splits="none"), overrules=True)
 _MIXED = "so test would be mixed with train"
 
 
@@ -40,12 +45,17 @@ def folders_named_like_splits(evidence: Evidence) -> Iterator[Doubt]:
         words = {split_word(name).lower() for name in names} - {""}
         if len(words) > 1 or words & {"eval", "evaluation"}:
             hinted = [name for name in names if split_word(name)]
-        if len(names) > 1 and len(hinted) > BY_CHANCE * len(names):
+        are_numbered = len(words) == 1 and len({re.sub(r"\d+", "", name) for name in names}) == 1
+        if len(names) > 1 and len(hinted) > BY_CHANCE * len(names) and not are_numbered:
             listed = some_of([name or "(the top folder)" for name in names])
             text = f"Some folders are named like splits, but not all are plain split names: {listed}."
-            proposals = _by_folders(names, level, evidence)
+            proposals = [*_by_folders(names, level, evidence)]
             # A class may be called train, but then no other is called test.
-            yield _mixed(text, proposals) if len(words) < 2 else Doubt(text, Topic.SPLITS, True, proposals.__iter__)
+            if len(words) < 2:
+                hold_files = evidence.are_files and all(len(path) == level + 1 for path in facts.paths)
+                is_likely = hold_files and not any(map(_OTHER_SPLIT.search, names))
+                proposals.append(_NO_SPLITS._replace(is_likely=is_likely))
+            yield Doubt(text, Topic.SPLITS, is_wrong=True, proposals=proposals.__iter__)
             return
 
 
@@ -83,12 +93,27 @@ def splits_in_tables(evidence: Evidence) -> Iterator[Doubt]:
         if (proposals := _by_a_column(sketch, sketches, evidence)) is not None:
             yield _mixed(f"{one_line(sketch.name)} gives splits, but the plan has none, {_MIXED}.", proposals)
             return
-    readable = {name for sketch in evidence.sketches for name in sketch.names}
-    others = [name for name in evidence.names(evidence.unused[:_EXAMINED]) if name not in readable]
-    named = [name for name in others if split_word(posixpath.basename(name))]
-    if len({split_word(posixpath.basename(name)) for name in named}) > 1:
-        text = f"The plan has no splits, but files that pack cannot read are named for some: {some_of(named)}."
-        yield Doubt(text, Topic.SPLITS, is_wrong=False)
+
+
+def splits_in_other_files(evidence: Evidence) -> Iterator[Doubt]:
+    """Some lists cannot be joined, since they name folders or are no text."""
+    if evidence.has_splits or not evidence.are_files or not len(evidence.unused):
+        return
+    joinable = {name for sketch in evidence.sketches if sketch.file_columns for name in sketch.names}
+    names = [name for name in evidence.names(evidence.unused[:_EXAMINED]) if name not in joinable]
+    folders = {name for group in evidence.keys.counts() for name in group.folder.split("/")}
+    lists = [name for name in names if _BINARY_LIST.search(name) and _SPLIT_FILE.search(posixpath.basename(name))]
+    for sketch in evidence.sketches:
+        first_cells = next(iter(sketch.columns.values()))
+        names_folders = all(cell.rpartition("/")[2] in folders for cell in first_cells)
+        if names_folders and sketch.name in names and split_word(posixpath.basename(sketch.name)):
+            lists.append(sketch.name)
+    if len({split_word(posixpath.basename(name)) for name in lists}) > 1 or any(map(_SPLIT_SET.search, lists)):
+        text = (
+            f"{some_of(lists)} may give splits, but the plan has none, {_MIXED}. "
+            "Only a table that names each file can be joined, so save the splits as one."
+        )
+        yield _mixed(text, ())
 
 
 def splits_in_file_names(evidence: Evidence) -> Iterator[Doubt]:
@@ -111,8 +136,7 @@ def samples_in_no_split(evidence: Evidence) -> Iterator[Doubt]:
 
 
 def _mixed(text: str, proposals: Iterable[Proposal]) -> Doubt:
-    no_splits = Proposal("There are no splits", Layout(splits="none"), overrules=True)
-    return Doubt(text, Topic.SPLITS, is_wrong=True, proposals=lambda: [*proposals, no_splits])
+    return Doubt(text, Topic.SPLITS, is_wrong=True, proposals=lambda: [*proposals, _NO_SPLITS])
 
 
 def _by_folders(names: list[str], level: int, evidence: Evidence) -> Iterator[Proposal]:
@@ -124,8 +148,9 @@ def _by_folders(names: list[str], level: int, evidence: Evidence) -> Iterator[Pr
 def _are_splits(column: str, values: set[str]) -> bool:
     if not 1 < len(values) <= _MOST_SPLITS:
         return False
-    words = {split_word(value).lower() for value in values if len(value) <= _LONGEST_SPLIT and " " not in value} - {""}
-    return (len(words) > 1 and 2 * len(words) >= len(values)) or bool(_SPLIT_COLUMN.fullmatch(column))
+    words = [split_word(value).lower() if len(value) <= _LONGEST_SPLIT and " " not in value else "" for value in values]
+    are_split_words = any(word.startswith("train") for word in words) and len(set(words) - {""}) > 1
+    return (are_split_words and words.count("") <= 1) or bool(_SPLIT_COLUMN.fullmatch(column))
 
 
 def _has_no_column_of_splits(sketch: Sketch) -> bool:

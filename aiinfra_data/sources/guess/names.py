@@ -35,6 +35,9 @@ def folders_as_splits(names: Sequence[str], level: int, evidence: Evidence) -> I
 
 def splits_in_file_names(words: Iterable[str], evidence: Evidence) -> Iterator[Proposal]:
     fields = _fields(evidence, [f"**/*{choice_of_splits(words)}*"])
+    if proposed := evidence.scan.layout.patterns:  # The more exact patterns take the files from the earlier ones.
+        with_split = f"{choice_of_splits(words)}{{id}}"
+        fields = {name: [each.replace("{id}", with_split) for each in listed] for name, listed in proposed.items()}
     label = "folder" if evidence.corpus.classes and not evidence.stated.label else None
     yield Proposal("The names of the files give the splits", Layout(fields=fields, label=label))
 

@@ -20,7 +20,7 @@ from aiinfra_data.sources.layout.split_words import around_split, split_word
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.survey.families import Family, families_of
 from aiinfra_data.sources.survey.names import cut_names, firsts_of_groups
-from aiinfra_data.sources.survey.words import is_main_role, stands_for_no_class
+from aiinfra_data.sources.survey.words import has_role_word, is_main_role, stands_for_no_class
 
 _MOST_NAMES, _MOST_FIELDS, _MOST_PATTERNS = 4000, 8, 8
 _SHORT_SPLITS = {"Tr": "train", "Ts": "test"}
@@ -50,10 +50,21 @@ def pair_files(listing: Listing, apart_level: int | None = None) -> Iterator[Pro
         )
 
 
-def main_family(listing: Listing) -> Iterator[Proposal]:
-    """Proposes that only the commonest kind of file gives samples."""
-    for main in source_families(listing)[:1]:
-        yield from _proposals(f"Only the *{main.ending} files at that depth are samples", [main], [])
+def main_family(listing: Listing, label_level: int = -1) -> Iterator[Proposal]:
+    """Proposes that only the commonest kind of file gives samples. Of the folders that vary, one gives the label."""
+    if families := source_families(listing):
+        main, *others = families
+        mains = [main, *(each for each in others if _plays_same_part(each, main))]
+        yield from _proposals(f"The *{main.ending} files at that depth are the samples", mains, [], (), label_level)
+
+
+def folder_as_sample(names: Sequence[str]) -> Iterator[Proposal]:
+    """Takes a pattern for each of the files that every folder holds."""
+    fields: dict[str, str] = {}
+    for name in names:
+        word = re.sub(r"[\W_]+", "_", name.rpartition(".")[0].lower()).strip("_")
+        fields[free_name(word or "file", {*fields, KEY, LABEL})] = f"{{path}}/{name}"
+    yield Proposal("Each folder is one sample", Layout(fields=fields))
 
 
 def each_file(listing: Listing, rows: Ints, meaning: str, *, overrules: bool = False) -> Proposal:
@@ -72,23 +83,30 @@ def _plays_same_part(family: Family, main: Family) -> bool:
 
 
 def _could_be_main(family: Family, main: Family) -> bool:
-    return bool(main.medium) and family.medium == main.medium and (not family.role or is_main_role(family.role))
+    return (
+        bool(main.medium)
+        and family.medium == main.medium
+        and (is_main_role(family.role) or not has_role_word(family.role))
+    )
 
 
 def _proposals(
-    meaning: str, mains: Sequence[Family], paired: Sequence[Family], elsewhere: Sequence[Family] = ()
+    meaning: str, mains: Sequence[Family], paired: Sequence[Family], elsewhere: Sequence[Family], label_level: int = -1
 ) -> Iterator[Proposal]:
-    """Folders that vary become fields. If the last of them could be classes, that is proposed first."""
+    """Folders that vary become fields. One of them may give classes instead."""
     levels = _levels(mains)
     varying = [at for at, names in enumerate(levels) if len(names) > 1 and not _split_segment(names)]
     captures = {at: f"folder{number if number > 1 else ''}" for number, at in enumerate(varying, 1)}
     words = {split_word(name) for names in levels for name in names}
     base = Layout(split_names={word: name for word, name in _SHORT_SPLITS.items() if word in words})
-    if varying and _could_be_classes(mains, varying[-1]):
-        fields = _fields(mains, paired, elsewhere, captures | {varying[-1]: LABEL})
-        no_class = dict.fromkeys(sorted(filter(stands_for_no_class, levels[varying[-1]])), "")
-        yield Proposal(f"{meaning}, and folders are classes", replace(base, fields=fields, label_names=no_class))
-    yield Proposal(meaning, replace(base, fields=_fields(mains, paired, elsewhere, captures)))
+    proposals = [Proposal(meaning, replace(base, fields=_fields(mains, paired, elsewhere, captures)))]
+    if varying and _could_be_classes(mains, level := varying[label_level]):
+        fields = _fields(mains, paired, elsewhere, captures | {level: LABEL})
+        no_class = dict.fromkeys(sorted(filter(stands_for_no_class, levels[level])), "")
+        meaning = f"{meaning}, and folders such as {min(levels[level])} are classes"
+        are_ids = any(re.search(r"[-_]\d{3}", name) for name in levels[level])
+        proposals.insert(1 if are_ids else 0, Proposal(meaning, replace(base, fields=fields, label_names=no_class)))
+    yield from proposals
 
 
 def _levels(families: Sequence[Family]) -> list[set[str]]:
@@ -140,7 +158,7 @@ def _pattern(levels: Sequence[set[str]], captures: dict[int, str], ending: str) 
 def _split_segment(names: set[str]) -> str | None:
     """Returns `{split}` for `train` and `val`, and `{split}_images` for `train_images` and `val_images`."""
     cuts = [cut for name in names if (cut := around_split(name))]
-    if len(cuts) < len(names):
+    if len(cuts) < len(names) or (len(names) > 1 and len({cut.word for cut in cuts}) == 1):
         return None
     if all(map(is_split_word, names)) or len({(cut.before, cut.after) for cut in cuts}) > 1:
         return "{split}"

@@ -22,7 +22,7 @@ _SPLIT_AFTER_ROLE = re.compile(r"(?<=[a-z]s)(?:Tr|Ts|Val)$")
 def _split_word_in_any_case() -> re.Pattern[str]:
     """Finds `train` in `x_train`, `trainA`, `PublicTest` and `trainlist01`, but not in `contest` or `VALLEY`."""
     lower = "|".join(_SPLIT_WORDS)
-    ending = "(?=list|set|[^a-z]|$)"
+    ending = "(?=list|set|annot|image|img|label|mask|[^a-z]|$)"
     capitalised = "|".join(map(str.capitalize, _SPLIT_WORDS))
     return re.compile(
         rf"(?<![A-Za-z])(?:{lower}){ending}|(?<![A-Z])(?:{capitalised}){ending}"

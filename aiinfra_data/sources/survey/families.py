@@ -1,5 +1,6 @@
 """Sorts files into families that play one part, such as the pictures and the masks, and finds those that pair up."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import cached_property
 
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.sources.survey.names import FileName
-from aiinfra_data.sources.survey.words import is_main_role, role_of_folder
+from aiinfra_data.sources.survey.words import has_role_word, is_main_role, role_of_folder, without_split
 
 _MEDIA_FIRST = ("video", "audio", "image", None)
 
@@ -31,7 +32,7 @@ class Family:
     @property
     def role(self) -> str:
         """Returns the word that says what its files are, or ""."""
-        return self.files[0].suffix.strip("-_. ") or next(filter(None, reversed(self.roles)), "")
+        return self.files[0].suffix.strip("-_. ").partition(".")[0] or next(filter(None, reversed(self.roles)), "")
 
     @cached_property
     def ids(self) -> set[str]:
@@ -51,14 +52,17 @@ def families_of(files: Sequence[FileName], apart_level: int | None = None) -> li
     for file in files:
         if file.folders not in roles_of:
             levels = enumerate(file.folders)
-            roles_of[file.folders] = tuple(name if at == apart_level else role_of_folder(name) for at, name in levels)
+            roles_of[file.folders] = tuple(
+                without_split(name) if at == apart_level else role_of_folder(name) for at, name in levels
+            )
         members[roles_of[file.folders], file.ending].append(file)
     families = [Family(roles, files) for (roles, _), files in members.items()]
     largest = max((len(family.files) for family in families), default=0)
 
     def unlikeliness(family: Family) -> tuple[bool, int, bool, int, bool]:
         is_small = 4 * len(family.files) < largest
-        is_other_part = bool(family.role) and not is_main_role(family.role)
+        words = re.split(r"[-_. ]", family.role)
+        is_other_part = has_role_word(family.role) and not any(map(is_main_role, words))
         is_png = family.ending.lower().endswith(".png")  # Beside as many JPEGs, the PNGs are the masks.
         return is_small, _MEDIA_FIRST.index(family.medium), is_other_part, -len(family.files), is_png
 

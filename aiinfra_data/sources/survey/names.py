@@ -12,6 +12,7 @@ from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.survey.words import has_role_word
 
 _SEPARATOR = re.compile(r"[-_. ]")
+_WORD = re.compile(r"\d?[^\W\d]+(?:\d{1,2}[^\W\d]*)?")
 _LONGEST_ENDING = 60
 _RARE = 0.02
 
@@ -62,15 +63,20 @@ def cut_names(listing: Listing, rows: Ints) -> list[FileName]:
     paths = [name.split("/") for name in listing.files.names.take(rows).texts()]
     tails = [list(_tails(path[-1])) for path in paths]
     counts = Counter(tail for listed in tails for tail in listed)
-    common = {tail for tail, count in counts.items() if count >= max(2, _RARE * len(rows))}
-    endings_of_id = defaultdict(set)
+    common = {tail for tail, count in counts.items() if count >= max(2, _RARE * len(rows)) or has_role_word(tail)}
+    # Tails that differ only in a number, as the clips of one video do, are no parts of a sample.
+    kinds_of_id = defaultdict(set)
     for path, listed in zip(paths, tails, strict=True):
         for tail in common.intersection(listed):
-            endings_of_id[path[-1].removesuffix(tail)].add(tail)
+            kinds_of_id[path[-1].removesuffix(tail)].add(re.sub(r"\d+(?=\.)", "", tail))
+
+    telling = set()
+    for path, listed in zip(paths, tails, strict=True):
+        paired = [tail for tail in listed if tail in common and len(kinds_of_id[path[-1].removesuffix(tail)]) > 1]
+        telling.update(paired[:1])
     names = []
     for row, (*folders, base), listed in zip(rows.tolist(), paths, tails, strict=True):
-        telling = (tail for tail in listed if tail in common and len(endings_of_id[base.removesuffix(tail)]) > 1)
-        ending = next(telling, _extension(base))
+        ending = next((tail for tail in listed if tail in telling), listed[-1])
         names.append(FileName(row, tuple(folders), base.removesuffix(ending), ending))
     return names
 
@@ -91,11 +97,12 @@ def _extension(base: str) -> str:
 
 
 def _tails(base: str) -> Iterator[str]:
-    """Yields what could be the ending, longest first. Digits belong to the id, unless they are in a word like gt1."""
+    """Yields what could be the ending, longest first. A number is a part of the id, except in `_mask_1`."""
     extension = _extension(base)
     stem = base.removesuffix(extension)
     for separator in _SEPARATOR.finditer(stem, max(1, len(stem) - _LONGEST_ENDING)):
         words = _SEPARATOR.split(stem[separator.end() :])
-        if all(word.isalpha() or has_role_word(word) for word in words):
+        are_words = all(_WORD.fullmatch(word) or has_role_word(word) for word in words)
+        if are_words or (has_role_word(words[0]) and len(words) == 2 and len(words[1]) == 1):
             yield base[separator.start() :]
     yield extension

@@ -1,0 +1,101 @@
+"""Finds folders that mirror each other, name for name, and so hold the parts of each sample.
+
+Class folders often number their files alike, so equal ids alone say nothing.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from aiinfra_data.dataset.media import media_of
+from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.values import head_of
+from aiinfra_data.sources.survey.families import Family, families_of
+from aiinfra_data.sources.survey.names import FileName, cut_names, firsts_of_groups, spread
+from aiinfra_data.sources.survey.words import has_role_word, has_version_word, role_of_folder, without_split
+
+_MOST_PARTS, _FEW_PARTS = 8, 4
+_LEAST_IDS = 4
+_EXAMINED = 1200
+_GREY_OR_PALETTE_PNG = re.compile(rb"\x89PNG.{21}[\0\3]", re.DOTALL)
+
+
+class Mirror(NamedTuple):
+    pair: Sequence[FileName]
+    """These files would form one sample."""
+    level: int | None
+    """The folders at this level are the parts. It is None if the usual words name them."""
+
+
+def find_mirror(files: Listing) -> Mirror | None:
+    folders = [tuple(folder.split("/")) for folder in {group.folder for group in files.counts()}]
+    levels = list(_levels_of_few_names(folders))
+    if any(map(role_of_folder, {name for folder in folders for name in folder})):
+        levels.append(None)
+    if len(folders) < 2 or not levels:
+        return None
+    rows = firsts_of_groups(files, np.arange(len(files)), min(_EXAMINED, 25 * len(folders)))
+    names = cut_names(files, rows if len(rows) < 4 * _EXAMINED else spread(rows, 4 * _EXAMINED))
+    for level in levels:
+        main, *others = families_of(names, level)
+        for family in others:
+            if family.roles != main.roles and family.pairs_with(main):
+                pairs = _first_pairs(main, family)
+                is_named_so = _are_named_as_parts(main, family, len(others) < _FEW_PARTS)
+                if is_named_so or _are_unlikely_by_chance(main.ids & family.ids) or differ_in_kind(pairs, files):
+                    return Mirror(pairs[0], level)
+    return None
+
+
+def differ_in_kind(pairs: Sequence[Sequence[FileName]], files: Listing) -> bool:
+    """Says whether each pair is two media, or a picture in colour with one that could be its mask."""
+    return all(len({_kind(file, files) for file in pair}) > 1 for pair in pairs)
+
+
+def _levels_of_few_names(folders: Sequence[tuple[str, ...]]) -> Iterator[int | None]:
+    for level in reversed(range(min(map(len, folders)))):
+        names = {folder[level] for folder in folders}
+        if len(names) <= 4 * _MOST_PARTS and 2 <= len(set(map(without_split, names))) <= _MOST_PARTS:
+            yield level
+
+
+def _are_named_as_parts(main: Family, other: Family, are_few: bool) -> bool:
+    own, others = _own_words(main, other), _own_words(other, main)
+    if has_version_word(own) and has_version_word(others):
+        return True
+    if not has_role_word(others):
+        return False
+    # A class may be called `mask`, among many others or beside `no_mask`.
+    is_a_class = not are_few or others.lower() in main.files[0].folders[-1].lower()
+    return has_role_word(own) or len(main.roles) != len(other.roles) or not is_a_class
+
+
+def _own_words(family: Family, other: Family) -> str:
+    """Returns the words that set a family apart from the other."""
+    words = [*family.roles, family.files[0].suffix]
+    return " ".join(word for word in words if word and word not in (*other.roles, other.files[0].suffix))
+
+
+def _are_unlikely_by_chance(ids: set[str]) -> bool:
+    """Says whether the ids are more than a count from 0 or 1, which each class could have made for itself."""
+    if len(ids) < _LEAST_IDS:
+        return False
+    numbers = [re.findall(r"\d{1,18}", each) for each in sorted(ids)]
+    if all(len(found) == 1 for found in numbers):
+        widest = max(len(found[0]) for found in numbers)
+        counted = sorted({int(found[0]) for found in numbers if len(found[0]) == widest})
+        return int(numbers[0][0]) > 1 and any(after - before > 1 for before, after in pairwise(counted))
+    return min(map(len, ids)) >= 8 and (not numbers[0] or max(map(int, numbers[0])) > 1)
+
+
+def _first_pairs(main: Family, other: Family) -> list[list[FileName]]:
+    ids = sorted(main.ids & other.ids)[:3]
+    return [[next(file for file in family.files if file.id == each) for family in (main, other)] for each in ids]
+
+
+def _kind(file: FileName, files: Listing) -> tuple[str | None, bool]:
+    head = head_of(files.files, file.row) if file.extension.lower() == "png" else b""
+    return media_of(file.extension), bool(_GREY_OR_PALETTE_PNG.match(head))
