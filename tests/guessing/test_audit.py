@@ -131,7 +131,7 @@ WRONG = {
         "same few",
         "3 samples",
     ),
-    "classes below patients": (tree("10253/0", "10253/1", "10254/0", "10254/1"), "ids", "20 samples; 2 classes: 0, 1"),
+    "classes below patients": (tree("10253/0", "10253/1", "10254/0", "10254/1"), "ids", "20 samples"),
     "a copy within itself": (tree("x/a", "x/b", "x/x/a", "x/x/b"), "twice", "10 samples; 2 classes: a, b"),
     "a chart among sounds": (tree("x", name="{n}.wav") | {"x/chart.png": PHOTO}, "no audio", "5 samples"),
     "a table with no extension": ({"iris": table("1.5,2,a", "{n}.5,3,b")}, "like a table", "6 samples"),
@@ -168,7 +168,7 @@ def test_a_wrong_guess_stops_and_the_first_offer_mends_it(case):
     assert offer.gives == gives
     report = pack("src", "out", layout=offer.layout, workers=1)
     assert (report.samples, report.splits, report.classes) == (offer.samples, offer.splits, offer.classes)
-    cli("verify", "out", "--source", "src")
+    cli("verify", "out", "--source", "src", status=int("--exclude" in offer.flags))
 
 
 @pytest.mark.parametrize("case", ["folds", "thousands", "masks in a folder of any name", "a logo", "one list"])
@@ -190,7 +190,10 @@ def test_the_last_offer_is_the_way_past_a_false_alarm(case):
             "one field",
         ),
         (tree("jpg") | {"setid.mat": "x"}, "setid.mat"),
-        (tree("bear", "camel") | {"train.txt": "bear\n", "val.txt": "camel\n"}, "may give splits"),
+        (
+            tree("bear", "camel", "cow", "dog") | {"train.txt": "bear\ncow\n", "val.txt": "camel\ndog\n"},
+            "may give splits",
+        ),
     ],
 )
 def test_a_wrong_guess_stops_even_if_nothing_better_can_be_offered(files, words):

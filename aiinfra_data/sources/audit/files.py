@@ -57,11 +57,13 @@ def copy_within_itself(evidence: Evidence) -> Iterator[Doubt]:
         return
     for folder in sorted(folders)[: _FEW_FILES * _FEW_FILES]:
         names = folder.split("/")
-        for level in range(len(names) - 1):
+        for level in reversed(range(len(names) - 1)):
             outer = "/".join(names[:level] + names[level + 1 :])
             if outer in folders and _contents(folder, evidence) == _contents(outer, evidence):
                 copy = "/".join(names[: level + 1])
-                text = f"{one_line(folder)} has the same files as {one_line(outer)}, so samples would come twice."
+                text = (
+                    f"{one_line(folder)} has files of the same names as {one_line(outer)}, so samples may come twice."
+                )
                 proposals = [
                     Proposal(f"{copy} is a copy", Layout(exclude=[exclude_flags(copy)[1]])),
                     Proposal(
@@ -207,9 +209,9 @@ def media_left_out(evidence: Evidence) -> Iterator[Doubt]:
         yield Doubt(text, Topic.UNUSED, is_wrong=False)
 
 
-def _contents(folder: str, evidence: Evidence) -> list[tuple[str, int]]:
+def _contents(folder: str, evidence: Evidence) -> list[str]:
     files = evidence.keys.take(evidence.keys.where(lambda group: group.folder == folder)).files
-    return list(zip(map(posixpath.basename, files.names.texts()), files.size.tolist(), strict=True))
+    return list(map(posixpath.basename, files.names.texts()))
 
 
 def _kinds(rows: Ints, evidence: Evidence) -> str:

@@ -42,9 +42,9 @@ def find_mirror(files: Listing) -> Mirror | None:
     for level in levels:
         main, *others = families_of(names, level)
         for family in others:
-            if family.roles != main.roles and family.pairs_with(main):
+            if _differ_at(level, main, family) and family.pairs_with(main):
                 pairs = _first_pairs(main, family)
-                is_named_so = _are_named_as_parts(main, family, len(others) < _FEW_PARTS)
+                is_named_so = _are_named_as_parts(main, family, are_few=level is not None and len(others) < _FEW_PARTS)
                 if is_named_so or _are_unlikely_by_chance(main.ids & family.ids) or differ_in_kind(pairs, files):
                     return Mirror(pairs[0], level)
     return None
@@ -62,21 +62,26 @@ def _levels_of_few_names(folders: Sequence[tuple[str, ...]]) -> Iterator[int | N
             yield level
 
 
-def _are_named_as_parts(main: Family, other: Family, are_few: bool) -> bool:
+def _differ_at(level: int | None, main: Family, other: Family) -> bool:
+    if level is None or len(main.roles) != len(other.roles):
+        return level is None and main.roles != other.roles
+    return [at for at, role in enumerate(main.roles) if role != other.roles[at]] == [level]
+
+
+def _are_named_as_parts(main: Family, other: Family, *, are_few: bool) -> bool:
     own, others = _own_words(main, other), _own_words(other, main)
     if has_version_word(own) and has_version_word(others):
         return True
-    if not has_role_word(others):
-        return False
-    # A class may be called `mask`, among many others or beside `no_mask`.
-    is_a_class = not are_few or others.lower() in main.files[0].folders[-1].lower()
-    return has_role_word(own) or len(main.roles) != len(other.roles) or not is_a_class
+    # Among many classes, one may be called `mask`.
+    return has_role_word(others) and (are_few or has_role_word(own) or len(main.roles) != len(other.roles))
 
 
 def _own_words(family: Family, other: Family) -> str:
-    """Returns the words that set a family apart from the other."""
-    words = [*family.roles, family.files[0].suffix]
-    return " ".join(word for word in words if word and word not in (*other.roles, other.files[0].suffix))
+    """Returns the words that set a family apart from the other. Between `mask` and `no_mask`, that is only `no`."""
+    own, others = (
+        re.split(r"[-_. ]", " ".join([*each.roles, each.files[0].suffix]).lower()) for each in (family, other)
+    )
+    return " ".join(word for word in own if word not in others)
 
 
 def _are_unlikely_by_chance(ids: set[str]) -> bool:

@@ -6,7 +6,7 @@ from aiinfra_data.sources.layout.folder_names import is_role
 from aiinfra_data.sources.layout.split_words import around_split
 
 _MAIN_ROLE = re.compile(r"(?:jpeg|png)?images?|imgs?|rgb|leftimg8bit|inputs?", re.I)
-_FURTHER_ROLE = re.compile(r"annot?|manual\d?|matte|alpha|normals", re.I)
+_FURTHER_ROLE = re.compile(r"annot?|truth|manual\d?|matte|alpha|normals", re.I)
 _VERSION = re.compile(
     r"(?:no)?rainy?|blur(?:red|ry)?|sharp|noisy|clean|hazy|clear|low|high|mix(?:ture)?|before|after|pre|post", re.I
 )
