@@ -1,7 +1,9 @@
 """Files of arrays other than plain HDF5, and files that are joined by row."""
 
+import bz2
 import gzip
 import io
+import lzma
 import struct
 import sys
 from dataclasses import replace
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow
 import pytest
 import zarr
 
@@ -69,6 +72,10 @@ def zarr_files(version, **named):
     return {name: data.to_bytes() for name, data in files.items()}
 
 
+def table(header, cells):
+    return "".join(f"{cell}\n" for cell in (header, *cells)).encode()
+
+
 def under(folder, files):
     return {f"{folder}/{name}": data for name, data in files.items()}
 
@@ -93,6 +100,24 @@ SOURCES = {
     "any name": ({"spectra.npy": npy(X), "labels.npy": npy(Y)}, "spectra.npy/", "spectra"),
     "in a tar": ({"a.tar": tar_bytes({"x.npy": npy(X), "y.npy": npy(Y)})}, "a/x.npy/", "x"),
     "in a zip": ({"a.zip": zip_bytes({"x.npy": npy(X), "y.npy": npy(Y)})}, "a/x.npy/", "x"),
+    "a zip each": (
+        {"X.npy.zip": zip_bytes({"X.npy": npy(X)}), "Y.npy.zip": zip_bytes({"Y.npy": npy(Y)})},
+        "X.npy/X.npy/",
+        "X",
+    ),
+    "an archive each": (
+        {"x.zip": zip_bytes({"x_train.npy": npy(X)}), "y.tar.gz": tar_bytes({"y_train.npy": npy(Y)}, "gz")},
+        "x/x_train.npy/",
+        "x",
+    ),
+    "xz and bzip2": ({"a.npy.xz": lzma.compress(npy(X)), "y.npy.bz2": bz2.compress(npy(Y))}, "a.npy.xz/", "a"),
+    "zstd": (
+        {"a.npy.zst": pyarrow.compress(npy(X), "zstd", asbytes=True), "y.npy": npy(Y)},
+        "a.npy.zst/",
+        "a",
+    ),
+    "labels in a table": ({"x.npy": npy(X), "labels.csv": table("label", Y)}, "x.npy/", "x"),
+    "labels with no header": ({"x_train.h5": hdf5(x=X), "y_train.csv": table(*Y[:1], Y[1:])}, "x_train.h5/", "x"),
     "npz": ({"a.npz": npz(train_images=X, train_labels=Y[:, None])}, "a.npz/train/", "images"),
     "compressed npz": ({"a.npz": npz(x=X, y=Y, save=np.savez_compressed)}, "a.npz/", "x"),
     "unnamed npz": ({"k9-train-imgs.npz": npz(X), "k9-train-labels.npz": npz(Y)}, "k9-train-imgs.npz/", "imgs"),
@@ -200,6 +225,7 @@ def test_a_file_of_rows_for_each_class():
         ({f"{a}_{b}.npy": npy(X) for a in ("cat", "dog") for b in ("train", "test")}, "unclear"),
         ({"x.npy": npy(X), "y.npy": npy(Y[:5])}, "moveaxis"),
         ({"train_32x32.mat": b"MATLAB 5.0 MAT-file", "test_32x32.mat": b"MATLAB 5.0 MAT-file"}, "before 7.3"),
+        ({"x.npy": npy(X), "y.csv": table("y", Y[1:])}, "has 12 rows and y.csv has 11"),
         ({"a.mat": matlab(cells=[X, X])}, "cells"),
         ({"a.npz": npz(data=Y, indices=Y, indptr=[0, 12], format="csr", shape=[1, 12])}, "sparse"),
     ],
@@ -238,6 +264,7 @@ PICKLED_ZARR = b'{"zarr_format": 2, "shape": [1], "chunks": [1], "dtype": "|O", 
         ({"a.npy": npy(X) * 2}, "more follows"),
         ({"a": idx(X)[:-1]}, "cut short"),
         ({"a-idx3-ubyte.gz": gzip.compress(idx(X))[:-9]}, "cut short"),
+        ({"a.npy.xz": lzma.compress(npy(X))[:-9]}, "cut short"),
         ({"a.h5.gz": gzip.compress(hdf5(x=X)[:-100])}, "damaged"),
         ({"a.npz": npz(x=X)[:-30]}, "damaged"),
         ({"a.npz": with_flipped_byte(npz(x=np.ones((99, 99))), 60_000)}, "CRC"),

@@ -1,6 +1,8 @@
 """Files of many samples in formats that are not read."""
 
+import bz2
 import gzip
+import lzma
 import pickle
 import re
 import sqlite3
@@ -27,6 +29,9 @@ REFUSED = [
     ("Pickles", dict.fromkeys(["data_batch_1", "data_batch_2", "test_batch", "batches.meta"], PICKLE)),
     ("Pickles", dict.fromkeys(["train", "test", "meta"], pickle.dumps([1, 2], 4))),
     ("Pickles", {"training.pt": CHECKPOINT, "test.pt": CHECKPOINT}),
+    ("Pickles", dict.fromkeys(["test_xyz", *(f"abc_{n}" for n in range(1, 6))], PICKLE)),
+    ("Pickles", {"digits.pkl.bz2": bz2.compress(PICKLE)}),
+    ("Pickles", {"digits.xz": lzma.compress(PICKLE)}),
     ("Pickles", {"digits.pkl.gz": gzip.compress(PICKLE)}),
     (
         "MDS",

@@ -1,8 +1,8 @@
 """Tells the formats of arrays apart, and opens a file of any of them."""
 
 import io
+import posixpath
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
@@ -11,6 +11,7 @@ from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import UsageError, one_line
 from aiinfra_data.sources.arrays.base import ArrayFile
 from aiinfra_data.sources.arrays.checks import damaged
+from aiinfra_data.sources.arrays.compression import plain_head, plain_name
 from aiinfra_data.sources.arrays.numpy_files import HEADER_ERRORS, idx_header, npy_header, open_npz, open_one_array
 from aiinfra_data.sources.arrays.zarr_stores import open_zarr
 from aiinfra_data.sources.files.members import DamagedArchiveError
@@ -22,7 +23,7 @@ Format = Literal["hdf5", "matlab", "npy", "npz", "idx", "zarr"]
 HDF5_EXTENSIONS = ("h5", "hdf5", "hdf", "he5", "nc", "nc4")
 EXTENSIONS: dict[str, Format] = {**dict.fromkeys(HDF5_EXTENSIONS, "hdf5"), "mat": "matlab", "npy": "npy", "npz": "npz"}
 IDX_ENDING = r"[-_.]idx\d(?:[-_.](?:ubyte|byte|short|int|float|double))?|[-_.]ubyte|\.idx"
-_IDX_NAME = re.compile(r"[-_.]idx\d[-_.]ubyte(?:\.gz)?$")
+_IDX_NAME = re.compile(r"[-_.]idx\d[-_.]ubyte$")
 _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MATLAB_HEADER = 512
 
@@ -35,20 +36,9 @@ class ArraySource(NamedTuple):
 
 
 def format_by_name(name: str) -> Format | None:
-    if _IDX_NAME.search(name):
+    if _IDX_NAME.search(plain_name(name)):
         return "idx"
-    return EXTENSIONS.get(name.lower().removesuffix(".gz").rpartition(".")[2]) if "." in name else None
-
-
-def plain_head(files: Entries, row: int) -> bytes:
-    """Returns the first bytes of a file's content, whether or not it is gzipped."""
-    head = head_of(files, row)
-    if compression_of(head) != "gzip":
-        return head
-    try:
-        return zlib.decompressobj(wbits=31).decompress(head, len(head) + _MATLAB_HEADER)
-    except zlib.error:
-        return b""
+    return EXTENSIONS.get(posixpath.splitext(plain_name(name))[1][1:].lower())
 
 
 def declared_shape(files: Entries, row: int, format: Format) -> tuple[int, ...] | None:
@@ -99,15 +89,15 @@ def _is_matlab_hdf5(source: ArraySource) -> bool:
     )
 
 
-def _is_gzipped(source: ArraySource) -> bool:
-    may_be = source.format == "idx" or source.name.lower().endswith(".gz")
-    return may_be and compression_of(head_of(source.files, 0)) == "gzip"
+def _compression(source: ArraySource) -> str | None:
+    may_be = source.format == "idx" or plain_name(source.name) != source.name
+    return compression_of(head_of(source.files, 0)) if may_be else None
 
 
 def _plain_range(source: ArraySource, scratch: Scratch) -> tuple[str, int, int]:
     """Returns the path, the offset and the size of the file's content. One inside a plain tar stays where it is."""
     position = locate(source.files, 0)
-    if position and not _is_gzipped(source):
+    if position and not _compression(source):
         return position.path, position.offset, int(source.files.size[0])
     path, size = _plain_copy(source, scratch)
     return path, 0, size
@@ -116,9 +106,9 @@ def _plain_range(source: ArraySource, scratch: Scratch) -> tuple[str, int, int]:
 def _plain_copy(source: ArraySource, scratch: Scratch) -> tuple[str, int]:
     """Returns the path and the size of a file that holds just the content. It is a scratch copy if need be."""
     path = local_path(source.files, 0, scratch)
-    if not _is_gzipped(source):
+    if not (compression := _compression(source)):
         return path, int(source.files.size[0])
     try:
-        return decompress(path, "gzip", source.name, scratch)
+        return decompress(path, compression, source.name, scratch)
     except DamagedArchiveError as error:
-        raise damaged(source.name, "gzipped", error) from None
+        raise damaged(source.name, f"a {compression} file", error) from None

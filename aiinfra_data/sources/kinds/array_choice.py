@@ -2,28 +2,27 @@
 
 from collections.abc import Sequence
 
-from aiinfra_data.base.sizes import format_size
-from aiinfra_data.errors import AmbiguousSourceError, Reading, one_line
-from aiinfra_data.sources.arrays.formats import ArraySource, open_arrays
+from aiinfra_data.errors import some_of
 from aiinfra_data.sources.corpus import Scan
-from aiinfra_data.sources.description.flags import flags_of
-from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.kinds.array_offers import columns_or_samples, refuse_previews, shards_or_samples
+from aiinfra_data.sources.kinds.array_tables import can_join_by_row, table_flags, tables_beside
 from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.layout.array_fields import FilePatterns
-from aiinfra_data.sources.layout.array_names import parse_name
-from aiinfra_data.sources.layout.array_plan import RowTable, plan_file, takes_whole_arrays
+from aiinfra_data.sources.layout.array_names import is_named_as_labels
+from aiinfra_data.sources.layout.array_plan import takes_whole_arrays
 from aiinfra_data.sources.layout.array_search import (
     FoundArrays,
     are_few_and_large,
     are_the_data,
     array_files,
+    few_files_of_rows,
     hold_many_samples,
+    may_be_columns,
     may_be_shards,
     plain_hdf5_files,
     zarr_stores,
 )
-from aiinfra_data.sources.layout.wildcards import escape
 
 
 def files_of_rows(source: SourceFiles, scan: Scan) -> list[FoundArrays]:
@@ -31,20 +30,50 @@ def files_of_rows(source: SourceFiles, scan: Scan) -> list[FoundArrays]:
     if scan.layout.fields:
         names_arrays = all(pattern.startswith("/") for each in scan.layout.patterns.values() for pattern in each)
         return _for_patterns(listing, scan) if names_arrays else []
-    if source.has_media or source.tables:
+    if source.has_media:
+        if scan.audited and not source.tables:
+            refuse_previews(listing, scan)
         return []
+    if source.tables:
+        return _beside_named_tables(source)
     if found := plain_hdf5_files(listing):
         return found
-    if (found := zarr_stores(listing)) and are_the_data(listing, found):
+    labels = [row for row, name in tables_beside(listing).items() if is_named_as_labels(name)]
+    if (found := zarr_stores(listing)) and are_the_data(listing, found, labels):
         return found
     found = array_files(listing) if may_be_shards(listing) else []
-    if not (found and are_the_data(listing, found)):
+    if not found:
+        return []
+    if not are_the_data(listing, found, labels):
+        _note_unread_rows(listing, found, scan)
         return []
     if hold_many_samples(listing, found):
         return found
+    if not are_the_data(listing, found):
+        return []
+    if may_be_columns(listing, found):
+        raise columns_or_samples(found)
     if are_few_and_large(listing, found):
-        raise _shards_or_samples(listing, found, scan)
+        raise shards_or_samples(listing, found, scan)
     return []
+
+
+def _beside_named_tables(source: SourceFiles) -> list[FoundArrays]:
+    """A table that says nothing of keys or files is joined by row, if a few files of arrays are all the other data."""
+    if not all(can_join_by_row(table.description) for table in source.tables):
+        return []
+    found = few_files_of_rows(source.listing)
+    return found if found and are_the_data(source.listing, found, source.taken.tolist()) else []
+
+
+def _note_unread_rows(listing: Listing, found: Sequence[FoundArrays], scan: Scan) -> None:
+    """The rows of the tables will be the samples, and the arrays may hold more of them."""
+    tables = tables_beside(listing)
+    if tables and are_the_data(listing, found, tables) and hold_many_samples(listing, found):
+        scan.findings.note(
+            f"The rows of {some_of([file.name for file in found])} are in no sample. "
+            f"If they match those of the tables, join them by row with: {table_flags(tables.values())}"
+        )
 
 
 def _for_patterns(listing: Listing, scan: Scan) -> list[FoundArrays]:
@@ -57,25 +86,3 @@ def _for_patterns(listing: Listing, scan: Scan) -> list[FoundArrays]:
     # If nothing matches, a few files are read all the same, so that the error can show the names of their arrays.
     found = [file for file in single if patterns.match(file.name)] + others or single[:3]
     return sorted(found, key=lambda file: int(file.rows[0]))
-
-
-def _shards_or_samples(listing: Listing, found: Sequence[FoundArrays], scan: Scan) -> AmbiguousSourceError:
-    largest = max(found, key=lambda file: int(listing.files.size[file.rows[0]]))
-    with open_arrays(
-        ArraySource(largest.name, largest.format, listing.files.take(largest.rows)), (), scan.scratch
-    ) as file:
-        if file.is_one_array:
-            roles = dict.fromkeys(parse_name(each.name).role for each in found)
-            fields = {role: f"/*{role}*" for role in roles} if len(roles) > 1 and "" not in roles else {"data": "/*"}
-        else:
-            tables = [table for table in plan_file(largest.name, file.arrays, {}) if isinstance(table, RowTable)]
-            fields = {field: escape(path) for table in tables[:1] for field, path in table.paths.items()}
-    readings = [Reading("Each row of the files is a sample", flags_of(Layout(fields=fields)))] if fields else []
-    extension = largest.name.rpartition(".")[2]
-    readings.append(Reading("Each file is a sample", ("--field", f"data={{path}}.{escape(extension)}")))
-    size = format_size(int(listing.files.size[largest.rows[0]]))
-    return AmbiguousSourceError(
-        f"The source has {len(found):,} files of arrays, such as {one_line(largest.name)} ({size}). "
-        "Each could be one sample, or hold many.",
-        readings,
-    )

@@ -11,6 +11,7 @@ import numpy as np
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import LABEL, Field
+from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
@@ -22,9 +23,15 @@ from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.places import MadeText
 from aiinfra_data.sources.kinds.array_choice import files_of_rows
 from aiinfra_data.sources.kinds.array_reading import FileContent, read_arrays
+from aiinfra_data.sources.kinds.array_tables import with_tables
 from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.kinds.rows import corpus_of_pieces, name_losses
-from aiinfra_data.sources.layout.array_fields import FilePatterns, named_by_their_files, with_own_split
+from aiinfra_data.sources.layout.array_fields import (
+    FilePatterns,
+    named_by_their_files,
+    partners_of_bad_files,
+    with_own_split,
+)
 from aiinfra_data.sources.layout.array_join import Part, join_by_row, joined_samples
 from aiinfra_data.sources.layout.array_names import array_name, is_label_name
 from aiinfra_data.sources.layout.array_search import FoundArrays
@@ -42,12 +49,15 @@ def as_arrays(source: SourceFiles, scan: Scan) -> Corpus | None:
     contents = _read_all(listing, found, scan)
     parts = _named_parts(found, contents, scan)
     groups = join_by_row(parts, chosen=bool(scan.layout.fields), optional=scan.layout.optional_fields) if parts else []
-    samples = {group[0]: joined_samples(group, list(scan.layout.fields)) for group in groups}
+    tables = with_tables({group[0]: joined_samples(group, list(scan.layout.fields)) for group in groups}, source, scan)
+    samples = tables.samples
     has_given = {part.file for group in groups for part in group}
     used = {name: content for name, content in contents.items() if name in has_given}
     if idle := [name for name in contents if name not in used]:
         scan.findings.note(f"These files of arrays give no field to any sample: {some_of(idle)}.")
     rows_read = {file.name: _rows_read(listing, file, used[file.name]) for file in found if file.name in used}
+    for row, name in tables.rows.items():
+        rows_read[name].append(row)
     _report(listing, groups, used, rows_read, scan)
 
     # A file that only adds fields to another's rows, or is a chunk, is packed without being a piece of its own.
@@ -56,14 +66,23 @@ def as_arrays(source: SourceFiles, scan: Scan) -> Corpus | None:
     ]
     pieces += [(row, _NO_SAMPLES, "") for rows in rows_read.values() for row in rows]
     pieces += [(row, None, "") for file in found if file.name not in contents for row in file.rows.tolist()]
+    pieces += [(row, None, "") for row in tables.bad_rows]
     if not pieces:
         raise SourceError(
             f"There are no rows in {some_of(idle)}.",
             "Check the files, or pack each as one sample with: --field 'data={path}'",
         )
     rows, piece_samples, splits = zip(*sorted(pieces, key=lambda piece: piece[0]), strict=True)
-    scan = _with_label_guessed(list(samples.values()), scan)
-    corpus = corpus_of_pieces(listing, np.array(rows), piece_samples, splits, scan, fallbacks=TEXT_BESIDE_BYTES)
+    scan = _with_label_guessed(list(samples.values()), tables.labels, scan)
+    corpus = corpus_of_pieces(
+        listing,
+        np.array(rows),
+        piece_samples,
+        splits,
+        scan,
+        fallbacks=TEXT_BESIDE_BYTES,
+        text_fields=tables.text_fields,
+    )
     stores = [row for file in found if file.format == "zarr" for row in _metadata_rows(listing, file)]
     corpus = _keep_metadata(corpus, listing, stores)
     return _keep_descriptions(corpus, {name: each.description for name, each in used.items() if each.description}, scan)
@@ -93,7 +112,19 @@ def _read_all(listing: Listing, found: Sequence[FoundArrays], scan: Scan) -> dic
             scan.reject_unreadable(file.name, scan.contents[key])
         else:
             contents[file.name] = scan.contents[key]
-    return contents
+    return contents if len(contents) == len(found) else _without_half_rows(listing, found, contents, scan)
+
+
+def _without_half_rows(
+    listing: Listing, found: Sequence[FoundArrays], contents: Mapping[str, FileContent], scan: Scan
+) -> dict[str, FileContent]:
+    """Skips the files that hold the other fields of a bad file's rows."""
+    sizes = {file.name: int(listing.files.size[file.rows].sum()) for file in found}
+    good = {name: size for name, size in sizes.items() if name in contents}
+    lost = {name: size for name, size in sizes.items() if name not in contents}
+    partners = partners_of_bad_files(good, lost, FilePatterns(scan.layout.patterns))
+    scan.reject([Skip(name, f"its rows belong to those of {bad}, which is skipped") for name, bad in partners.items()])
+    return {name: content for name, content in contents.items() if name not in partners}
 
 
 def _named_parts(found: Sequence[FoundArrays], contents: Mapping[str, FileContent], scan: Scan) -> list[Part]:
@@ -159,9 +190,9 @@ def _report(
         )
 
 
-def _with_label_guessed(pieces: Sequence[Samples], scan: Scan) -> Scan:
+def _with_label_guessed(pieces: Sequence[Samples], from_tables: set[str], scan: Scan) -> Scan:
     fields = {field for piece in pieces for field in piece.fields}
-    candidates = {field.name for field in fields if is_label_name(field.name) and _is_integer(field)}
+    candidates = from_tables | {field.name for field in fields if is_label_name(field.name) and _is_integer(field)}
     if scan.layout.label is None and len(candidates) == 1:
         return replace(scan, layout=replace(scan.layout, label=candidates.pop()))
     if scan.layout.label is None and candidates and LABEL not in candidates:

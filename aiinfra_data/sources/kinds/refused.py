@@ -2,14 +2,14 @@
 
 import posixpath
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import UsageError, shell_command, some_of
-from aiinfra_data.sources.arrays.formats import plain_head
+from aiinfra_data.sources.arrays.compression import COMPRESSED, plain_head
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.archives import archive_kind
 from aiinfra_data.sources.files.tar import compression_of
@@ -50,7 +50,7 @@ _FORMATS = (
     _Format("FFCV files", _through("ffcv.Loader"), r"\.(?:beton|ffcv)"),
     _Format("RecordIO files", _through("mxnet.recordio"), head=b"\x0a\x23\xd7\xce"),
     _Format("RecordIO files", _through("mxnet.recordio"), r"\.(?:rec|recordio)", may_be_a_sample=True),
-    _Format("TFRecord files", _through("tf.data.TFRecordDataset"), r"\.tfrec(?:ords?)?(?:-\d+-of-\d+)?(?:\.gz)?"),
+    _Format("TFRecord files", _through("tf.data.TFRecordDataset"), r"\.tfrec(?:ords?)?(?:-\d+-of-\d+)?"),
     _Format(
         "Parts of a split zip", "Put all parts and the .zip in one folder, and join them with `zip -s 0`.", r"\.z\d\d"
     ),
@@ -71,7 +71,7 @@ _FORMATS = (
     _Format(
         "Pickles",
         "Loading one can run any code. If you trust them, " + _through("pickle or torch.load").replace("Read", "read"),
-        r"\.(?:pkl|pickle|pt|pth|joblib)(?:\.gz)?",
+        r"\.(?:pkl|pickle|pt|pth|joblib)",
         # Protocols 2 to 5 start with their number and an object, and torch.save writes a zip that starts with one.
         rb"\x80[\x02\x03][\]})(c\x8a]|\x80[\x04\x05]\x95|\([dl]p[01]\n|PK\x03\x04.{26}[^\0]*/data\.pkl",
         may_be_a_sample=True,
@@ -95,7 +95,7 @@ def as_refused(source: SourceFiles, scan: Scan) -> None:
         _refuse_split_archives(files, names, sizes)
     heads = {row: plain_head(files, row) for row in sizes} if len(sizes) <= FEW_FILES else {}
     for format in _FORMATS:
-        by_name, by_head = re.compile(f"(?:{format.name})$", re.I), re.compile(format.head, re.DOTALL)
+        by_name, by_head = re.compile(f"(?:{format.name})(?:{COMPRESSED})?$", re.I), re.compile(format.head, re.DOTALL)
         rows = [row for row in sizes if by_name.search(names[row]) or by_head.match(heads.get(row, b""))]
         if not _are_most(rows, sizes):
             continue
@@ -120,7 +120,9 @@ def _hold_a_dataset(names: Sequence[str], sizes: Sequence[int]) -> bool:
     parsed = list(map(parse_name, names))
     if len({name.folder for name in parsed}) > 1:
         return False
-    is_sharded = any(_SHARD_WORD.search(base) or split_in_name(base) for base in map(posixpath.basename, names))
+    # A split's name on one file says that it holds the split. On a numbered series, it is just each sample's split.
+    series = Counter(re.sub(r"\d+", "", posixpath.basename(name)) for name in names)
+    is_sharded = any(_SHARD_WORD.search(base) or (count == 1 and split_in_name(base)) for base, count in series.items())
     is_tabular = all(name.lower().endswith((".xlsx", ".xls", ".sqlite", ".db")) for name in names)
     return (
         is_sharded or (is_tabular and not any(name.numbers for name in parsed)) or sum(sizes) >= LARGE_FILE * len(sizes)

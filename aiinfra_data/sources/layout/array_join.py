@@ -102,8 +102,7 @@ def _without_strays(parts: Sequence[Part]) -> list[Part]:
     mains = {(part.any_split, len(part.samples)) for part in parts if part.fields & largest.fields}
 
     def is_stray(part: Part) -> bool:
-        ends_in_role = part.name.role and part.name.own_words[-1:] in ((), (part.name.role,))
-        is_named_as_data = part.any_split or ends_in_role or not part.is_one_array
+        is_named_as_data = part.any_split or part.name.ends_in_role or not part.is_one_array
         return not is_named_as_data and ("", len(part.samples)) not in mains
 
     if sum(part.bytes for part in parts if is_stray(part)) > _MOST_LEFT_OUT * sum(part.bytes for part in parts):

@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from aiinfra_data.sources.arrays.compression import COMPRESSED
 from aiinfra_data.sources.arrays.formats import EXTENSIONS, IDX_ENDING
 from aiinfra_data.sources.layout.folder_names import is_split_word
 
-_ENDING = re.compile(rf"(?:{IDX_ENDING}|\.(?:{'|'.join(EXTENSIONS)}|zarr|bin|pkl|pickle|pt|pth))?(?:\.gz)?$", re.I)
+_EXTENSIONS = "|".join([*EXTENSIONS, "zarr", "bin", "pkl", "pickle", "pt", "pth", "csv", "tsv", "jsonl", "parquet"])
+_ENDING = re.compile(rf"(?:{IDX_ENDING}|\.(?:{_EXTENSIONS}))?(?:{COMPRESSED})?$", re.I)
 _TEST_BY_SIZE = re.compile(r"(?<![a-z\d])t10k(?![a-z\d])")  # The idx files of digits call their test split so.
 _WORD = re.compile(
     r"\d+x\d+|\d+|[xyXY](?=train|test|val)|(?:train|test|val)(?=[xy](?![a-z]))|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+"
@@ -24,7 +26,7 @@ class FileName(NamedTuple):
     role: str
     split: str
     folder: tuple[str, ...]
-    """Holds the words of the folders, but for the split and the role."""
+    """Holds the words of the folders, but for splits and roles."""
     numbers: tuple[int, ...]
     rest: tuple[str, ...]
     own_words: tuple[str, ...]
@@ -37,9 +39,19 @@ class FileName(NamedTuple):
         """Is the same for files whose paths differ only in their splits and roles."""
         return self.folder, self.numbers, self.rest
 
+    @property
+    def ends_in_role(self) -> bool:
+        """Is true for `fine_labels`, but not for `label_names`."""
+        return bool(self.role) and self.own_words[-1:] in ((), (self.role,))
+
 
 def is_label_name(field: str) -> bool:
     return bool(_LABEL_NAME.search(field))
+
+
+def is_named_as_labels(file_name: str) -> bool:
+    name = parse_name(file_name)
+    return name.ends_in_role and is_label_name(name.role)
 
 
 def array_name(file_name: str) -> str:
@@ -50,6 +62,8 @@ def array_name(file_name: str) -> str:
 
 def parse_name(file_name: str) -> FileName:
     folder, base = posixpath.split(array_name(file_name))
+    if posixpath.basename(folder) == posixpath.basename(file_name):  # This is how x.npy.zip holds x.npy.
+        folder = posixpath.dirname(folder)
     above, own = _WORD.findall(folder), _WORD.findall(base)
     own_words = [word for word in own if not (is_split_word(word) or word[0].isdigit())]
     roles = list(filter(_ROLE.fullmatch, own_words))
@@ -59,7 +73,7 @@ def parse_name(file_name: str) -> FileName:
     return FileName(
         role=role,
         split=next(filter(is_split_word, [*above, *own]), ""),
-        folder=tuple(word for word in above if not is_split_word(word) and (own_words or word != role)),
+        folder=tuple(word for word in above if not (is_split_word(word) or (role and _ROLE.fullmatch(word)))),
         numbers=tuple(int(word[:18]) for word in own if word.isdecimal()),
         rest=tuple(word for word in own_words if word != role),
         own_words=tuple(own_words),

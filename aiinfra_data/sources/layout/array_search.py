@@ -2,14 +2,16 @@
 
 import math
 import posixpath
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.sizes import MB
+from aiinfra_data.sources.arrays.compression import plain_name
 from aiinfra_data.sources.arrays.formats import HDF5_EXTENSIONS, Format, declared_shape, format_by_name
 from aiinfra_data.sources.arrays.zarr_stores import METADATA
 from aiinfra_data.sources.files.listing import Listing
@@ -22,6 +24,7 @@ FEW_FILES = 64
 LARGE_FILE = 16 * MB
 _FEW_OTHERS = 16
 _MOST_SHARDS, _MANY_ROWS = 1024, 10_000
+_FEW_COLUMNS, _LONG_COLUMN = 16, 2000
 
 
 class FoundArrays(NamedTuple):
@@ -57,8 +60,8 @@ def array_files(listing: Listing) -> list[FoundArrays]:
 def _without_copies(found: Sequence[FoundArrays]) -> list[FoundArrays]:
     """A download often lies beside its unpacked copy, which may be in a folder of the same name."""
     originals: dict[tuple[str, Format], FoundArrays] = {}
-    for file in sorted(found, key=lambda file: file.name.lower().endswith(".gz")):
-        identity = file.name.removesuffix(".gz")
+    for file in sorted(found, key=lambda file: plain_name(file.name) != file.name):
+        identity = plain_name(file.name)
         if file.format == "idx":
             folder, base = posixpath.split(array_name(file.name))
             is_wrapped = posixpath.basename(array_name(folder)) == base
@@ -88,9 +91,10 @@ def _outermost(folder: str, stores: set[str]) -> str | None:
     return next((above for depth in range(len(names) + 1) if (above := "/".join(names[:depth])) in stores), None)
 
 
-def are_the_data(listing: Listing, found: Sequence[FoundArrays]) -> bool:
-    """Says no if these files only lie beside other data, as a mean or a list of ids does."""
+def are_the_data(listing: Listing, found: Sequence[FoundArrays], joined: Collection[int] = ()) -> bool:
+    """Says no if these files only lie beside other data, as a mean does. The `joined` files are not other data."""
     is_other = np.ones(len(listing), bool)
+    is_other[list(joined)] = False
     for file in found:
         is_other[file.rows] = False
     others = {
@@ -112,9 +116,52 @@ def hold_many_samples(listing: Listing, found: Sequence[FoundArrays]) -> bool:
         return False
     if len(found) == 1 or all(file.format == "idx" for file in found):
         return True
-    return are_named_as_one_dataset([file.name for file in found], _sizes(listing, found)) or _pair_with_labels(
-        listing, found
-    )
+    if are_named_as_one_dataset([file.name for file in found], _sizes(listing, found)):
+        return True
+    shapes = _column_shapes(listing, found)
+    in_one_folder = len({parse_name(file.name).folder for file in found}) == 1
+    return (in_one_folder and _have_a_vector(shapes)) or _pair_with_labels(listing, found)
+
+
+def few_files_of_rows(listing: Listing) -> list[FoundArrays]:
+    """Returns the files of arrays if their names or shapes show that they hold many samples."""
+    found = zarr_stores(listing) or (array_files(listing) if may_be_shards(listing) else [])
+    return found if found and hold_many_samples(listing, found) else []
+
+
+def may_be_columns(listing: Listing, found: Sequence[FoundArrays]) -> bool:
+    """Says whether files that are not clearly the columns of one table could be so all the same."""
+    shapes = _column_shapes(listing, found)
+    if not shapes:
+        return False
+    bases = [posixpath.basename(file.name) for file in found]
+    are_long = len(set(shapes)) > 1 and all(shape[0] >= max(_LONG_COLUMN, *shape) for shape in shapes)
+    return are_long or _have_a_vector(shapes) or are_named_as_one_dataset(bases, _sizes(listing, found))
+
+
+def _column_shapes(listing: Listing, found: Sequence[FoundArrays]) -> list[tuple[int, ...]]:
+    """Returns the shapes of the largest array and its partners, if a few files with different names line up by row."""
+    unnumbered = {(parse_name(file.name).split, re.sub(r"\d+", "", posixpath.basename(file.name))) for file in found}
+    if len(found) > _FEW_COLUMNS or len(unnumbered) < len(found):
+        return []
+    sizes = _sizes(listing, found)
+    by_split: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+    stray_bytes = 0
+    for size, file in sorted(zip(sizes, found, strict=True), key=lambda pair: -pair[0]):
+        shapes = by_split[parse_name(file.name).split]
+        shape = declared_shape(listing.files, file.rows[0], file.format)
+        if shape and shape[0] > 1 and shape[0] == (shapes or [shape])[0][0]:
+            shapes.append(shape)
+        else:
+            stray_bytes += size
+    largest = next(iter(by_split.values()))
+    return largest if len(largest) > 1 and 20 * stray_bytes < sum(sizes) else []
+
+
+def _have_a_vector(shapes: Sequence[tuple[int, ...]]) -> bool:
+    """Spectrograms agree in their first axis too, so only a vector beside a few wider arrays shows columns."""
+    wide = Counter(len(shape) for shape in shapes if math.prod(shape[1:]) > 1)
+    return 0 < wide.total() < len(shapes) and max(wide.values()) <= 3 and shapes[0][0] != wide.total()
 
 
 def _pair_with_labels(listing: Listing, found: Sequence[FoundArrays]) -> bool:
