@@ -88,6 +88,21 @@ def test_another_table_is_joined_on_request():
     cli("verify", "out", "--source", "src")
 
 
+def test_a_plain_list_of_labels_is_joined_on_request():
+    source = write_tree("src", {"x.npy": npy(X), "labels.txt": table(Y[0], Y[1:])})
+    assert any("--table labels.txt" in note for note in pack(source, "bare").notes)
+    cli("pack", source, "-o", "out", "--table", "labels.txt")
+    assert_rows(samples_of("out"), "x.npy/", "x")
+
+
+def test_shuffled_ids_are_joined_only_on_request():
+    rows = (f"{11 - row},{label}" for row, label in enumerate(Y))
+    source = write_tree("src", {"x.npy": npy(X), "labels.csv": table("id,label", rows)})
+    assert "--table labels.csv" in cli("pack", source, "-o", "out", status=2).stderr
+    cli("pack", source, "-o", "out", "--table", "labels.csv")
+    assert_rows(samples_of("out"), "x.npy/", "x")
+
+
 def test_a_list_of_classes_is_not_joined():
     result = pack(write_tree("src", {"a.h5": hdf5(x=X), "labels.csv": table("id,name", ["0,cat", "1,dog"])}), "out")
     assert any("nothing from labels.csv" in note for note in result.notes)

@@ -1,10 +1,13 @@
 """Joins tables by row to the samples that files of arrays give, as y_train.csv is joined to x_train.npy."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line, shell_command, some_of
@@ -25,6 +28,7 @@ from aiinfra_data.sources.tables.table_files import table_kind
 
 _KINDS = ("csv", "jsonl", "parquet")
 _ENDINGS = ("csv", "tsv", "jsonl", "ndjson", "parquet", "gz", "bz2", "xz", "zst")
+_ROW_NUMBER = re.compile(r"(?:.*[_ ])?(?:id|idx|index|row)|column1", re.I)
 _ABOUT_READING = {"path", "optional", "split", "encoding", "skip", "comment", "delimiter", "quoting", "header"}
 _ABOUT_COLUMNS = {"columns", "cut", "text", "keep"}
 
@@ -74,6 +78,8 @@ def with_tables(samples: Mapping[Part, Samples], source: SourceFiles, scan: Scan
         part = _partner(file, list(samples))
         # A much shorter table that was not asked for lists the classes.
         if part and (source.tables or 2 * len(content.samples) > len(part.samples)):
+            if not source.tables:
+                _require_in_order(content.samples, file.name)
             _join(joined, part, file, content, scan)
         elif source.tables:
             raise UsageError(
@@ -81,7 +87,10 @@ def with_tables(samples: Mapping[Part, Samples], source: SourceFiles, scan: Scan
                 f"{one_line(file.name)}.",
                 "Give the table the split and the number of its arrays in its name.",
             )
-    if unused := [name for row, name in beside.items() if row not in joined.rows and row not in joined.bad_rows]:
+    unused = [name for row, name in beside.items() if row not in joined.rows and row not in joined.bad_rows]
+    if not (has_labels or source.tables or joined.rows):
+        unused += _lists_of_labels(source.listing)
+    if unused:
         scan.findings.note(
             f"The samples have nothing from {some_of(unused)}. "
             f"To join a table that has one row for each sample, add: {table_flags(unused[:3])}"
@@ -90,6 +99,29 @@ def with_tables(samples: Mapping[Part, Samples], source: SourceFiles, scan: Scan
         names = [beside[row] for row in joined.rows]
         scan.findings.note(f"Joined to the arrays by the order of the rows: {some_of(names)}.")
     return joined
+
+
+def _lists_of_labels(listing: Listing) -> list[str]:
+    """Such files come in too many forms to be read unasked."""
+    names = listing.files.names.take(listing.where(lambda group: group.extension.lower() in ("txt", "json")))
+    return list(filter(is_named_as_labels, names.texts()))
+
+
+def _require_in_order(table: Samples, name: str) -> None:
+    """Fails if a column numbers the rows in another order, since the arrays may well follow those numbers."""
+    for column in table.fields if len(table.fields) > 1 else ():
+        if _ROW_NUMBER.fullmatch(column.name) and column.kind in ("int", "str"):
+            cells = table.numbers[column.name].tolist() if column.kind == "int" else _parsed(table, column)
+            orders = (list(range(first, first + len(table))) for first in (0, 1))
+            if any(cells != order and set(cells) == set(order) for order in orders):
+                raise UsageError(
+                    one_line(f"The column {column.name} of {name} numbers the rows, but not in their order."),
+                    f"Sort the table as the arrays are sorted. If it is so already, add: {table_flags([name])}",
+                )
+
+
+def _parsed(table: Samples, column: Field) -> Sequence[Any]:
+    return parse_cells(list(parsed_values(column, table.values[column.name])))
 
 
 def _named_tables(source: SourceFiles) -> list[RowFile]:
@@ -152,7 +184,7 @@ def _join(joined: JoinedTables, part: Part, file: RowFile, content: TableContent
     is_just_labels = len(table.fields) == 1 and is_named_as_labels(file.name)
     for each in table.fields:
         if is_just_labels or is_label_name(each.name):
-            cells = parse_cells(list(parsed_values(each, table.values[each.name]))) if each.kind == "str" else []
+            cells = _parsed(table, each) if each.kind == "str" else []
             if each.kind in ("int", "str") and not any(isinstance(cell, float) for cell in cells):
                 joined.labels.add(each.name)
     name_losses(file.name, [*content.losses, *(f"class names of {column}" for column in content.class_lists)], scan)

@@ -10,7 +10,8 @@ from aiinfra_data.sources.arrays.compression import COMPRESSED
 from aiinfra_data.sources.arrays.formats import EXTENSIONS, IDX_ENDING
 from aiinfra_data.sources.layout.folder_names import is_split_word
 
-_EXTENSIONS = "|".join([*EXTENSIONS, "zarr", "bin", "pkl", "pickle", "pt", "pth", "csv", "tsv", "jsonl", "parquet"])
+_TABLES = ("csv", "tsv", "jsonl", "parquet", "txt", "json")
+_EXTENSIONS = "|".join([*EXTENSIONS, "zarr", "bin", "pkl", "pickle", "pt", "pth", *_TABLES])
 _ENDING = re.compile(rf"(?:{IDX_ENDING}|\.(?:{_EXTENSIONS}))?(?:{COMPRESSED})?$", re.I)
 _TEST_BY_SIZE = re.compile(r"(?<![a-z\d])t10k(?![a-z\d])")  # The idx files of digits call their test split so.
 _WORD = re.compile(
