@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
+from aiinfra_data.dataset.media import media_of
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
 from aiinfra_data.sources.corpus import Corpus, Scan
@@ -71,7 +73,7 @@ def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Cor
     splits = with_listed_splits(splits, joined.splits)
     file_fields = _file_fields(grouping, joined)
     samples = _with_columns(_samples_of_files(listing, keys, grouping, file_fields), grouping, joined, scan)
-    samples, classes, folder_classes = label_samples(samples, splits.folders, scan, may_guess=grouping.guessed)
+    samples, classes, folder_classes, _ = label_samples(samples, splits.folders, scan, may_guess=grouping.guessed)
 
     others = other_rows(listing, *file_fields.values())
     joined_rows = rows_of_tables(joined.tables)
@@ -98,10 +100,22 @@ def _join_all_tables(source: SourceFiles, grouping: Grouping, keys: Listing, spl
         tables = [table for table in tables if table.row not in rows] + automatic
     if not tables:
         return Joined()
-    matcher = NameMatcher(keys.files.names, splits.names, splits.of_sample)
+    matcher = NameMatcher(keys.files.names, splits.names, splits.of_sample, _further_media(source.listing, grouping))
     classes = {*scan.known_classes, *(path[-1] for path in splits.folders.paths if path)}
     classes.update(filter(None, grouping.captures.get(LABEL, ())))
     return join_tables(tables, source.named.contents, matcher, classes, scan)
+
+
+def _further_media(listing: Listing, grouping: Grouping) -> dict[str, NDArray[np.bool_]]:
+    """Says for each medium which samples have such a file, if samples have several files."""
+    if len(grouping.fields) < 2:
+        return {}
+    media = np.array([media_of(group.extension) or "" for group in listing.groups])
+    having = {}
+    for medium in set(media.tolist()) - {""}:
+        is_medium = np.append((media == medium)[listing.group], False)  # The last item serves the row -1.
+        having[medium] = np.logical_or.reduce([is_medium[rows] for rows in grouping.fields.values()])
+    return having
 
 
 def _file_fields(grouping: Grouping, joined: Joined) -> dict[str, Ints]:

@@ -13,17 +13,16 @@ from aiinfra_data.errors import SourceError, UsageError, one_line
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import local_path, stream_value
+from aiinfra_data.sources.files.values import head_of, local_path, stream_value
 from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.table_search import FoundTable, find_tables
 from aiinfra_data.sources.tables.hive import partition_values
-from aiinfra_data.sources.tables.json_forms import JsonForm, holds_table, json_form
+from aiinfra_data.sources.tables.json_forms import JsonForm, holds_table, holds_values, json_form
 from aiinfra_data.sources.tables.table_files import table_kind
 
-_EXTENSIONS = ("parquet", "arrow", "arrows", "feather", "jsonl", "ndjson", "json", "csv", "tsv")
-_COMPRESSIONS = ("gz", "bz2", "xz", "zst")
-_ALWAYS_ROWS = ("parquet", "jsonl", "csv")
+_EXTENSIONS = ("parquet", "parq", "pq", "arrow", "arrows", "feather", "jsonl", "ndjson", "json", "csv", "tsv")
+_COMPRESSIONS = ("gz", "gzip", "bz2", "xz", "zst", "zstd", "snappy")
 _MARKS = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 # Hugging Face saves these beside its rows. A cache holds the same rows again, after some step.
 _BOOKKEEPING = re.compile(r"(?:state|dataset_dict|dataset_infos?)\.json|cache-[0-9a-f]{16}\w*\.arrow")
@@ -76,22 +75,35 @@ def guessed_row_files(listing: Listing, scan: Scan) -> list[RowFile]:
     rows = np.flatnonzero(listing.where(lambda group: group.extension.lower() in (*_EXTENSIONS, *_COMPRESSIONS)))
     named = zip(rows.tolist(), listing.files.names.take(rows).texts(), strict=True)
     files = [RowFile(row, name, kind) for row, name in named if (kind := table_kind(name))]
-    usual = [file for file in files if file.kind in _ALWAYS_ROWS]
+    usual = [file for file in files if _is_usual(file)]
     # Where metadata.csv lies beside other files, it describes them.
     if len(usual) < len(listing) and all(_base(file).startswith("metadata.") for file in usual):
         usual = []
-    others = [file for file in files if file.kind not in _ALWAYS_ROWS and not _BOOKKEEPING.fullmatch(_base(file))]
+    others = [file for file in files if not _is_usual(file) and not _BOOKKEEPING.fullmatch(_base(file))]
     if usual:
         others = _rivals(others, usual, listing)
-    found = [file for file in others if file.kind == "arrow"]
+    found = [file for file in others if file.kind == "arrow" or _is_parquet(file, listing)]
     found += _json_of_rows([file for file in others if file.kind == "json"], listing, scan)
+    if not (usual or found):
+        found = _json_of_values([file for file in others if file.kind == "json"], listing, scan)
     if not usual and (not found or _describe_other_files(found, listing)):
         return []
     return _with_saved_splits(sorted(usual + found, key=lambda file: file.row), files)
 
 
+def _is_usual(file: RowFile) -> bool:
+    return file.kind in ("jsonl", "csv") or file.name.lower().endswith(".parquet")
+
+
+def _is_parquet(file: RowFile, listing: Listing) -> bool:
+    """Other programs use `.pq` too, so there the content decides."""
+    if file.kind != "parquet":
+        return False
+    return not file.name.lower().endswith(".pq") or head_of(listing.files, file.row).startswith(b"PAR1")
+
+
 def _rivals(others: Sequence[RowFile], usual: Sequence[RowFile], listing: Listing) -> list[RowFile]:
-    """Returns the JSON and Arrow files that may be data too, and neither notes on the usual tables nor their copies."""
+    """Returns the other files that may be data too, and are neither notes on the usual tables nor their copies."""
     stems = set(map(_stem, usual))
     splits = {split_in_name(file.name) for file in usual}
     others = [file for file in others if _stem(file) not in stems]
@@ -120,6 +132,18 @@ def _json_of_rows(files: Sequence[RowFile], listing: Listing, scan: Scan) -> lis
     arrays = [file for file in files if _form(file, listing, scan) == "array"]
     is_alone = len(arrays) == 1 and len(files) == 2 and 10 * _size(arrays, listing) > 9 * _size(files, listing)
     return arrays if is_alone or _size(arrays, listing) > _SMALL * len(arrays) else []
+
+
+def _json_of_values(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[RowFile]:
+    """An array of lists or of strings often lists classes or other files, so it gives rows only if nothing else can."""
+    if len(files) > 1:
+        files = [file for file in files if _is_named_as_part(file)]
+    if not files or not _are_parts_of_one_set(files):
+        return []
+    if not holds_values(local_path(listing.files, files[0].row, scan.scratch), files[0].name):
+        return []
+    others = np.delete(np.arange(len(listing)), [file.row for file in files])
+    return list(files) if all(map(is_document, listing.files.names.take(others).texts())) else []
 
 
 def _json_lines(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[RowFile]:

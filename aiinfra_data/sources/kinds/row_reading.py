@@ -1,6 +1,7 @@
 """Reads files of rows into samples, each at most once in a scan."""
 
 import json
+import posixpath
 import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,12 @@ from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import local_path
 from aiinfra_data.sources.kinds.row_files import RowFile
+from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.origin import HeaderGuess
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.sources.tables.batches import Batch, batch_length
@@ -22,11 +26,15 @@ from aiinfra_data.sources.tables.cells import concat_samples, tabulate
 from aiinfra_data.sources.tables.columns import matching_columns
 from aiinfra_data.sources.tables.cutting import captured_columns
 from aiinfra_data.sources.tables.hive import partition_values
+from aiinfra_data.sources.tables.json_forms import split_lengths
+from aiinfra_data.sources.tables.json_objects import SPLIT
 from aiinfra_data.sources.tables.lines import Row, is_number
-from aiinfra_data.sources.tables.table_files import read_table
+from aiinfra_data.sources.tables.quoting import UnclearQuotesError
+from aiinfra_data.sources.tables.table_files import read_table, table_kind
 
 LISTS_WITH_NULLS: dict[Kind, Kind] = {"array": "json"}  # A list of numbers is an array only if none has a null.
 _LONGEST_COLUMN_NAME = 100
+_MOST_NAMED_FILES = 8
 _ORIGINAL_KEY = "original_key"
 _UNNAMED_COLUMN = re.compile(r"column\d+")
 
@@ -42,6 +50,8 @@ class TableContent(NamedTuple):
     may_be_numbers: set[str]
     """Names the columns whose cells came as text, and that the layout does not hold to be text."""
     losses: list[str]
+    split_lengths: dict[str, int]
+    """Counts the rows of each split, in their order, if the file itself sorts them into splits."""
 
 
 @dataclass
@@ -55,7 +65,32 @@ class _Outcome:
 
 def read_row_files(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[TableContent | None]:
     """Returns the content of each file, or None for a bad one that may be skipped."""
-    files = [_keeping_named_columns(file, scan) for file in files]
+    try:
+        return _read_row_files([_keeping_named_columns(file, scan) for file in files], listing, scan)
+    except UnclearQuotesError as error:
+        unclear = next(file for file in files if file.name == error.table_name)
+        raise error.as_question(lambda quoting: _with_quoting(files, unclear, quoting, scan)) from None
+
+
+def _with_quoting(files: Sequence[RowFile], unclear: RowFile, quoting: bool, scan: Scan) -> Layout:
+    """Returns what to add to the layout. Files with the same extension are taken to be written in the same way."""
+    if scan.layout.rows:
+        return Layout(rows=[replace(unclear.table, quoting=quoting)])
+    tables: dict[str, Table | str] = {}
+    for file in files:
+        extension = _extension(file.name)
+        pattern = escape(file.name) if len(files) <= _MOST_NAMED_FILES else f"**/*{escape(extension)}"
+        tables[pattern] = Table(pattern, quoting=quoting) if extension == _extension(unclear.name) else pattern
+    return Layout(rows=list(tables.values()))
+
+
+def _extension(name: str) -> str:
+    """Returns `.tsv.gz` for `a.b.tsv.gz`."""
+    stem, extension = posixpath.splitext(name)
+    return posixpath.splitext(stem)[1] + extension if table_kind(stem) else extension
+
+
+def _read_row_files(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[TableContent | None]:
     keys = list(map(_key_in_scan, files))
     unread = [file for file, key in zip(files, keys, strict=True) if key not in scan.contents]
     tasks = ((file, listing.files.take(slice(file.row, file.row + 1)).compact(), scan.scratch) for file in unread)
@@ -162,6 +197,7 @@ def _content_of(file: RowFile, path: str, scratch: Scratch, outcome: _Outcome) -
         empty_columns=empty,
         may_be_numbers=came_as_text - _named(table.text, columns),
         losses=list(losses),
+        split_lengths=split_lengths(path, name, table.encoding) if file.kind == "json" and SPLIT in columns else {},
     )
 
 

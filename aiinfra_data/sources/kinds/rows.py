@@ -4,7 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_labels import SampleFolders, label_samples
 from aiinfra_data.sources.layout.folder_names import guess_splits, meaningful_paths, split_in_name
 from aiinfra_data.sources.layout.labels import promote_label
+from aiinfra_data.sources.layout.row_splits import splits_of_tables
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
 from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.batches import batch_length, batch_rows
@@ -55,23 +56,43 @@ def as_table_rows(source: SourceFiles, scan: Scan) -> Corpus | None:
 def _corpus_of_tables(listing: Listing, files: Sequence[RowFile], scan: Scan) -> Corpus:
     read = read_row_files(files, listing, scan)
     _require_named_columns(files, read)
-    contents = _with_one_spelling([content for content in read if content])
+    contents = _with_one_spelling([content for content in read if content], scan)
     label = _class_column(contents, scan)
     samples, classes = [content.samples for content in contents], tuple[str, ...]()
     if label:
         samples, classes = with_common_classes(contents, label, scan.known_classes if scan.layout.classes else ())
     _name_table_losses(contents, label, scan)
     by_name = {content.name: piece for content, piece in zip(contents, samples, strict=True)}
+    lengths = {content.name: content.split_lengths for content in contents}
+    parts = [part for file in files for part in _parts(file, by_name.get(file.name), lengths.get(file.name), scan)]
     corpus = corpus_of_pieces(
         listing,
-        np.array([file.row for file in files]),
-        [by_name.get(file.name) for file in files],
-        [_own_split(file, scan) for file in files],
+        np.array([part.row for part in parts]),
+        [part.samples for part in parts],
+        [part.split for part in parts],
         scan,
         fallbacks=LISTS_WITH_NULLS,
         text_fields=_text_fields(contents),
+        are_tables=True,
     )
     return corpus if corpus.classes else replace(corpus, classes=classes)
+
+
+class _Part(NamedTuple):
+    row: int
+    samples: Samples | None
+    split: str
+
+
+def _parts(file: RowFile, samples: Samples | None, lengths: Mapping[str, int] | None, scan: Scan) -> Iterator[_Part]:
+    """Yields the file's samples, in one part for each split that the file itself has."""
+    if not (samples and lengths) or (scan.layout.rows and file.split) or scan.layout.split_level:
+        yield _Part(file.row, samples, _own_split(file, scan))
+        return
+    first = 0
+    for split, length in lengths.items():
+        yield _Part(file.row, samples.take(np.arange(first, first + length)), split)
+        first += length
 
 
 def _require_named_columns(files: Sequence[RowFile], contents: Sequence[TableContent | None]) -> None:
@@ -87,8 +108,9 @@ def _require_named_columns(files: Sequence[RowFile], contents: Sequence[TableCon
                 find_column(wanted, names, pattern)
 
 
-def _with_one_spelling(contents: Sequence[TableContent]) -> list[TableContent]:
-    """Makes `Label` in one file and `label` in another one field, which is spelled as in the first."""
+def _with_one_spelling(contents: Sequence[TableContent], scan: Scan) -> list[TableContent]:
+    """Makes one field of a column that the layout names, such as `Fold` in one file and `fold` in another."""
+    named = {name.casefold() for name in (label_column(scan), scan.layout.split_column) if name}
     spellings: dict[str, str] = {}
     distinct: set[str] = set()
     for content in contents:
@@ -100,7 +122,11 @@ def _with_one_spelling(contents: Sequence[TableContent]) -> list[TableContent]:
                 distinct.add(folded)
 
     def spelled(name: str) -> str:
-        return name if name.casefold() in distinct else spellings.get(name.casefold(), name)
+        return (
+            spellings.get(name.casefold(), name)
+            if name.casefold() in named and name.casefold() not in distinct
+            else name
+        )
 
     return [_respelled(content, spelled) for content in contents]
 
@@ -121,7 +147,9 @@ def _class_column(contents: Sequence[TableContent], scan: Scan) -> str | None:
     """Returns the column that will be the label, as the tables spell it."""
     if scan.layout.label in ("none", "folder"):
         return None
-    wanted = label_column(scan) or LABEL
+    wanted = label_column(scan)
+    if wanted is None:
+        return LABEL
     matches = matching_columns(wanted, {field.name for content in contents for field in content.samples.fields})
     return matches[0] if len(matches) == 1 else wanted
 
@@ -168,12 +196,13 @@ def corpus_of_pieces(
     *,
     fallbacks: Mapping[Kind, Kind],
     text_fields: Collection[str] = (),
+    are_tables: bool = False,
 ) -> Corpus:
     """Joins the samples that were read from several files.
 
     Each piece comes from the file in the matching item of `rows`, and is None if that file was bad. `own_splits` has
     the split that a piece names itself, or "". `fallbacks` goes to `concat_samples`. The cells of `text_fields`
-    were text, so they may still be numbers.
+    were text, so they may still be numbers. The names of tables give splits in more ways than those of other files.
     """
     filled = [number for number, piece in enumerate(pieces) if piece]
     if not filled:
@@ -191,12 +220,16 @@ def corpus_of_pieces(
     whole_paths = meaningful_paths(list(map(posixpath.dirname, names)), listing.containers)
     folder_splits, paths = guess_splits(whole_paths, None if scan.layout.split_column else scan.layout.splits)
     in_names = [split_in_name(posixpath.basename(name)) or "" for name in names]
+    if are_tables and not (scan.layout.splits == "none" or scan.layout.split_column):
+        unplaced = [n for n, number in enumerate(filled) if not (own_splits[number] or folder_splits[n])]
+        for n, split_name in zip(unplaced, splits_of_tables([names[n] for n in unplaced], scan), strict=True):
+            in_names[n] = split_name
     piece_splits = [
         own_splits[number] or folder or name
         for number, folder, name in zip(filled, folder_splits, in_names, strict=True)
     ]
     splits, split = number_splits([""] * len(names) if scan.layout.splits == "none" else piece_splits, piece_of)
-    samples, classes, _ = label_samples(samples, SampleFolders(paths, piece_splits, piece_of), scan, may_guess=False)
+    samples, classes, *_ = label_samples(samples, SampleFolders(paths, piece_splits, piece_of), scan, may_guess=False)
     packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
     others = other_rows(listing, rows)
     origin = Origin(

@@ -19,7 +19,7 @@ Columns = dict[str, Sequence[Any]]
 def with_captured_labels(columns: Columns, captured: Sequence[Any], scan: Scan) -> Columns:
     """Adds what `{label}` captured to the tables' columns. It and the label's column fill each other's gaps."""
     choice, _ = label_choice(scan.layout, columns)
-    name = column_called(choice or LABEL, columns) or column_called(LABEL, columns)
+    name = (choice and column_called(choice, columns)) or (LABEL if LABEL in columns else None)
     if name is None:
         return {LABEL: captured, **columns}
     merged, do_agree = _merged_labels(columns[name], captured, scan)

@@ -14,9 +14,10 @@ from aiinfra_data.sources.layout.folder_names import Path, guess_classes
 from aiinfra_data.sources.layout.labels import (
     LABEL_FIELD,
     classes_of_ids,
+    column_as_label,
     label_choice,
+    note_unused_label_names,
     number_classes,
-    promote_label,
     with_label_set_aside,
     with_labels,
 )
@@ -38,10 +39,18 @@ class Labelled(NamedTuple):
     classes: tuple[str, ...]
     folder_classes: Sequence[str] = ()
     """Holds the class that each folder stands for, if the folders were asked."""
+    folder_names: Sequence[str] = ()
+    """Holds the same before `label_names` is applied, if the folders could give labels."""
 
 
 def label_samples(samples: Samples, folders: SampleFolders, scan: Scan, *, may_guess: bool) -> Labelled:
     """Takes the labels from a column, the folders or both. With `may_guess`, folders need not be asked for."""
+    labelled = _labelled(samples, folders, scan, may_guess)
+    note_unused_label_names(samples, labelled.folder_names, scan)
+    return labelled
+
+
+def _labelled(samples: Samples, folders: SampleFolders, scan: Scan, may_guess: bool) -> Labelled:
     names = [field.name for field in samples.fields]
     column, from_folders = label_choice(scan.layout, names)
     # The column may be in an optional table that is not there.
@@ -51,7 +60,7 @@ def label_samples(samples: Samples, folders: SampleFolders, scan: Scan, *, may_g
     if from_folders and not column:
         labelled = _filled_from_folders(Labelled(with_label_set_aside(samples), ()), folders, scan, is_stated=True)
         return labelled if LABEL_FIELD in labelled.samples.fields else labelled._replace(samples=samples)
-    labelled = Labelled(*promote_label(samples, scan))
+    labelled = Labelled(*column_as_label(samples, scan))
     if from_folders or (may_guess and scan.layout.label is None):
         return _filled_from_folders(labelled, folders, scan, is_stated=from_folders, column=column or LABEL)
     return labelled
@@ -64,7 +73,7 @@ def _has_optional_tables(scan: Scan) -> bool:
 def _filled_from_folders(
     labelled: Labelled, folders: SampleFolders, scan: Scan, *, is_stated: bool, column: str = LABEL
 ) -> Labelled:
-    samples, classes, _ = labelled
+    samples, classes = labelled.samples, labelled.classes
     given = np.full(len(samples), NO_LABEL)
     if LABEL_FIELD in samples.fields:
         given = samples.numbers[LABEL].filled(NO_LABEL)
@@ -83,10 +92,11 @@ def _filled_from_folders(
     folder_classes = _classes_of_folders(folders, asked, scan)
     if not (is_stated or scan.known_classes) and len(set(folder_classes) - {""}) < 2:
         return Labelled(samples, classes, folder_classes)
-    folder_classes = [name and scan.layout.label_names.get(name, name) for name in folder_classes]
+    folder_names = folder_classes
+    folder_classes = [name and scan.layout.label_names.get(name, name) for name in folder_names]
     in_class_folder = np.array([bool(name) for name in folder_classes])[folders.of_sample]
     if not (in_class_folder & unlabelled).any():
-        return Labelled(samples, classes, folder_classes)
+        return Labelled(samples, classes, folder_classes, folder_names)
     if not classes and not unlabelled.all():
         numbers = np.unique(given[~unlabelled]).tolist()
         are_alike = is_stated and not scan.layout.classes and all(map(str.isdecimal, filter(None, folder_classes)))
@@ -95,7 +105,7 @@ def _filled_from_folders(
     name_of_sample = np.where(unlabelled, folders.of_sample, len(folder_classes) + given)
     classes, labels = number_classes([*folder_classes, *classes], name_of_sample)
     _note_numbered_folders(classes, scan)
-    return Labelled(with_labels(samples, labels), classes, folder_classes)
+    return Labelled(with_labels(samples, labels), classes, folder_classes, folder_names)
 
 
 def _classes_of_folders(folders: SampleFolders, asked: list[int] | None, scan: Scan) -> list[str]:

@@ -13,11 +13,12 @@ from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, some_of
+from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, UsageError, one_line, some_of
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.new_fields import free_name
+from aiinfra_data.sources.layout.renames import note_unused_renames
 from aiinfra_data.sources.layout.spelling import as_name, column_called
 from aiinfra_data.sources.tables.cells import column_values
 from aiinfra_data.sources.tables.text import encoding_of
@@ -52,6 +53,24 @@ def label_choice(layout: Layout, columns: Collection[str]) -> tuple[str | None, 
 
 
 def promote_label(samples: Samples, scan: Scan) -> tuple[Samples, tuple[str, ...]]:
+    """Makes a column the label, where folders have no say in it."""
+    note_unused_label_names(samples, (), scan)
+    return column_as_label(samples, scan)
+
+
+def note_unused_label_names(samples: Samples, folder_names: Collection[str], scan: Scan) -> None:
+    """Takes the samples before their column became the label, and the folders that gave labels."""
+    if scan.layout.label_names:
+        fields = {field.name: field for field in samples.fields}
+        choice, from_folders = label_choice(scan.layout, fields)
+        has_column = column_called(choice, fields) if choice else not from_folders and scan.layout.label != "none"
+        name = _label_column(choice, fields) if has_column else None
+        given = {_name_of(value) for value in _label_values(samples, fields[name])} if name else set()
+        names = {*filter(None, given), *folder_names} - {str(NO_LABEL)}.difference(scan.layout.label_names)
+        note_unused_renames("label_names", scan.layout.label_names, names, scan)
+
+
+def column_as_label(samples: Samples, scan: Scan) -> tuple[Samples, tuple[str, ...]]:
     """Makes a column the label: integers stay as they are, and names become classes."""
     fields = {field.name: field for field in samples.fields}
     choice, _ = label_choice(scan.layout, fields)
@@ -61,9 +80,7 @@ def promote_label(samples: Samples, scan: Scan) -> tuple[Samples, tuple[str, ...
     kind, is_asked = fields[name].kind, choice is not None
     if name != LABEL:
         samples = with_label_set_aside(samples)
-    small = name in samples.numbers or kind == "str" or samples.values[name].size.max() <= _LONGEST_NUMBER
-    values = list(column_values(samples, name)) if small else []
-    values, are_renamed = _with_label_names(values, samples, scan)
+    values, are_renamed = _with_label_names(_label_values(samples, fields[name]), samples, scan)
     integers = [NO_LABEL if value is None else _as_integer(value, asked=is_asked) for value in values]
     if kind == "json" and {bool, int} <= set(map(type, values)):
         integers = [None]  # As ids, `true` and 1 could no longer be told apart.
@@ -75,6 +92,7 @@ def promote_label(samples: Samples, scan: Scan) -> tuple[Samples, tuple[str, ...
         rest = _renamed(samples, LABEL, free_name("label_file", fields))
     if values and None not in integers:
         _name_minus_ones(samples, np.array(integers), sum(value is None for value in values), scan)
+        _note_numbered_classes(set(integers) - {NO_LABEL}, scan)
         return with_labels(rest, np.array(integers)), ()
     if kind == "str" or are_renamed:
         name_of_sample, names = categorise(values)
@@ -91,9 +109,34 @@ def _label_column(choice: str | None, fields: Mapping[str, Field]) -> str | None
                 f"Give --label one of the fields: {some_of(list(fields), 50)}.",
             )
         return name
-    if name := column_called(LABEL, [name for name, field in fields.items() if name == LABEL or field.kind != "bytes"]):
-        return name
+    if LABEL in fields:
+        return LABEL
     return "cls" if "cls" in fields and fields["cls"].kind == "bytes" else None  # WebDataset calls it `cls`.
+
+
+def _label_values(samples: Samples, field: Field) -> list[Any]:
+    """Returns no values if they are too large to be labels."""
+    name = field.name
+    is_small = name in samples.numbers or field.kind == "str" or samples.values[name].size.max() <= _LONGEST_NUMBER
+    return list(column_values(samples, name)) if is_small else []
+
+
+def _name_of(value: Any) -> str | None:
+    return as_name(_as_integer(value, asked=True) if isinstance(value, bytes) else value)
+
+
+def _note_numbered_classes(labels: Collection[int | None], scan: Scan) -> None:
+    """Integers are ids, which may surprise where they are also the names of other classes."""
+    ids = {name: number for number, name in enumerate(scan.known_classes)}
+    if scan.layout.classes and all(str(label) in ids for label in labels):
+        for label in sorted(label for label in labels if label is not None and 0 <= label < len(ids)):
+            if ids[str(label)] != label:
+                scan.findings.note(
+                    f"The labels are taken for ids, so the label {label} is the class "
+                    f"{one_line(scan.known_classes[label])}, and not the class {label}. "
+                    f"""If they are names, add: --layout '{{label_names = {{{label} = "{label}"}}}}'"""
+                )
+                return
 
 
 def _with_label_names(values: list[Any], samples: Samples, scan: Scan) -> tuple[list[Any], bool]:
@@ -101,7 +144,7 @@ def _with_label_names(values: list[Any], samples: Samples, scan: Scan) -> tuple[
     renames = scan.layout.label_names
     if not renames:
         return values, False
-    of_sample, old = categorise(as_name(_as_integer(v, True) if isinstance(v, bytes) else v) for v in values)
+    of_sample, old = categorise(map(_name_of, values))
     used = [renames[name] for name in old if name is not None and name in renames]
     if not used:
         return values, False

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
-from aiinfra_data.base.strings import categorise
+from aiinfra_data.base.strings import Strings, categorise
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.layout.folder_names import split_in_name
+from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.split_uses import Uses, are_at_odds, uses_in
 from aiinfra_data.sources.layout.table_contents import Content, read_content
 from aiinfra_data.sources.layout.table_keys import candidates_of_cells, report_unmatched, unclear_cell
 from aiinfra_data.sources.layout.table_search import FoundTable
@@ -64,6 +65,7 @@ def _further_files(table: FoundTable, cells: list[Any], own_files: Ints, matcher
             raise unclear_cell(table, cells[row], list(map(matcher.keys.text, found)))
         if found:
             rows[row] = found[0]
+    rows[_found_by_chance(table, cells, rows, own_files, matcher.keys)] = -1
     lost = [
         cell for cell, row in zip(cells, rows.data, strict=True) if row < 0 and cell is not None and str(cell).strip()
     ]
@@ -71,6 +73,31 @@ def _further_files(table: FoundTable, cells: list[Any], own_files: Ints, matcher
     return rows
 
 
+def _found_by_chance(table: FoundTable, cells: list[Any], rows: Ints, own_files: Ints, names: Strings) -> list[int]:
+    """Returns the rows whose bare name led to their own file, or into another split, since the right file is gone."""
+    table_folder = "" if table.row is None else posixpath.dirname(table.name)
+    # Where the column names files that lie among the samples, as for pairs, a row may well name its own.
+    folders = {posixpath.dirname(names.text(row)) for row in np.unique(rows[(rows >= 0) & (rows != own_files)])}
+    by_chance = []
+    for row in np.flatnonzero((rows >= 0) & (own_files >= 0)).tolist():
+        path, name = _as_path(cells[row]), names.text(rows[row])
+        if "/" in path or name == posixpath.join(table_folder, path):
+            continue
+        folder, own_folder = posixpath.dirname(name), posixpath.dirname(names.text(own_files[row]))
+        is_own = rows[row] == own_files[row] and folder not in folders
+        if is_own or are_at_odds(_uses_of_folder(folder), _uses_of_folder(own_folder)):
+            by_chance.append(row)
+    return by_chance
+
+
+def _uses_of_folder(folder: str) -> Uses:
+    return uses_in(next(filter(is_split_word, folder.split("/")), ""))
+
+
+def _as_path(cell: Any) -> str:
+    return posixpath.normpath(str(cell).strip().replace("\\", "/"))
+
+
 def _spells(cell: Any, name: str) -> bool:
-    path = posixpath.normpath(str(cell).strip().replace("\\", "/"))
+    path = _as_path(cell)
     return f"/{name}".endswith(f"/{path}") or ("/" in name and path.endswith(f"/{name}"))

@@ -10,6 +10,7 @@ from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
+from aiinfra_data.sources.layout.renames import note_unused_renames
 from aiinfra_data.sources.layout.spelling import as_name, column_called
 from aiinfra_data.sources.tables.cells import column_values
 
@@ -25,6 +26,8 @@ def with_described_splits(corpus: Corpus, scan: Scan) -> Corpus:
             cells, cell_of_sample = _split_column(corpus.samples, layout.split_column)
             has_value = np.array([bool(cell) for cell in cells])[cell_of_sample]
             names, of_sample = [*names, *cells], np.where(has_value, len(names) + cell_of_sample, of_sample)
+        used = {names[number] for number in np.unique(of_sample).tolist()}
+        note_unused_renames("split_names", layout.split_names, used, scan)
         names = [layout.split_names.get(name, name) or layout.other_split or "" for name in names]
         splits, split = number_splits(names, of_sample)
         corpus = replace(corpus, splits=splits, split=split)

@@ -1,8 +1,10 @@
 """Reads a table that is to be joined, and finds the column that names its rows' samples."""
 
+import os
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,18 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError, one_line, some_of
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import require_mostly_used
 from aiinfra_data.sources.layout.spelling import column_called
 from aiinfra_data.sources.layout.table_keys import FILE_NAME, key_column
 from aiinfra_data.sources.layout.table_search import FoundTable
+from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.origin import HeaderGuess
 from aiinfra_data.sources.tables.batches import Batch, batch_length
 from aiinfra_data.sources.tables.lines import Row, is_number
+from aiinfra_data.sources.tables.quoting import UnclearQuotesError
 from aiinfra_data.sources.tables.table_files import has_text_cells, read_table
 
 ROWS = "rows"
@@ -85,7 +90,11 @@ def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Colle
     batches = read_table(
         table.path, table.name, is_data, scan.findings.note, losses.setdefault, table.description, doubt=doubts.append
     )
-    columns = _gather_columns(batches, table)
+    try:
+        columns = _gather_columns(batches, table)
+    except UnclearQuotesError as error:
+        described = _as_described(table, scan)
+        raise error.as_question(lambda quoting: Layout(tables=[replace(described, quoting=quoting)])) from None
     name = one_line(table.name)
     if not batch_length(columns):
         if not (table.automatic or table.description.optional):
@@ -108,6 +117,15 @@ def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Colle
     if doubt := next((doubt for doubt in doubts if doubt.is_likely_wrong), None):
         scan.findings.guessed_header(doubt._replace(is_likely_wrong=False))
     return content
+
+
+def _as_described(table: FoundTable, scan: Scan) -> Table:
+    """Returns a description that finds the table again, however it was found."""
+    if table.automatic:
+        return Table(f"**/{escape(posixpath.basename(table.name))}")
+    if table.description in scan.layout.tables:
+        return table.description
+    return Table(escape(os.path.abspath(table.path) if table.row is None else table.name), split=table.split)
 
 
 def _is_data(row: Row, description: Table, names_a_sample: Callable[[str], object]) -> bool:

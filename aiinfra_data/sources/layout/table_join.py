@@ -1,26 +1,27 @@
 """Joins tables to the samples that their rows name: reads each, matches its rows, and merges what they all say."""
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
-from aiinfra_data.errors import SourceError, UsageError, first_line, one_line, some_of
+from aiinfra_data.errors import SourceError, first_line, one_line, some_of
 from aiinfra_data.sources.corpus import Findings, Scan
 from aiinfra_data.sources.layout.coco import Coco, MalformedCocoError, read_coco
 from aiinfra_data.sources.layout.coco_fields import CocoFile, coco_fields, coco_kind
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
+from aiinfra_data.sources.layout.split_uses import are_at_odds
 from aiinfra_data.sources.layout.table_contents import Content, Matched, read_content, take_rows
 from aiinfra_data.sources.layout.table_fields import table_fields
-from aiinfra_data.sources.layout.table_keys import match_ids, match_rows, samples_by_id
+from aiinfra_data.sources.layout.table_ids import IdTable, find_id_tables, ids_in, in_order_of_need, match_ids
+from aiinfra_data.sources.layout.table_keys import match_rows
 from aiinfra_data.sources.layout.table_merge import merge_columns
 from aiinfra_data.sources.layout.table_search import FoundTable
-from aiinfra_data.sources.tables.columns import find_column
+from aiinfra_data.sources.layout.table_splits import uses_of_table
 from aiinfra_data.sources.tables.table_files import table_kind
 
 
@@ -45,44 +46,21 @@ def join_tables(
     scan: Scan,
 ) -> Joined:
     """`contents` has the tables that were read already. A column of nothing but `classes` may be the label."""
-    id_tables = _id_tables(tables)
-    join = _Join(matcher, classes, contents, id_tables, scan)
+    id_tables = find_id_tables(tables)
+    join = _Join(tables, matcher, classes, contents, id_tables, scan)
     firm = {table.path: table for table in tables if not table.is_spare}
-    for path in _in_order_of_need(firm, id_tables):
+    for path in in_order_of_need(firm, id_tables):
         join.add(firm[path])
     for table in [table for table in tables if table.is_spare and join.is_a_split_of_its_own(table)]:
         join.add(table)
     return join.finish(tables)
 
 
-def _id_tables(tables: Sequence[FoundTable]) -> dict[str, list[str]]:
-    """Returns for each table with a `through` the paths of the tables that this names."""
-    by_name: defaultdict[str, list[str]] = defaultdict(list)
-    for table in tables:
-        for name in {posixpath.normpath(table.description.pattern), table.name}:
-            by_name[name].append(table.path)
-    found = {}
-    for table in tables:
-        if through := table.description.through:
-            found[table.path] = by_name[posixpath.normpath(through)]
-            if not found[table.path]:
-                raise UsageError(
-                    f"{one_line(table.name)} is joined through {through!r}, but no such table was found.",
-                    "List that table in the layout too, with the same path.",
-                )
-    return found
-
-
-def _in_order_of_need(tables: Mapping[str, FoundTable], id_tables: Mapping[str, list[str]]) -> list[str]:
-    try:
-        order = TopologicalSorter({path: id_tables.get(path, ()) for path in tables}).static_order()
-        return [path for path in order if path in tables]
-    except CycleError as error:
-        names = some_of([tables[path].name for path in error.args[1][1:]])
-        raise UsageError(
-            f"Each of these tables is joined through one of them: {names}.",
-            "Leave `through` out of the table that names the files.",
-        ) from None
+class _Statements(NamedTuple):
+    kind: object
+    """This is equal for tables that say the same kind of thing."""
+    rows: dict[int, list[int]]
+    """Holds for each sample the hashes of its rows."""
 
 
 class _Join:
@@ -90,6 +68,7 @@ class _Join:
 
     def __init__(
         self,
+        tables: Sequence[FoundTable],
         matcher: NameMatcher,
         classes: Collection[str],
         contents: Mapping[str, Content | None],
@@ -97,10 +76,9 @@ class _Join:
         scan: Scan,
     ) -> None:
         self._matcher, self._classes, self._contents, self._scan = matcher, classes, contents, scan
-        self._id_tables = id_tables
-        self._with_ids: dict[str, tuple[FoundTable, Content, Ints] | None] = {
-            path: None for paths in id_tables.values() for path in paths
-        }
+        self._tables, self._id_tables = tables, id_tables
+        self._statements: dict[str, _Statements] = {}
+        self._with_ids: dict[str, IdTable | None] = {path: None for paths in id_tables.values() for path in paths}
         self._joined = Joined()
         self._matched: dict[str, Matched] = {}
         self._cocos: list[CocoFile] = []
@@ -114,7 +92,7 @@ class _Join:
         if table.automatic and is_json and self._asked_kinds and coco_kind(table) not in self._asked_kinds:
             return
         if is_json and (coco := self._read_coco(table)):
-            samples = match_rows(table, coco.files, self._matcher, self._scan)
+            samples = match_rows(table, coco.files, self._matcher, self._is_contradicted, self._scan)
             if self._record(table, samples):
                 self._cocos.append(CocoFile(table, coco, samples))
             if not table.automatic:
@@ -124,13 +102,50 @@ class _Join:
 
     def is_a_split_of_its_own(self, table: FoundTable) -> bool:
         """Says whether a spare list names samples, and only such as are in no list so far."""
-        trial = _Join(self._matcher, self._classes, {}, {}, replace(self._scan, findings=Findings(), skip_errors=True))
-        try:
-            trial.add(table)
-        except SourceError:  # It is some other text, such as a list of classes.
-            return False
+        trial = self._trial(table)
         rows = [each.samples for each in trial._matched.values()] + [each.samples for each in trial._cocos]
         return any((each >= 0).mean() > 0.5 and not self._has_split[each[each >= 0]].any() for each in rows)
+
+    def _trial(self, table: FoundTable) -> "_Join":
+        """Joins a table alone and with no word to the user. It adds nothing if it cannot be joined."""
+        scan = replace(self._scan, findings=Findings(), skip_errors=True)
+        trial = _Join((), self._matcher, self._classes, self._contents, {}, scan)
+        with suppress(SourceError):  # It is some other text, such as a list of classes.
+            trial.add(table)
+        return trial
+
+    def _is_contradicted(self, table: FoundTable) -> bool | None:
+        """Compares the table with the like tables of other splits. It returns None if they settle nothing."""
+        uses = uses_of_table(table)
+        rivals = [each for each in self._tables if are_at_odds(uses, uses_of_table(each))]
+        others = [self._statements_of(each) for each in rivals if not each.description.through]
+        if not others:
+            return None
+        own = self._statements_of(table)
+        alike = [each.rows for each in others if each.rows and each.kind == own.kind]
+        shared = [(rows[sample], own.rows[sample]) for rows in alike for sample in rows.keys() & own.rows.keys()]
+        if any(theirs != ours for theirs, ours in shared):
+            return True
+        # Like tables that share the files out among themselves are the splits of one folder.
+        return False if alike and not shared else None
+
+    def _statements_of(self, table: FoundTable) -> _Statements:
+        if table.path not in self._statements:
+            trial = self._trial(table)
+            kind: object = None
+            said: defaultdict[int, list[int]] = defaultdict(list)
+            for matched in trial._matched.values():
+                kind = frozenset(matched.columns)
+                cells = [column for _, column in sorted(matched.columns.items())]
+                for sample, *row in zip(matched.samples.data, *cells, strict=True):
+                    said[sample].append(hash(repr(row)))
+            for file in trial._cocos:
+                kind = coco_kind(table)
+                for sample, *row in zip(file.samples.data, file.content.records, file.content.annotations, strict=True):
+                    said[sample].append(hash(repr(row)))
+            said.pop(-1, None)
+            self._statements[table.path] = _Statements(kind, dict(said))
+        return self._statements[table.path]
 
     def finish(self, tables: Sequence[FoundTable]) -> Joined:
         joined, keys = self._joined, self._matcher.keys
@@ -156,22 +171,22 @@ class _Join:
 
     def _add_rows(self, table: FoundTable) -> None:
         sources = [source for path in self._id_tables.get(table.path, ()) if (source := self._with_ids[path])]
-        ids = _ids_in(sources, table.description.key) if table.description.key else {}
+        ids = ids_in(sources, table.description.key) if table.description.key else None
         if table.path in self._contents:
             content = self._contents[table.path]
         else:
-            content = read_content(table, self._matcher, self._scan, ids)
+            content = read_content(table, self._matcher, self._scan, ids.samples if ids else ())
         if content is None:
             return
         if table.description.through:
             rows, samples = match_ids(
-                table, content.columns[content.key], ids or _ids_in(sources, content.key), self._scan
+                table, content.columns[content.key], ids or ids_in(sources, content.key), self._scan
             )
             content = take_rows(content, rows)
         else:
-            samples = match_rows(table, content.columns[content.key], self._matcher, self._scan)
+            samples = match_rows(table, content.columns[content.key], self._matcher, self._is_contradicted, self._scan)
         if table.path in self._with_ids:
-            self._with_ids[table.path] = (table, content, samples)
+            self._with_ids[table.path] = IdTable(table, content, samples)
         if self._record(table, samples):
             self._matched[table.path] = table_fields(table, content, samples, self._classes, self._scan)
             for name, rows in content.files.items():
@@ -226,10 +241,3 @@ class _Join:
                 f"{len(lacking):,} of {len(self._has_row):,} samples have no row in {some_of(automatic, 3)}. "
                 f"One is {one_line(self._matcher.keys.text(lacking[0]))}."
             )
-
-
-def _ids_in(sources: Sequence[tuple[FoundTable, Content, Ints]], column: str) -> dict[str, list[int]]:
-    return samples_by_id(
-        (content.columns[find_column(column, list(content.columns), table.name)], samples)
-        for table, content, samples in sources
-    )

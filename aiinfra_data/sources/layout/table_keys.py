@@ -1,9 +1,8 @@
-"""Finds the sample of each row of a table, by a file's name or by an id that another table has."""
+"""Finds the sample of each row of a table by the file that it names."""
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,9 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.layout.candidates import Candidates
 from aiinfra_data.sources.layout.folder_names import split_in_name
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
-from aiinfra_data.sources.layout.spelling import as_name, column_called
+from aiinfra_data.sources.layout.spelling import column_called
 from aiinfra_data.sources.layout.table_search import FoundTable
+from aiinfra_data.sources.layout.table_splits import Contradicted, without_other_splits
 from aiinfra_data.sources.tables.batches import Batch, batch_length
 from aiinfra_data.sources.tables.columns import find_column
 from aiinfra_data.sources.tables.lines import is_number
@@ -87,7 +87,9 @@ def unclear_cell(table: FoundTable, cell: Any, names: list[str]) -> SourceError:
     )
 
 
-def match_rows(table: FoundTable, cells: list[Any], matcher: NameMatcher, scan: Scan) -> Ints:
+def match_rows(
+    table: FoundTable, cells: list[Any], matcher: NameMatcher, contradicted: Contradicted, scan: Scan
+) -> Ints:
     """Returns each row's sample, or -1 for a row that names none."""
     samples = np.full(len(cells), -1)
     for row, candidates in enumerate(candidates_of_cells(table, cells, matcher)):
@@ -96,35 +98,13 @@ def match_rows(table: FoundTable, cells: list[Any], matcher: NameMatcher, scan: 
             raise unclear_cell(table, cells[row], [matcher.keys.text(sample) for sample in found])
         if found:
             samples[row] = found[0]
+    samples = without_other_splits(table, cells, samples, matcher, contradicted, scan)
     lost = [cells[row] for row in np.flatnonzero(samples < 0)]
     if table.automatic and len(lost) == len(cells):
         scan.findings.note(f"{one_line(table.name)} was not joined: none of the files that it names is here.")
     else:
         report_unmatched(table, lost, len(cells), "name no sample", scan)
     return samples
-
-
-def samples_by_id(columns: Iterable[tuple[list[Any], Ints]]) -> dict[str, list[int]]:
-    """Takes columns of ids, each with the samples of its rows. The id of a row with no sample gets an empty list."""
-    found: defaultdict[str, list[int]] = defaultdict(list)
-    for cells, samples in columns:
-        for cell, sample in zip(cells, samples.data, strict=True):
-            if name := _as_id(cell):
-                found[name] += [sample] if sample >= 0 else []
-    return {name: samples if len(samples) < 2 else sorted(set(samples)) for name, samples in found.items()}
-
-
-def match_ids(table: FoundTable, cells: list[Any], ids: Mapping[str, list[int]], scan: Scan) -> tuple[Ints, Ints]:
-    """Returns rows and their samples. A row comes once for each sample that has its id, or once with -1."""
-    lost = [cell for cell in cells if _as_id(cell) not in ids]
-    report_unmatched(table, lost, len(cells), f"have an id that {table.description.through} lacks", scan)
-    found = [ids.get(_as_id(cell)) or [-1] for cell in cells]
-    rows = np.repeat(np.arange(len(cells)), list(map(len, found)))
-    return rows, np.array([sample for samples in found for sample in samples], np.int64)
-
-
-def _as_id(cell: Any) -> str:
-    return (as_name(cell) or "").strip()
 
 
 class UnmatchedRowsError(SourceError):

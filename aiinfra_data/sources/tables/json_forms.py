@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from aiinfra_data.base.sizes import KB
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.tables.json_objects import data_frame_rows, keys_of_records
+from aiinfra_data.sources.tables.json_objects import data_frame_rows, keys_of_records, keys_of_splits
 from aiinfra_data.sources.tables.json_rows import JsonTooLargeError, first_characters, is_json_lines, load_object
 from aiinfra_data.sources.tables.text import open_text
 
@@ -41,6 +41,9 @@ def holds_table(path: str, name: str) -> bool:
         return False
     if frame := data_frame_rows(content, lambda _: None):
         return len(frame) > 1
+    if splits := keys_of_splits(content):
+        records = [row for split in splits for row in content.pop(split)]
+        return _is_longer(records, len(json.dumps(content)))
     keys = keys_of_records(content)
     if len(keys) != 1:
         return False
@@ -48,6 +51,23 @@ def holds_table(path: str, name: str) -> bool:
     # pandas puts a schema before the rows, which is long beside a few of them.
     is_schema = content.keys() == {"schema"}
     return len(records) > 1 and (is_schema or _is_longer(records, len(json.dumps(content))))
+
+
+def holds_values(path: str, name: str) -> bool:
+    """Says whether the file starts as an array of lists or of strings."""
+    try:
+        return first_characters(path, name) in ("[[", '["')
+    except SourceError:
+        return False
+
+
+def split_lengths(path: str, name: str, encoding: str | None) -> dict[str, int]:
+    """Counts the rows of each split in `{"train": [...], "test": [...]}`. Any other JSON has none."""
+    if json_form(path, name, encoding) != "object":
+        return {}
+    with open_text(path, name, encoding) as text:
+        content = load_object(text, name, lambda _: None)
+    return {split: len(content[split]) for split in keys_of_splits(content)}
 
 
 def _starts_like_rows(path: str, name: str) -> bool:

@@ -1,9 +1,12 @@
 """Finds the table that one JSON object holds: a list of records that it wraps, or a data frame as pandas writes it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 Record = dict[str, Any]
+SPLIT = "split"
+_SPLIT_WORD = re.compile(r"(?<![a-z])(?:train(?:ing|val)?|val(?:id|idation)?|dev|test(?:ing)?|eval)(?![a-z])", re.I)
 
 
 def table_in_object(content: Any, lose: Callable[[str], None]) -> Sequence[Record] | None:
@@ -12,11 +15,13 @@ def table_in_object(content: Any, lose: Callable[[str], None]) -> Sequence[Recor
         return None
     if (rows := data_frame_rows(content, lose)) is not None:
         return rows
-    keys = keys_of_records(content)
-    if len(keys) == 1:
+    keys, splits = keys_of_records(content), keys_of_splits(content)
+    if splits or len(keys) == 1:
         for key in content:
-            if key not in keys:
+            if key not in (splits or keys):
                 lose(f"key {key} beside the rows")
+        if splits:
+            return [{SPLIT: split} | as_record(row) for split in splits for row in content[split]]
         return list(content[keys[0]])
     is_row = not keys and any(not isinstance(value, list | dict) for value in content.values())
     return [content] if is_row else None
@@ -25,6 +30,17 @@ def table_in_object(content: Any, lose: Callable[[str], None]) -> Sequence[Recor
 def keys_of_records(content: Record) -> list[str]:
     """Returns the keys whose values are lists of objects."""
     return [key for key, value in content.items() if isinstance(value, list) and _are_all(value, dict)]
+
+
+def keys_of_splits(content: Record) -> list[str]:
+    """Returns the keys of `{"train": [...], "test": [...]}`, if several such have lists of objects or of lists."""
+    keys = [key for key, value in content.items() if _SPLIT_WORD.search(key) and isinstance(value, list)]
+    keys = [key for key in keys if _are_all(content[key], dict) or _are_all(content[key], list)]
+    return keys if len(keys) > 1 else []
+
+
+def as_record(row: Any) -> Record:
+    return row if isinstance(row, dict) else {"value": row}
 
 
 def data_frame_rows(content: Record, lose: Callable[[str], None]) -> list[Record] | None:

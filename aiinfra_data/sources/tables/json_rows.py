@@ -10,7 +10,7 @@ from typing import IO, Any
 from aiinfra_data.errors import SourceError, one_line
 from aiinfra_data.sources.tables.advice import or_exclude
 from aiinfra_data.sources.tables.cells import is_in_float_range
-from aiinfra_data.sources.tables.json_objects import Record, table_in_object
+from aiinfra_data.sources.tables.json_objects import Record, as_record, table_in_object
 from aiinfra_data.sources.tables.limits import LARGEST_JSON_OBJECT, LONGEST_JSON_LINE
 from aiinfra_data.sources.tables.text import READ_ERRORS, open_text, unreadable
 
@@ -28,7 +28,7 @@ def read_json(path: str, name: str, encoding: str | None, lose: Callable[[str], 
         if has_lines or not start:
             yield from json_lines(enumerate(text, 1), name, lose)
         elif start.startswith("["):
-            yield from map(_as_record, _ArrayReader(text, name, _decoder(lose)))
+            yield from map(as_record, _ArrayReader(text, name, _decoder(lose)))
         elif (rows := table_in_object(load_object(text, name, lose), lose)) is not None:
             yield from rows
         else:
@@ -79,7 +79,7 @@ def json_lines(lines: Iterable[tuple[int, str]], name: str, lose: Callable[[str]
                 raise SourceError(
                     f"{name}, line {number}, is not valid JSON: {_json_fault(error)}.", "Mend or remove that line."
                 ) from None
-            yield _as_record(row)
+            yield as_record(row)
 
 
 def load_json(text: IO[str], name: str) -> Any:
@@ -168,10 +168,6 @@ class _ArrayReader:
 
 def _chunks(text: IO[str]) -> Iterator[str]:
     return iter(lambda: text.read(_CHUNK), "")
-
-
-def _as_record(row: Any) -> Record:
-    return row if isinstance(row, dict) else {"value": row}
 
 
 def _decoded(content: str, name: str, decoder: json.JSONDecoder) -> Any:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.errors import SourceError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
+from aiinfra_data.sources.files.tar import compression_of
 from aiinfra_data.sources.tables.advice import or_exclude
 from aiinfra_data.sources.tables.arrow_values import batch_columns, is_list, name_metadata
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
@@ -23,6 +24,7 @@ _VALUE_BYTES = 8
 
 def read_parquet(path: str, name: str, lose: Callable[[str], None]) -> Iterator[dict[str, list[Any]]]:
     try:
+        _refuse_outer_compression(path, name)
         with pq.ParquetFile(path, page_checksum_verification=True, buffer_size=MB, pre_buffer=False) as file:
             require_memory_for_rows(name, file.metadata.num_rows)
             name_metadata(file.schema_arrow, file.metadata.metadata, lose)
@@ -40,6 +42,15 @@ def read_parquet(path: str, name: str, lose: Callable[[str], None]) -> Iterator[
     except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
         stop_on_machine_trouble(error, name)
         raise SourceError(f"Cannot read {name} as Parquet: {error}", or_exclude("Fetch it again", name)) from None
+
+
+def _refuse_outer_compression(path: str, name: str) -> None:
+    with open(path, "rb") as file:
+        if compression := compression_of(file.read(512)):
+            raise SourceError(
+                f"{name} is compressed as a whole, and Parquet cannot be read so.",
+                or_exclude(f"Decompress it with `{compression} -d`", name),
+            )
 
 
 def _declared_bytes(group: Any) -> int:

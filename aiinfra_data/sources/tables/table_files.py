@@ -7,13 +7,14 @@ from aiinfra_data.errors import UsageError, one_line
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.origin import HeaderGuess
 from aiinfra_data.sources.tables.batches import Batch, batch_rows
+from aiinfra_data.sources.tables.columns import matching_columns
 from aiinfra_data.sources.tables.cutting import with_cuts
 from aiinfra_data.sources.tables.delimited import read_delimited
 from aiinfra_data.sources.tables.json_rows import is_one_array, json_lines, read_json
 from aiinfra_data.sources.tables.lines import Row, TextTable
 
 _TABLE = re.compile(
-    r"\.(?:(?P<parquet>parquet)|(?P<arrow>arrows?|feather)"
+    r"\.(?:(?P<parquet>parquet|parq|pq)(?:\.(?:gzip|gz|snappy|zstd?|bz2|xz))?|(?P<arrow>arrows?|feather)"
     r"|(?:(?P<jsonl>jsonl|ndjson)|(?P<json>json)|(?P<csv>[ct]sv))(?:\.(?:gz|bz2|xz|zst))?)$",
     re.I,
 )
@@ -56,7 +57,7 @@ def read_table(
         is_data: Tells a first row from a header.
         note: Is given whatever the user should be told.
         lose: Is given the name of each thing that the batches leave out.
-        table: Says how to read the file. Its `text`, `keep` and `split` are left to the caller.
+        table: Says how to read the file. Applying its `text`, `keep` and `split` is left to the caller.
         kind: Replaces the kind that the name gives.
         doubt: Is told of a first row that could be a header as well as data.
     """
@@ -76,7 +77,21 @@ def read_table(
         batches = batch_rows(json_lines(TextTable(path, name, table, is_json=True).lines(lose), name, lose))
     else:
         batches = batch_rows(read_delimited(TextTable(path, name, table), is_data, note, lose, doubt))
-    return with_cuts(batches, table.cut, name, lose) if table.cut else batches
+    if table.cut:
+        batches = with_cuts(batches, table.cut, name, lose)
+    return _requiring_text(batches, table, name) if table.text and kind in _SENSELESS_OPTIONS else batches
+
+
+def _requiring_text(batches: Iterator[Batch], table: Table, name: str) -> Iterator[Batch]:
+    """A file that stores numbers as numbers has no spelling of them that `text` could keep."""
+    for batch in batches:
+        for column in (column for wanted in table.text for column in matching_columns(wanted, batch)):
+            if any(isinstance(cell, int | float) for cell in batch[column]):
+                raise UsageError(
+                    f"{one_line(name)} stores numbers in {one_line(column)}, so `text` cannot keep them as text.",
+                    "Leave that column out of the table's `text`, or save its values as strings.",
+                )
+        yield batch
 
 
 def _refuse_senseless_options(table: Table, kind: str | None, name: str) -> None:
