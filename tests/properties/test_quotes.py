@@ -32,7 +32,8 @@ def outcome(text, table):
     try:
         batches = list(read_table("t.tsv", "t.tsv", lambda row: False, lambda note: None))
     except SourceError as error:
-        assert "quoting" in str(error), text
+        if "quoting" not in str(error):
+            raise
         return "refused"
     assert [list(batches[0]), *map(list, zip(*batches[0].values(), strict=True))] == table, text
     return "exact"

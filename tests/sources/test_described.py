@@ -167,7 +167,7 @@ BY_FOLDER = {"image": "{split}/**/{id}.jpg"}
     ("table", "layout"),
     [
         ("file,label\n3,dog\n1,cat", {"fields": BY_CAPTURE}),
-        ("file,Label\n3,dog", {"fields": BY_CAPTURE}),
+        ("file,Label\n3,dog", {"fields": BY_CAPTURE, "label": "label"}),
         ("file,kind\n3,dog", {"fields": BY_CAPTURE, "label": "KIND"}),
         ("file,label\n3,0\n1,1", {"fields": BY_CAPTURE, "label_names": {0: "dog", 1: "cat"}}),
         ("file,label\n3,0\n1,1", {"fields": BY_CAPTURE, "classes": "classes.txt"}),
@@ -203,7 +203,7 @@ def test_folders_label_what_patterns_match_and_may_be_renamed():
 
 
 def test_renamed_integers_become_classes_and_others_stay():
-    files = THREE | {"metadata.csv": "File_Name,Label\na,7\nb,3\nc,9"}
+    files = THREE | {"metadata.csv": "File_Name,label\na,7\nb,3\nc,9"}
     assert labels_of(files, label_names={7: "x", 9: ""}) == ["x", "3", None]
     assert column(packed(files, label_names={9: ""}), "label") == [7, 3, -1]
 

@@ -99,7 +99,7 @@ def test_a_folder_that_hugging_face_saved_gives_rows_splits_and_classes():
     saved = dict.fromkeys(["data-00000-of-00001.arrow", "cache-0123456789abcdef.arrow"], file.getvalue())
     saved |= {"state.json": json.dumps({"_data_files": ROWS}), "dataset_info.json": "{}"}
     files = {f"{split}/{name}": data for split in ("train", "unsupervised") for name, data in saved.items()}
-    packed(files | {"dataset_dict.json": "{}"})
+    packed(files | {"dataset_dict.json": "{}"}, label="label")
     assert split_sizes("out") == {"train": 2, "unsupervised": 2}
     assert class_names("out")["train/data-00000-of-00001.arrow/0"] == "pos"
     with pytest.raises(SourceError, match=r"Cannot read cut\.arrow as Arrow"):
@@ -157,11 +157,11 @@ def test_json_of_rows_that_cannot_be_read_is_not_taken_for_a_sample_or_an_extra(
 @pytest.mark.parametrize(
     "texts",
     [
-        ['"opens', "goes on", 'closes."'],
+        ['"opens', 'goes "on"', 'closes."'],
         ['"never closes', "plain"],
         ['"Hello," she said', '"Whole."'],
         ['a "word"', '"Whole."'],
-        ['"', '"'],
+        ['"', '"', 'a 5" disk'],
     ],
 )
 @pytest.mark.parametrize("order", [[0, 1], [0, 1, 0], [0, 1, 1]])
@@ -182,7 +182,14 @@ def test_a_tsv_that_a_writer_quoted_keeps_its_cells(quoting, texts, order):
 
 
 @pytest.mark.parametrize(
-    "text", ['a\n"x\ny"\n', 'a\tb\n1\t"x\ny"\n2\t"x\n3\ty"\n', 'a\tb\n1\t"x\ny"\n2\t"cut', 'a\tb\n1\t"x\n2\n3\ty"\n']
+    "text",
+    [
+        'a\n"x\ny"\n',
+        'a\tb\n2\t"x\n3\ty"\n',
+        '"a"\t"b"\n1\t"x\n2\ty"\n3\tz\n',
+        'a\tb\n1\t"x\ny"\n2\t"cut',
+        'a\tb\n1\t"x\n2\n3\ty"\n',
+    ],
 )
 def test_quotes_that_could_be_either_stop_the_pack(text):
     with pytest.raises(SourceError, match="quoting = true"):

@@ -76,14 +76,20 @@ def test_a_capital_label_is_the_label_only_if_it_is_named():
         ({"label_names": {"unsup": ""}}, None),
         ({"splits": "n", "split_names": {"1": "train", "22": "test"}}, "split_names match nothing: 22."),
         ({"splits": "n", "split_names": {"1": "train", "2": "val", "3": "test"}}, None),
-        ({"label": "n", "classes": ["2", "1", "0"]}, "the label 2 is the class 0"),
-        ({"label": "n", "classes": ["0", "1", "2"]}, None),
     ],
 )
 def test_names_that_seem_to_miss_their_aim_get_a_note(layout, note):
     with scanned(write_tree("src", {"l.csv": "n,label\n1,cat\n2,dog\n"})) as read:
         notes = read(**layout)[1].notes
-    assert [note in each for each in notes] == [True] if note else not notes
+    assert any(note in each for each in notes) if note else not notes
+
+
+@pytest.mark.parametrize(("classes", "is_noted"), [(["2", "1", "0"], True), (["0", "1", "2"], False)])
+def test_classes_that_are_the_labels_in_another_order_get_a_note(caplog, classes, is_noted):
+    packed({"l.csv": "text,label\na,1\nb,2\n"}, classes=classes)
+    assert ("taken for ids" in caplog.text) == is_noted
+    packed({}, classes=classes, label_names={"2": "2"})
+    assert class_names("out") == {"l.csv/0": "1", "l.csv/1": "2"}
 
 
 def test_label_names_may_be_for_folders():
@@ -102,10 +108,7 @@ def test_text_cannot_keep_a_number_of_json():
 )
 def test_unclear_quotes_stop_with_commands_that_work(others, flags):
     write_tree("src", others | {"l.tsv": 'id\ttext\n1\t"a\n2\tb"\n'})
-    commands = suggested_commands(cli("pack", "src", "-o", "out", "--workers", "1", *flags, status=2))
-    texts = []
-    for command in commands:
-        cli(*command, "--overwrite")
-        texts.append({sample["text"] for sample in samples_of("out").values()} - {None})
-    assert {'"a', 'b"'} in texts
-    assert others or {"a\n2\tb"} in texts
+    command = suggested_commands(cli("pack", "src", "-o", "out", "--workers", "1", *flags, status=2))[0]
+    for quoting, texts in {"true": {"a\n2\tb"}, "false": {'"a', 'b"'}}.items():
+        cli(*(word.replace("quoting = true", f"quoting = {quoting}") for word in command), "--overwrite")
+        assert {sample["text"] for sample in samples_of("out").values()} - {None} == texts

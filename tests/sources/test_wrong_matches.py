@@ -89,7 +89,7 @@ def test_ids_are_those_of_the_same_folder_or_split(ids, facts):
     for place, name in {"train": "a", "test": "b"}.items():
         files[ids.replace("{split}", "*").replace("*", place)] = f"id,file\n1,{name}.png\n"
         files[facts.replace("{split}", "*").replace("*", place)] = f"id,v\n1,{name}\n"
-    assert values(files, tables=through(ids, facts)) == {"a.png": "a", "b.png": "b"}
+    assert values(files, tables=through(ids, facts), splits="none") == {"a.png": "a", "b.png": "b"}
 
 
 def test_ids_that_clash_or_belong_to_another_folder_are_refused():

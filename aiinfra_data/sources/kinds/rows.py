@@ -16,6 +16,7 @@ from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
+from aiinfra_data.sources.description.table import described
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import read_values
 from aiinfra_data.sources.kinds.base import SourceFiles
@@ -110,7 +111,8 @@ def _require_named_columns(files: Sequence[RowFile], contents: Sequence[TableCon
 
 def _with_one_spelling(contents: Sequence[TableContent], scan: Scan) -> list[TableContent]:
     """Makes one field of a column that the layout names, such as `Fold` in one file and `fold` in another."""
-    named = {name.casefold() for name in (label_column(scan), scan.layout.split_column) if name}
+    kept = [name for table in scan.layout.rows for name in described(table).keep or ()]
+    named = {name.casefold() for name in (label_column(scan), scan.layout.split_column, *kept) if name}
     spellings: dict[str, str] = {}
     distinct: set[str] = set()
     for content in contents:
@@ -121,12 +123,10 @@ def _with_one_spelling(contents: Sequence[TableContent], scan: Scan) -> list[Tab
             if own.setdefault(folded, field.name) != field.name:
                 distinct.add(folded)
 
+    merged = named - distinct
+
     def spelled(name: str) -> str:
-        return (
-            spellings.get(name.casefold(), name)
-            if name.casefold() in named and name.casefold() not in distinct
-            else name
-        )
+        return spellings.get(name.casefold(), name) if name.casefold() in merged else name
 
     return [_respelled(content, spelled) for content in contents]
 

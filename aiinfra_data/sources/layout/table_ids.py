@@ -52,22 +52,23 @@ def find_id_tables(tables: Sequence[FoundTable]) -> dict[str, list[str]]:
             if not named and not _must_lie_beside(table, through):
                 named = _nearest(table, _of_its_split(table, by_name[through]))
             if not named:
-                place = " in its folder or for its split" if by_name[through] else ""
-                raise UsageError(
-                    f"{one_line(table.name)} is joined through {through!r}, but no such table was found{place}.",
-                    "Add that table, or leave this one out."
-                    if place
-                    else "List that table in the layout too, with the same path.",
-                )
+                raise _no_id_table(table, are_others=bool(by_name[through]))
             found[table.path] = [each.path for each in named]
     return found
+
+
+def _no_id_table(table: FoundTable, are_others: bool) -> UsageError:
+    problem = f"{one_line(table.name)} is joined through {table.description.through!r}, but no such table was found"
+    if are_others:
+        return UsageError(f"{problem} in its folder or for its split.", "Add that table, or leave this one out.")
+    return UsageError(f"{problem}.", "List that table in the layout too, with the same path.")
 
 
 def _must_lie_beside(table: FoundTable, through: str) -> bool:
     """Says yes for `*/weights.csv` through `*/images.csv`."""
     folder = posixpath.dirname(through)
     is_shared = folder == posixpath.dirname(posixpath.normpath(table.description.pattern))
-    return is_shared and "**" not in folder and "{path" not in folder and not Pattern(folder).is_plain
+    return bool(folder) and is_shared and "**" not in folder and "{path" not in folder and not Pattern(folder).is_plain
 
 
 def _of_its_split(table: FoundTable, others: list[FoundTable]) -> list[FoundTable]:

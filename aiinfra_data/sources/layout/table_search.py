@@ -45,22 +45,23 @@ def find_tables(listing: Listing, tables: Sequence[Location | Table], scan: Scan
     ]
     rows_of_paths = _rows_of_paths([path for found in paths for path in found], listing)
     in_source = _in_source([each for each, found in zip(patterns, paths, strict=True) if not found], listing, scan)
-    by_path: dict[str, FoundTable] = {}
+    by_file: dict[int | str, FoundTable] = {}
     for table, pattern, on_disk in zip(tables, patterns, paths, strict=True):
         found = _on_disk(pattern, on_disk, rows_of_paths, listing)
         if not found and not (isinstance(table, Table) and table.is_on_disk):
             found = in_source[pattern]
         for each in _as_described(found, table):
             # A file that is named twice is read once. A bare path does not replace a description.
-            earlier = by_path.setdefault(each.path, each)
+            file = os.path.abspath(each.path) if each.row is None else each.row
+            earlier = by_file.setdefault(file, each)
             if isinstance(table, Table) or not (
                 each.is_spare or earlier.description != Table(earlier.description.path)
             ):
-                by_path[each.path] = each
-    for each in by_path.values():
+                by_file[file] = each
+    for each in by_file.values():
         if each.row is None:
             scan.findings.add_stamp(_stamp_of(each.path))
-    return list(by_path.values())
+    return list(by_file.values())
 
 
 def _as_described(found: list[FoundTable], table: Location | Table) -> list[FoundTable]:

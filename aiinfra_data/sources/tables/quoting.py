@@ -40,7 +40,7 @@ class UnclearQuotesError(SourceError):
         """Returns an error that offers both readings, given the layout for each value of `quoting`."""
         meanings = {True: "Quotes wrap cells, as in CSV", False: "Quotes belong to the text"}
         readings = [Reading(meaning, flags_of(layout_with(quoting))) for quoting, meaning in meanings.items()]
-        return AmbiguousSourceError(f"{first_line(self)} The table's `quoting` says which.", readings)
+        return AmbiguousSourceError(f"{first_line(self)} Set its `quoting` to true or false.", readings)
 
 
 def quoted_records(file: TextTable, delimiter: str, lose: Callable[[str], None] = lambda _: None) -> Iterator[Record]:
