@@ -1,7 +1,7 @@
 """Tries the proposals for a source, and keeps as offers those that work and lose nothing."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,6 +47,8 @@ class _Tried:
     weight: int
     """This is how much doubt remains."""
     lineage: tuple[int, ...]
+    content: Hashable
+    """Proposals that give the same dataset have the same content."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,9 @@ class Trials:
         if wrong:
             proposals = list(wrong[0].proposals())
             return None, [each for each in proposals if overrules or not each.overrules] or proposals
-        result = _Tried(describe(meaning, flags, evidence), candidate.proposal, weight_of(doubts), candidate.lineage)
+        offer = describe(meaning, flags, evidence)
+        content = offer.gives, frozenset(offer.fields), int(evidence.corpus.samples.payload().sum())
+        result = _Tried(offer, candidate.proposal, weight_of(doubts), candidate.lineage, content)
         improvements = () if overrules else (each for doubt in doubts for each in doubt.proposals())
         return result, [each for each in improvements if not each.overrules]
 
@@ -139,7 +143,10 @@ def _best_tried(tried: list[_Tried], better_than: int | None) -> list[Offer]:
     # A result that overrules one doubt and still raises another is not what anyone wants, if there is a better one.
     ways_past = [each for each in tried if each.proposal.overrules and (len(each.lineage) == 1 or not best)]
     ways_past.sort(key=lambda each: each.weight if not best else 0)
-    return [each.offer for each in sorted([*best, *ways_past[:1]], key=lambda each: not each.proposal.is_likely)]
+    by_content: dict[Hashable, Offer] = {}
+    for each in sorted([*best, *ways_past[:1]], key=lambda each: not each.proposal.is_likely):
+        by_content.setdefault(each.content, each.offer)
+    return list(by_content.values())
 
 
 def weight_of(doubts: Iterable[Doubt]) -> int:
@@ -147,17 +154,17 @@ def weight_of(doubts: Iterable[Doubt]) -> int:
 
 
 def proposals_of(error: AmbiguousSourceError) -> Iterator[Proposal]:
-    """Leaving files out is a last resort, so it is offered last."""
-    for meaning, flags in error.readings:
-        yield Proposal(meaning, layout_of_flags(flags), overrules="--exclude" in flags)
+    """Leaving files out is a last resort, unless the error puts it before other readings."""
+    for number, (meaning, flags) in enumerate(error.readings):
+        excludes = "--exclude" in flags
+        is_likely = excludes and number == 0 and len(error.readings) > 1
+        yield Proposal(meaning, layout_of_flags(flags), overrules=excludes, is_likely=is_likely)
 
 
 def best_of(shipped: list[Offer], proposed: list[Offer]) -> list[Offer]:
-    """Keeps one of the offers that give the same. The last is kept too, since it may be the way past a false alarm."""
-    by_result: dict[object, Offer] = {}
-    for offer in (*shipped, *proposed):
-        by_result.setdefault((offer.gives, frozenset(offer.fields)), offer)
-    offers = list(by_result.values())
+    """Puts the shipped layouts first. The last offer is always kept, since it may be the way past a false alarm."""
+    results = {(offer.gives, frozenset(offer.fields)) for offer in shipped}
+    offers = [*shipped, *(offer for offer in proposed if (offer.gives, frozenset(offer.fields)) not in results)]
     return offers if len(offers) <= MOST_OFFERS else [*offers[: MOST_OFFERS - 1], offers[-1]]
 
 

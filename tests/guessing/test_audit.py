@@ -282,3 +282,13 @@ def test_the_example_shows_the_start_of_a_text():
     assert "txt=a sleeping cat a sleeping cat" in example
     assert "note=\\x1b[0mhi" in example
     assert len(example) < 160
+
+
+def test_a_table_with_an_open_quote_is_offered_with_all_its_rows():
+    write_tree("src", tree("x", name="a{n}.jpg", count=4))
+    write_tree("src", {"t.tsv": 'file\ttext\na0.jpg\t"one\na1.jpg\ttwo"\na2.jpg\tx\na3.jpg\ty\n'})
+    texts = set()
+    for offer in cli_json(*PACK)["offers"]:
+        cli(*PACK, "--overwrite", *offer["flags"])
+        texts.add(samples_of("out")["x/a1.jpg"]["text"])
+    assert 'two"' in texts

@@ -30,4 +30,4 @@ class SourceFiles:
 
 class SourceKind(Protocol):
     def __call__(self, source: SourceFiles, scan: Scan) -> Corpus | None:
-        """Returns the source's samples. If the source is of another kind, it returns None and records nothing."""
+        """Returns the source's samples. If the source is of another kind, it returns None."""

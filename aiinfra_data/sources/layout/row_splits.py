@@ -13,7 +13,6 @@ from aiinfra_data.sources.layout.split_words import split_word
 # Hugging Face names each file after its split.
 _SHARD = re.compile(r"(?P<name>.+)-\d{5}-of-\d{5}(?:-[0-9a-f]+)?(?:\.\w+)+")
 _VARIANT = re.compile(r"(?P<name>[a-z]+[-_][-\w]+)\.[a-z]+(?:\.(?:gz|bz2|xz|zst))?", re.I)
-_AFTER_CAPITALS = re.compile(r"(?<=[A-Z])(?=[A-Z][a-z])")  # It finds the start of Train in ABCTrain.
 _PIECE_OF_NUMBERING = re.compile(r"(?:part|shard|chunk|batch|split|file|set|vol|of|p)?\d*|a?[a-z]|[0-9a-f]{8,}", re.I)
 
 
@@ -22,7 +21,7 @@ def splits_of_tables(names: Sequence[str], scan: Scan) -> list[str]:
     bases = list(map(posixpath.basename, names))
     splits = [split_in_name(base) or "" for base in bases]
     if not any(splits):
-        glued = [split_word(_AFTER_CAPITALS.sub("_", base)) for base in bases]
+        glued = list(map(split_word, bases))
         if len({word.lower() for word in glued} - {""}) > 1:
             splits = glued
     shards = [_whole_name(_SHARD, base) for base in bases]

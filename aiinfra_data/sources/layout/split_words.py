@@ -25,7 +25,7 @@ def _split_word_in_any_case() -> re.Pattern[str]:
     ending = "(?=list|set|annot|image|img|label|mask|[^a-z]|$)"
     capitalised = "|".join(map(str.capitalize, _SPLIT_WORDS))
     return re.compile(
-        rf"(?<![A-Za-z])(?:{lower}){ending}|(?<![A-Z])(?:{capitalised}){ending}"
+        rf"(?<![A-Za-z])(?:{lower}){ending}|(?:{capitalised}){ending}"
         rf"|(?<![A-Z])(?:{lower.upper()})(?![A-Za-z])"
     )
 
