@@ -149,3 +149,8 @@ def new_url(request, tmp_path):
         return lambda: f"{scheme}{tmp_path}/{uuid.uuid4().hex}"
     server = request.getfixturevalue("minio" if request.param == "s3" else "hdfs")
     return server.new_web_url if request.param == "webhdfs" else server.new_url
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time at which they were made, and parallel workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
