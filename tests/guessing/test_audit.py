@@ -201,6 +201,11 @@ def test_a_wrong_guess_stops_even_if_nothing_better_can_be_offered(files, words)
         pack(write_tree("src", files), "out", workers=1)
 
 
+def test_the_same_speakers_in_each_class_are_only_noted():
+    report = pack(write_tree("src", tree("go", "no", name="0a7c2a8{n}_nohash_0.wav")), "out", workers=1)
+    assert (report.classes, report.offers, len(report.notes)) == (["go", "no"], [], 1)
+
+
 def test_classes_that_cross_two_facts_are_noted():
     write_tree("src", tree("photo/cat", "photo/dog", "sketch/cat", "sketch/dog"))
     report = cli_json(*PACK)

@@ -30,7 +30,8 @@ REFUSALS = ("encrypted", "zip method", "leads to no file", "is empty", "no files
 
 @pytest.mark.parametrize("name", COUNTS)
 def test_counts(real_data, name, format_name):
-    report = cli_json("pack", real_data / name, "-o", "out", "--format", format_name, "--workers", 1)
+    flags = ["--layout", "voc"] if name == "layouts/voc-bccd" else []  # With no flag, its splits would be mixed.
+    report = cli_json("pack", real_data / name, "-o", "out", "--format", format_name, "--workers", 1, *flags)
     assert report["samples"] == COUNTS[name]
     cli("verify", "out", "--source", real_data / name)
 

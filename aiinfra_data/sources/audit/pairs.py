@@ -49,7 +49,10 @@ def pairs_in_one_folder(evidence: Evidence) -> Iterator[Doubt]:
 def pairs_across_folders(evidence: Evidence) -> Iterator[Doubt]:
     if evidence.are_files and (mirror := find_mirror(evidence.keys)):
         text = _describe(mirror.pair, evidence.keys)
-        yield Doubt(text, Topic.FOLDERS, is_wrong=True, proposals=lambda: _pair_folders(evidence, mirror.level))
+        if mirror.is_sure:
+            yield Doubt(text, Topic.FOLDERS, is_wrong=True, proposals=lambda: _pair_folders(evidence, mirror.level))
+        else:
+            yield Doubt(f"{text} If they are parts of one, pair them with --field.", Topic.FOLDERS, is_wrong=False)
 
 
 def folders_that_are_samples(evidence: Evidence) -> Iterator[Doubt]:

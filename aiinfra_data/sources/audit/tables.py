@@ -49,7 +49,10 @@ def unjoined_tables(evidence: Evidence) -> Iterator[Doubt]:
         names = some_of([sketch.name if len(sketch.names) == 1 else sketch.table.pattern for sketch in sketches])
         verb = "names samples but was" if len(sketches) == len(sketches[0].names) == 1 else "name samples but were"
         proposals = partial(join_tables, sketches, evidence)
-        yield Doubt(f"{names} {verb} not joined.", Topic.UNUSED, False, proposals, weight=len(sketches))
+        is_said = any(note.startswith(f"{names} was not joined") for note in evidence.scan.findings.notes)
+        yield Doubt(
+            "" if is_said else f"{names} {verb} not joined.", Topic.UNUSED, False, proposals, weight=len(sketches)
+        )
 
 
 def _is_named_for_a_split(name: str) -> bool:

@@ -20,7 +20,7 @@ _EXAMINED, _LONGEST_NUMBER = 200, 32
 
 def note_what_is_incomplete(corpus: Corpus, scan: Scan) -> Corpus:
     """Makes one note of the missing labels and the audit's doubts. It comes last, so that the offers follow it."""
-    if sentences := [*_missing_labels(corpus, scan), *corpus.doubts]:
+    if sentences := [*_missing_labels(corpus, scan), *filter(None, corpus.doubts)]:
         scan.findings.note(" ".join(sentences))
     return corpus
 

@@ -28,6 +28,8 @@ class Mirror(NamedTuple):
     """These files would form one sample."""
     level: int | None
     """The folders at this level are the parts. It is None if the usual words name them."""
+    is_sure: bool
+    """Otherwise only the ids agree, as they also do where the same speakers say each of a few words."""
 
 
 def find_mirror(files: Listing) -> Mirror | None:
@@ -39,15 +41,20 @@ def find_mirror(files: Listing) -> Mirror | None:
         return None
     rows = firsts_of_groups(files, np.arange(len(files)), min(_EXAMINED, 25 * len(folders)))
     names = cut_names(files, rows if len(rows) < 4 * _EXAMINED else spread(rows, 4 * _EXAMINED))
+    unsure = None
     for level in levels:
         main, *others = families_of(names, level)
         for family in others:
             if _differ_at(level, main, family) and family.pairs_with(main):
                 pairs = _first_pairs(main, family)
                 is_named_so = _are_named_as_parts(main, family, are_few=level is not None and len(others) < _FEW_PARTS)
-                if is_named_so or _are_unlikely_by_chance(main.ids & family.ids) or differ_in_kind(pairs, files):
-                    return Mirror(pairs[0], level)
-    return None
+                are_same = len(main.ids & family.ids) >= 0.95 * len(main.ids) and _are_unlikely_by_chance(family.ids)
+                has_word = has_version_word(f"{main.role} {family.role}")
+                if is_named_so or (are_same and has_word) or differ_in_kind(pairs, files):
+                    return Mirror(pairs[0], level, is_sure=True)
+                if are_same:
+                    unsure = Mirror(pairs[0], level, is_sure=False)
+    return unsure
 
 
 def differ_in_kind(pairs: Sequence[Sequence[FileName]], files: Listing) -> bool:
