@@ -84,9 +84,9 @@ def test_a_node_that_gives_no_answer_fails_at_the_start(on_ray, minio, workers_p
 from aiinfra_data.cli import main
 from aiinfra_data.packing import ray_engine
 
-def hurried(store, marker=ray_engine.marker):
+def hurried(store, folder, marker=ray_engine.marker):
     ray_engine.ANSWER_TIMEOUT = 8  # Only now, when the nodes' workers have started.
-    return marker(store)
+    return marker(store, folder)
 
 ray_engine.marker = hurried
 main()
