@@ -1,14 +1,20 @@
 """Makes a batch of samples."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from PIL.Image import Image
-from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data import default_collate
+
+from aiinfra_data.torch.lending import Lender
 
 _TENSOR_KINDS = "biufc"
+lender: ContextVar[Lender | None] = ContextVar("lender", default=None)
+"""A ShardLoader's worker sets it, since `collate` may be called by a user's function and so cannot be given it."""
 
 
 def collate(samples: Sequence[Any]) -> Any:
@@ -41,7 +47,7 @@ def _column(values: Sequence[Any]) -> Any:
         return default_collate(list(values))
     if isinstance(first, torch.Tensor | np.ndarray) and len({(value.shape, value.dtype) for value in values}) == 1:
         if isinstance(first, torch.Tensor):
-            return default_collate(list(values))
+            return _stack_tensors(values)
         if first.dtype.kind in _TENSOR_KINDS:
             return _stack(values)
     members = list(first.values()) if isinstance(first, Mapping) else []
@@ -51,13 +57,21 @@ def _column(values: Sequence[Any]) -> Any:
 
 
 def _stack(values: Sequence[Any]) -> torch.Tensor:
-    """Copies the values into one tensor. In a worker it lies in memory that the training process can see."""
     first = np.asarray(values[0])
-    shape = (len(values), *first.shape)
-    batch = torch.from_numpy(np.empty(shape, first.dtype.newbyteorder("=")))
-    if get_worker_info() and first.size:
-        batch.share_memory_()  # type: ignore[no-untyped-call]
-    rows = batch.numpy()
+    rows = allocate((len(values), *first.shape), first.dtype.newbyteorder("="))
     for number, value in enumerate(values):
         rows[number] = np.asarray(value) if number else first
-    return batch
+    return torch.from_numpy(rows)
+
+
+def _stack_tensors(values: Sequence[torch.Tensor]) -> Any:
+    if lender.get() and all(type(value) is torch.Tensor for value in values):
+        with suppress(TypeError, RuntimeError):  # Numpy lacks some of torch's types and layouts.
+            return _stack([value.numpy() for value in values])
+    return default_collate(list(values))
+
+
+def allocate(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Returns an empty array. In a ShardLoader's worker, it lies in memory that the training process can see."""
+    current = lender.get()
+    return current.allocate(shape, dtype) if current else np.empty(shape, dtype)

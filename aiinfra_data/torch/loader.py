@@ -193,7 +193,9 @@ class _BatchIterator(Iterator[Any]):
             refuse_early_end_by_lightning(steps_left=cursor.steps_in_pass, steps_in_epoch=cursor.steps_in_epoch)
         asked = time.perf_counter()
         delivery = self._receive()
-        self._pass.meter.record(delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory)
+        self._pass.meter.record(
+            delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory, delivery.work
+        )
         cursor.advance()
         if self._loader._current is not self._pass:
             self._interrupted, self._loader._current = self._loader._current, self._pass

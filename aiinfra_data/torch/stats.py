@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -29,6 +30,9 @@ class EpochStats:
         available_memory: The bytes of memory that are still available.
         io_wait: The share of the machine's CPU time that was spent waiting for I/O, from 0 to 1.
         gpu_utilisation: The share of the time that the GPU was busy, from 0 to 1. It needs nvidia-ml-py.
+        read_share: The share of the workers' busy time in which they waited for bytes and checked them, from 0 to 1.
+        transform_share: The share of it that the transform took.
+        collate_share: The share of it in which samples were made into batches.
     """
 
     epoch: int
@@ -43,12 +47,17 @@ class EpochStats:
     available_memory: int
     io_wait: float | None
     gpu_utilisation: float | None
+    read_share: float = 0.0
+    transform_share: float = 0.0
+    collate_share: float = 0.0
 
     def __str__(self) -> str:
         parts = [
             f"epoch {self.epoch}: {self.samples:,} samples in {self.seconds:.1f} s",
             f"{self.mb_per_second:,.0f} MB/s",
             f"waited for data {self.wait_share:.0%}",
+            f"workers' time: reading {self.read_share:.0%}, transform {self.transform_share:.0%}",
+            f"collation {self.collate_share:.0%}",
             f"dropped {self.dropped:,}",
             f"repeated {self.repeated:,}",
         ]
@@ -61,6 +70,14 @@ class EpochStats:
         return ", ".join(parts + [f"{name} {share:.0%}" for name, share in shares.items() if share is not None])
 
 
+class Work(NamedTuple):
+    """Holds the seconds that a worker spent on each step of making batches."""
+
+    read: float
+    transform: float
+    collate: float
+
+
 class Meter:
     """Gathers the figures of one pass."""
 
@@ -70,12 +87,14 @@ class Meter:
         self._started = self._gpu_read = time.perf_counter()
         self._ticks = _cpu_ticks()
         self._samples, self._waited = 0, 0.0
+        self._work = Work(0.0, 0.0, 0.0)
         self._first_memory: dict[int, int] = {}
         self._memory: dict[int, int] = {}
         self._gpu: list[float] = []
 
-    def record(self, samples: int, waited: float, worker: int, memory: int) -> None:
+    def record(self, samples: int, waited: float, worker: int, memory: int, work: Work) -> None:
         self._samples += samples
+        self._work = Work(*(total + more for total, more in zip(self._work, work, strict=True)))
         self._waited += waited
         self._first_memory.setdefault(worker, memory)
         self._memory[worker] = memory
@@ -88,6 +107,7 @@ class Meter:
         (waiting, total), (waiting_before, total_before) = _cpu_ticks(), self._ticks
         memory = sum(self._memory.values())
         memory_before = self._memory_before or sum(self._first_memory.values())
+        busy = sum(self._work) or 1.0
         return EpochStats(
             epoch=self._epoch,
             samples=self._samples,
@@ -101,6 +121,9 @@ class Meter:
             available_memory=available_memory(),
             io_wait=max(0, waiting - waiting_before) / (total - total_before) if total > total_before else None,
             gpu_utilisation=sum(self._gpu) / len(self._gpu) if self._gpu else None,
+            read_share=self._work.read / busy,
+            transform_share=self._work.transform / busy,
+            collate_share=self._work.collate / busy,
         )
 
 

@@ -1,5 +1,6 @@
 """Makes a pass's batches, in worker processes or in this one. It knows nothing of epochs or states."""
 
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,8 +18,12 @@ from aiinfra_data.reading.feed import Feed, SeededSamples
 from aiinfra_data.reading.frameworks import current_worker
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.seeding import Transform, transform_seeded
-from aiinfra_data.torch.stats import own_memory
+from aiinfra_data.torch.collation import allocate, collate, lender
+from aiinfra_data.torch.lending import Lender
+from aiinfra_data.torch.stats import Work, own_memory
+from aiinfra_data.vision.crops import Crop
 
+_LARGE_COLUMNS, _BATCHES_IN_USE = 3, 3
 _MEMORY_EVERY = 16  # A worker looks at its memory once in this many batches.
 
 
@@ -60,6 +65,7 @@ class Delivery(NamedTuple):
     samples: int
     worker: int
     memory: int
+    work: Work
 
 
 class Workers:
@@ -111,6 +117,7 @@ class _BatchMaker(Dataset[Delivery]):
     def __init__(self, feed: Feed, settings: WorkerSettings) -> None:
         self._feed, self._binding = feed, settings.binding
         self._transform, self._collate = settings.transform, settings.collate_fn
+        self._most_blocks = _LARGE_COLUMNS * ((settings.options.get("prefetch_factor") or 0) + _BATCHES_IN_USE)
         self._samples: SeededSamples | None = None
         self._batch_size = 0
         self._made = self._memory = 0
@@ -126,24 +133,39 @@ class _BatchMaker(Dataset[Delivery]):
             route = Route(self._feed, *task.start)
             self._samples, self._made = route.read(task.worker), 0
             self._batch_size = route.start.legs[-1].arrangement.batch
+        if worker and not lender.get():
+            lender.set(Lender(self._most_blocks))
+        started = time.perf_counter()
         seeded = list(islice(self._samples or (), self._batch_size))
         if not seeded:
             raise RuntimeError("This worker's reading has ended early.")
+        read = time.perf_counter()
         if self._made % _MEMORY_EVERY == 0:
             self._memory = own_memory()
         self._made += 1
         if task.is_last:
             self._stop()
-        batch = self._make_batch([sample for _, sample in seeded], seeds=[seed for seed, _ in seeded])
-        return Delivery(batch, len(seeded), task.worker, self._memory)
-
-    def _make_batch(self, samples: list[Sample], seeds: list[int]) -> Any:
+        began = transformed = time.perf_counter()
         try:
-            if self._transform is None:
-                return self._collate(samples)
-            return self._collate(transform_seeded(self._transform, samples, seeds))
+            samples, pictures = self._transformed([sample for _, sample in seeded], [seed for seed, _ in seeded])
+            transformed = time.perf_counter()
+            batch = self._collate(samples) | pictures if pictures else self._collate(samples)
+            if worker and (current := lender.get()):
+                batch = current.for_sending(batch)
         except Exception as error:
-            return Failure(error)
+            batch = Failure(error)
+        work = Work(read - started, transformed - began, time.perf_counter() - transformed)
+        return Delivery(batch, len(seeded), task.worker, self._memory, work)
+
+    def _transformed(self, samples: list[Sample], seeds: list[int]) -> tuple[list[Any], dict[str, Any]]:
+        """Returns the samples to collate, and the columns that are batches already."""
+        transform = self._transform
+        if transform is None:
+            return samples, {}
+        # A subclass may do more in `__call__`, and another `collate_fn` expects the pictures in the samples.
+        if isinstance(transform, Crop) and type(transform).__call__ is Crop.__call__ and self._collate is collate:
+            return transform.fill_batch(samples, seeds, allocate)
+        return transform_seeded(transform, samples, seeds), {}
 
     def _stop(self) -> None:
         if self._samples:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from aiinfra_data.dataset.media import is_named_as_mask
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import UsageError, shell_command, some_of
 from aiinfra_data.host.processes import run_in_order
@@ -13,8 +14,6 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.steps.picture_files import BadPictureError, PictureFile, pixel_limit
 
-# `gt` and `target` are missing on purpose: in denoising and super-resolution they are photos.
-_MASK_WORD = re.compile(r"(mask|seg|segmap|segmentation|trimap|label|labelmap|annotation|semantic|panoptic)s?")
 _PHOTO_NAME = re.compile(r"(image|img|photo|picture)s?", re.IGNORECASE)
 _JUDGED_PICTURES = 16
 _FEW_VALUES = 64
@@ -34,7 +33,7 @@ def choose_masks(pictures: dict[str, Entries], scan: Scan) -> frozenset[str]:
             advice = f"The fields of pictures are: {some_of(list(pictures), 20)}." if pictures else "Leave that out."
             raise UsageError(f"{flag} names {some_of(unknown)}, which is no field of pictures.", advice)
     undecided = [name for name in pictures if name not in (*options.masks, *options.not_masks)]
-    guessed = {name for name in undecided if _is_named_as_mask(name)}
+    guessed = {name for name in undecided if is_named_as_mask(name)}
     if len(pictures) > 1:  # With no photo beside them, flat pictures are more likely drawings or scans.
         guessed |= {name for name in undecided if name not in guessed and _holds_masks(pictures[name], scan)}
     if guessed.union(options.masks) == set(pictures):
@@ -48,11 +47,6 @@ def choose_masks(pictures: dict[str, Entries], scan: Scan) -> frozenset[str]:
     elif len(pictures) > 1 and undecided:
         scan.findings.note("No field is taken for masks, so all pictures are blended. --mask names a field of masks.")
     return frozenset(masks)
-
-
-def _is_named_as_mask(name: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return any(_MASK_WORD.fullmatch(word.lower()) for word in words)
 
 
 def _holds_masks(entries: Entries, scan: Scan) -> bool:
