@@ -2,6 +2,8 @@
 
 import io
 import json
+import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,6 +20,13 @@ NO_LABEL = -1
 Sample = dict[str, Any]
 Kind = Literal["bytes", "str", "json", "array", "int", "float", "bool"]
 NUMBER_TYPES: dict[str, type[np.generic]] = {"int": np.int64, "float": np.float64, "bool": np.bool_}
+
+# This is the header that NumPy writes for an array of plain numbers in C order.
+_PLAIN_NPY = re.compile(
+    rb"\x93NUMPY\x01\x00(..)\{'descr': '(\|[biu]1|[<>][iuf][248])', 'fortran_order': False, "
+    rb"'shape': \(([1-9]\d*(?=,\))|[1-9]\d*(?:, [1-9]\d*)+),?\), \} *\n",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,13 @@ class Field:
 
 
 def parse_npy(data: bytes) -> Any:
+    """Returns a writable array. `np.load` is slow to parse a header, so it gets only unusual and damaged files."""
+    if header := _PLAIN_NPY.match(data):
+        length, descr, sides = header.groups()
+        dtype, shape, start = np.dtype(descr.decode()), tuple(map(int, sides.split(b","))), header.end()
+        is_whole = len(data) - start == math.prod(shape) * dtype.itemsize
+        if is_whole and int.from_bytes(length, "little") == start - header.end(1):
+            return np.ndarray(shape, dtype, data, start).copy()
     return np.load(io.BytesIO(data), allow_pickle=False)
 
 
