@@ -37,6 +37,7 @@ ARGUMENTS = {
     "--zip-encoding": "Layout.zip_encoding",
     "--check-images": "ImageOptions.check",
     "--resize": "ImageOptions.resize",
+    "--pixels": "ImageOptions.pixels",
     "--quality": "ImageOptions.quality",
     "--mask": "ImageOptions.masks",
     "--not-mask": "ImageOptions.not_masks",

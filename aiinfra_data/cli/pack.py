@@ -124,6 +124,11 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "--resize", metavar="PIXELS", type=int, help="Shrink each picture until its short side has this many pixels."
 )
 @click.option(
+    "--pixels",
+    is_flag=True,
+    help="Store each picture as a decoded array, which takes more disk and far less CPU to read.",
+)
+@click.option(
     "--quality",
     default=90,
     show_default=True,
@@ -134,7 +139,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "masks",
     metavar="FIELD",
     multiple=True,
-    help="Resize this field as masks: never blend it, and turn it with its photo. By default this is guessed. The "
+    help="Treat this field as masks: keep its values, and turn it with its photo. By default this is guessed. The "
     "option may be repeated.",
 )
 @click.option(
@@ -142,7 +147,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "not_masks",
     metavar="FIELD",
     multiple=True,
-    help="Resize this field as ordinary pictures, whatever it looks like. The option may be repeated.",
+    help="Treat this field as ordinary pictures, whatever it looks like. The option may be repeated.",
 )
 @click.option(
     "--max-pixels",
@@ -212,6 +217,7 @@ def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
         masks=options.pop("masks"),
         not_masks=options.pop("not_masks"),
         max_pixels=options.pop("max_pixels"),
+        pixels=options.pop("pixels"),
     )
     report = aiinfra_data.pack(sources, layout=layout, images=images, on_plan=_show_plan, **options)
     if report.status == "awaiting tasks":
@@ -266,12 +272,15 @@ def _next_steps(report: "PackReport", tasks: int) -> str:
 def _show_plan(report: "PackReport") -> None:
     splits = ", ".join(f"{name} {count:,}" for name, count in report.splits.items())
     shards = counted(report.shards, f"{report.format} shard")
+    # Decoded pictures take many times the room of their files, which the user should learn in time.
+    is_decoded = click.get_current_context().params["pixels"]
     rows = {
         "Samples": f"{report.samples:,} ({splits})" if splits else f"{report.samples:,}",
         "Fields": some_of(report.fields, _MOST_FIELDS),
         "Classes": class_list(report.classes),
         "Example": some_of([f"{name}={value}" for name, value in report.example.items()], _MOST_FIELDS),
         "Files": _file_counts(report) if report.files["found"] else "",
+        "Size": format_size(report.bytes) if is_decoded else "",
         "Scratch": format_size(report.scratch_bytes) if report.scratch_bytes else "",
         "Output": f"{report.output}: {shards} of at most {format_size(report.shard_size)}",
     }

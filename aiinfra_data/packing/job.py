@@ -4,20 +4,20 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import parse_size
-from aiinfra_data.errors import UsageError, one_line, with_arguments
+from aiinfra_data.errors import DatasetError, StoreError, UsageError, one_line, with_arguments
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.packing.claim import Claim, claim_output
 from aiinfra_data.packing.commit import Outline
 from aiinfra_data.packing.job_array import discard_array, write_array
-from aiinfra_data.packing.journal import Journal
+from aiinfra_data.packing.journal import Journal, read_journal
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
 from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
 from aiinfra_data.packing.ray_engine import RayEngine
@@ -28,10 +28,10 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.shipped import load_layout
 from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.layout.table_search import files_matching
-from aiinfra_data.sources.options import ImageOptions
+from aiinfra_data.sources.options import ImageOptions, lacks_original_sizes
 from aiinfra_data.sources.scan import scan_rows, scan_sources
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import Location, open_store
+from aiinfra_data.stores import Location, Store, open_store
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]]
 log = logging.getLogger("aiinfra_data")
@@ -78,7 +78,7 @@ def pack(
         shuffle: Shuffles the samples of each split. Without it they keep the source's order.
         seed: Chooses the order of that shuffle.
         layout: Says what a sample is, where the guesses would not do. A name or a path goes to `load_layout`.
-        images: Checks or shrinks the pictures.
+        images: Checks, shrinks or decodes the pictures.
         on_error: With `"fail"` a bad file stops the pack. With `"skip"` it is left out, and listed in the report.
         overwrite: Replaces a different pack that is in the output.
         dry_run: Makes the plan and returns it, without writing to the output.
@@ -119,6 +119,8 @@ def pack(
         elif cluster:
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
+        if scan.images.resize and not overwrite and _was_begun_without_sizes(store):
+            scan = replace(scan, records_sizes=False)
         corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
         plan = make_plan(corpus, options)
         report = report_plan(plan, store.url, scratch_space.bytes_used())
@@ -142,6 +144,14 @@ def pack(
                 return replace(report, status="awaiting tasks")
             report = _write_and_commit(claim, plan, report, scan)
     return replace(report, seconds=round(time.monotonic() - started, 3))
+
+
+def _was_begun_without_sizes(store: Store) -> bool:
+    """Says whether the output holds a resized pack of release 1, which the same command must finish or confirm."""
+    with suppress(DatasetError, StoreError):  # A dry run needs no output, and a real one reports this as it claims it.
+        if earlier := read_journal(store):
+            return lacks_original_sizes(earlier.options)
+    return False
 
 
 def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan) -> PackReport:

@@ -104,6 +104,8 @@ class Scan:
     """They come from `--classes`, or from a packed dataset that the source is added to."""
     audited: bool = True
     """A dataset that was packed already is compared with its source as it is, without any doubts."""
+    records_sizes: bool = True
+    """Resized samples get their original size, except in a pack that was begun without it."""
     findings: Findings = field(default_factory=Findings)
     contents: dict[Hashable, Any] = field(default_factory=dict)
     """Keeps what whole files of rows gave, so that trying another layout does not read them again."""
@@ -144,6 +146,8 @@ class Corpus:
     offers: Sequence[Offer] = ()
     origin: Origin | None = None
     """Only loose files have one, and only until they have been audited."""
+    size_fields: tuple[str, ...] = ()
+    """Names the two fields in which a pack recorded the width and height that each sample had before it was resized."""
 
     @property
     def extra_samples(self) -> Samples:

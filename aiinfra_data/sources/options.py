@@ -9,6 +9,11 @@ from aiinfra_data.errors import UsageError, some_of
 
 MAX_PIXELS = 178_956_970
 """Pillow itself refuses a larger picture by default."""
+PIXELS_ENDING = ".pixels.npy"
+"""The array of a picture is named like its file, with this added, so that no reader takes it for a JPEG."""
+SIZE_FIELDS_KEY = "original_size"
+"""Under this key a manifest's layout names the fields that hold each sample's size before it was resized."""
+_QUALITY = 90
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,14 +28,17 @@ class ImageOptions:
             that neither this nor `not_masks` names, that is guessed from its name and its pictures.
         not_masks: Names the fields that hold ordinary pictures, whatever they look like.
         max_pixels: Makes a bad file of any picture with more pixels than this, when it is checked or resized.
+        pixels: Stores each picture as a decoded array, which takes more disk and far less CPU to read. A photo
+            becomes uint8 RGB of shape (height, width, 3), and a mask keeps its values.
     """
 
     check: bool = False
     resize: int | None = None
-    quality: int = 90
+    quality: int = _QUALITY
     masks: Sequence[str] = ()
     not_masks: Sequence[str] = ()
     max_pixels: int = MAX_PIXELS
+    pixels: bool = False
 
     def __post_init__(self) -> None:
         if (self.resize is not None and self.resize < 1) or not 1 <= self.quality <= 100:
@@ -40,28 +48,43 @@ class ImageOptions:
         for name in ("masks", "not_masks"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(sorted(set(given))))
-        if (self.masks or self.not_masks) and not self.resize:
-            raise UsageError("--mask and --not-mask do nothing without --resize.", "Add it, or leave them out.")
+        if (self.masks or self.not_masks) and not self.changes_pictures:
+            raise UsageError(
+                "--mask and --not-mask do nothing without --resize or --pixels.", "Add one, or leave them out."
+            )
+        if self.pixels and self.quality != _QUALITY:
+            raise UsageError("--quality does nothing with --pixels, which encodes no picture.", "Leave it out.")
         if both := [name for name in self.masks if name in self.not_masks]:
             raise UsageError(f"Both --mask and --not-mask name {some_of(both)}.", "Leave one of them out.")
 
+    @property
+    def changes_pictures(self) -> bool:
+        """Says whether the dataset may hold other bytes than the source's files."""
+        return bool(self.resize or self.pixels)
+
     def to_json(self) -> dict[str, Any]:
         """Returns the arguments that change the stored bytes, as the manifest records them."""
-        if not self.resize:
+        if not self.changes_pictures:
             return {}
-        optional = {
+        arguments = {
+            "resize": self.resize,
+            "quality": None if self.pixels else self.quality,
+            "pixels": self.pixels,
             "masks": list(self.masks),
             "not_masks": list(self.not_masks),
             "max_pixels": None if self.max_pixels == MAX_PIXELS else self.max_pixels,
         }
-        return {"resize": self.resize, "quality": self.quality} | {
-            key: value for key, value in optional.items() if value
-        }
+        return {key: value for key, value in arguments.items() if value}
 
     @classmethod
     def from_json(cls, layout: Mapping[str, Any]) -> Self:
         """Returns the options that a manifest records in `layout`. The keys of `Layout` are passed by."""
         return cls(**{name: layout[name] for name in PICTURE_KEYS if name in layout})
+
+
+def lacks_original_sizes(layout: Mapping[str, Any]) -> bool:
+    """Says whether a pack was resized by release 1, which did not record the sizes."""
+    return "resize" in layout and SIZE_FIELDS_KEY not in layout
 
 
 PICTURE_KEYS = tuple(argument.name for argument in dataclasses.fields(ImageOptions))

@@ -23,6 +23,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_c
 from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 from aiinfra_data.sources.layout.wildcards import escape
+from aiinfra_data.sources.options import SIZE_FIELDS_KEY
 from aiinfra_data.sources.steps import STEPS
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.sources.verdict import Judge
@@ -101,6 +102,9 @@ def _finish(corpus: Corpus, scan: Scan) -> Corpus:
     scan.contents.clear()
     for step in STEPS:
         corpus = step(corpus, scan)
+    layout = scan.layout.to_json() | scan.images.to_json()
+    if scan.records_sizes and (scan.images.resize or corpus.size_fields):
+        layout[SIZE_FIELDS_KEY] = list(corpus.size_fields)
     return replace(
         corpus,
         origin=None,
@@ -108,7 +112,7 @@ def _finish(corpus: Corpus, scan: Scan) -> Corpus:
         bad_files=scan.findings.bad_files,
         notes=scan.findings.notes,
         stamp=scan.findings.stamp,
-        layout=scan.layout.to_json() | scan.images.to_json(),
+        layout=layout,
     )
 
 
@@ -124,4 +128,19 @@ def _join(corpora: list[Corpus], scan: Scan) -> Corpus:
             f"Samples with no split went to `{UNASSIGNED}`. To give them one, put them in a folder such as train/."
         )
     extras = Entries.concat([corpus.extras for corpus in corpora])
-    return Corpus(samples, splits, split, corpora[0].classes, extras, sum(corpus.packed for corpus in corpora))
+    packed = sum(corpus.packed for corpus in corpora)
+    return Corpus(samples, splits, split, corpora[0].classes, extras, packed, size_fields=_size_fields(corpora, scan))
+
+
+def _size_fields(corpora: list[Corpus], scan: Scan) -> tuple[str, ...]:
+    """Returns the fields of original sizes, unless their names mean something else in one of the sources."""
+    names = next((corpus.size_fields for corpus in corpora if corpus.size_fields), ())
+    for corpus in corpora:
+        has_such_fields = any(field.name in names for field in corpus.samples.fields)
+        if corpus.size_fields != names and (corpus.size_fields or has_such_fields):
+            scan.findings.note(
+                f"Only some of the sources hold the size from before --resize in {' and '.join(names)}, "
+                "so these count as ordinary fields from here on."
+            )
+            return ()
+    return names

@@ -18,6 +18,7 @@ from aiinfra_data.sources.files.lost import is_scratch
 from aiinfra_data.sources.files.members import DamagedArchiveError
 from aiinfra_data.sources.files.places import PackedShard, why_unreadable
 from aiinfra_data.sources.files.tar import walk_tar
+from aiinfra_data.sources.options import SIZE_FIELDS_KEY, lacks_original_sizes
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.stores import join_url, open_store
 
@@ -41,7 +42,14 @@ def corpus_of_dataset(source: str, name: str, scan: Scan) -> Corpus:
     split_names, split = number_splits([each.manifest.split for each in splits], split_of)
     extras = Entries.concat([each.values["data"] for each in _shard_samples(dataset.extras(), prefix)])
     _count_what_it_lacks(dataset, to_text(prefix), scan)
-    return Corpus(samples, split_names, split, dataset.manifest.classes, extras, len(shards))
+    layout = dataset.manifest.layout
+    if scan.images.resize and scan.records_sizes and lacks_original_sizes(layout):
+        scan.findings.note(
+            f"{dataset.url} was resized without a record of the first sizes, so the sizes that are recorded now are "
+            "those after that. To scale boxes, pack the original pictures instead."
+        )
+    size_fields = tuple(layout.get(SIZE_FIELDS_KEY, ()))
+    return Corpus(samples, split_names, split, dataset.manifest.classes, extras, len(shards), size_fields=size_fields)
 
 
 def _count_what_it_lacks(dataset: StoredDataset, prefix: str, scan: Scan) -> None:

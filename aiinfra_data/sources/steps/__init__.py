@@ -10,7 +10,7 @@ Step = Callable[[Corpus, Scan], Corpus]
 
 
 def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
-    if not (scan.images.check or scan.images.resize):
+    if not (scan.images.check or scan.images.changes_pictures):
         return corpus
     from aiinfra_data.sources.steps.images import process_images  # Most packs need not import Pillow.
 

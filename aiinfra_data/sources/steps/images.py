@@ -1,7 +1,5 @@
-"""Decodes every picture for `--check-images`, and shrinks it for `--resize`."""
+"""Decodes every picture for `--check-images`, and stores what `--resize` and `--pixels` make of it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,23 +7,24 @@ import numpy as np
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
+from aiinfra_data.base.strings import Strings
+from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.files.values import try_values
-from aiinfra_data.sources.options import ImageOptions
+from aiinfra_data.sources.options import PIXELS_ENDING, ImageOptions
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.sources.steps.masks import choose_masks
-from aiinfra_data.sources.steps.picture_files import BadPictureError, PictureFile, pixel_limit
-from aiinfra_data.sources.steps.shrinking import CannotShrinkError, shrink, target_size
-from aiinfra_data.sources.steps.turning import UPRIGHT, follow_photos, pose_of
+from aiinfra_data.sources.steps.original_size import NO_SIZE, main_first, with_original_sizes
+from aiinfra_data.sources.steps.picture_files import pixel_limit
+from aiinfra_data.sources.steps.pixel_space import require_scratch_for_pixels
+from aiinfra_data.sources.steps.sample_pictures import AS_PNG, BadFileError, Remark, SamplePictures
 
 _TASK_SAMPLES, _TASK_BYTES = 64, 16 * MB
 _NAMES_IN_A_NOTE = 3
-_AS_PNG = "were written as PNG under their old names, since their own format would change their values"
-_WITHOUT_ARRAYS = "were turned upright by their EXIF data, while the arrays of their samples, such as masks, were not"
 
 
 class _Task(NamedTuple):
@@ -39,45 +38,41 @@ class _Task(NamedTuple):
     scratch: Scratch
 
 
-class _Remark(NamedTuple):
-    """Says what happened to a picture. The remarks with one text become one note, which begins with their count."""
-
-    text: str
-    field: str
-    name: str
-
-
 @dataclass
 class _Result:
-    resized: dict[str, Entries] = field(default_factory=dict)
+    stored: dict[str, Entries] = field(default_factory=dict)
+    sizes: Any = None
+    """Holds the upright width and height that the main picture of each sample had."""
     broken: dict[int, Skip] = field(default_factory=dict)
-    remarks: list[_Remark] = field(default_factory=list)
-
-
-class _BadFileError(Exception):
-    def __init__(self, name: str, reason: str) -> None:
-        self.file = Skip(name, reason)
+    remarks: list[Remark] = field(default_factory=list)
 
 
 def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     samples = corpus.samples
     fields = tuple(each for each in samples.fields if each.media == "image")
     pictures = Samples(samples.keys, fields, {each.name: samples.values[each.name] for each in fields}, {})
-    masks = choose_masks(pictures.values, scan) if scan.images.resize else frozenset()
+    masks = choose_masks(pictures.values, scan) if scan.images.changes_pictures else frozenset()
     if not fields:
-        scan.findings.note("There are no pictures to check or resize.")
+        scan.findings.note(f"There are no pictures to {'decode' if scan.images.pixels else 'check or resize'}.")
         return corpus
+    if scan.images.pixels:
+        require_scratch_for_pixels(pictures.values, masks, scan)
     result = _process_all(pictures, masks, _have_arrays(samples), scan)
+    if scan.images.changes_pictures:
+        change = _with_arrays if scan.images.pixels else _with_resized
+        corpus = replace(corpus, samples=change(samples, result))
+        _note_remarks(result.remarks, scan)
     if scan.images.resize:
-        samples = _with_resized(samples, result)
-        _write_notes(samples, result.remarks, scan)
+        if scan.records_sizes:
+            corpus = with_original_sizes(corpus, result.sizes)
+        _note_coordinates(corpus, main_first(pictures.values, masks), scan)
     scan.reject(list(result.broken.values()))
     kept = np.delete(np.arange(len(samples)), list(result.broken))
     if not len(kept):
         raise SourceError(f"Every picture is broken:\n{describe_files(scan.findings.bad_files)}", "Check the source.")
     splits, split = number_splits(corpus.splits, corpus.split[kept])
     packed = max(0, corpus.packed - len(result.broken))
-    return replace(corpus, samples=samples.take(kept), splits=splits, split=split, packed=packed)
+    return replace(corpus, samples=corpus.samples.take(kept), splits=splits, split=split, packed=packed)
 
 
 def _have_arrays(samples: Samples) -> Any:
@@ -94,12 +89,14 @@ def _process_all(pictures: Samples, masks: frozenset[str], has_arrays: Any, scan
     whole, parts = _Result(), []
     with progress_bar("Decoding", len(pictures) * len(pictures.fields), scan.progress, " pictures") as advance:
         for run, result in zip(runs, run_in_order(scan.engine, _process, tasks), strict=True):
-            parts.append(result.resized)
+            parts.append(result)
             whole.broken |= {run.start + row: file for row, file in result.broken.items()}
             whole.remarks += result.remarks
             advance((run.stop - run.start) * len(pictures.fields))
-    if scan.images.resize:
-        whole.resized = {name: Entries.concat([part[name] for part in parts]) for name in pictures.values}
+    if scan.images.changes_pictures:
+        whole.sizes = np.concatenate([part.sizes for part in parts])
+        for name, entries in pictures.values.items():
+            whole.stored[name] = replace(Entries.concat([part.stored[name] for part in parts]), names=entries.names)
     return whole
 
 
@@ -116,48 +113,61 @@ def _runs(pictures: Samples) -> list[slice]:
 
 def _with_resized(samples: Samples, result: _Result) -> Samples:
     for each in samples.fields:
-        if each.name in result.resized:
-            entries = result.resized[each.name]
-            now_png = sum(remark.field == each.name and remark.text == _AS_PNG for remark in result.remarks)
+        if each.name in result.stored:
+            entries = result.stored[each.name]
+            now_png = sum(remark.field == each.name and remark.text == AS_PNG for remark in result.remarks)
             extension = "png" if 2 * now_png > entries.present.sum() else each.extension
             samples = samples.with_field(replace(each, extension=extension), entries)
     return samples
 
 
-def _write_notes(samples: Samples, remarks: list[_Remark], scan: Scan) -> None:
+def _with_arrays(samples: Samples, result: _Result) -> Samples:
+    for name, entries in result.stored.items():
+        names = Strings.of(file and file + PIXELS_ENDING.encode() for file in entries.names)
+        samples = samples.with_field(Field(name, "array"), replace(entries, names=names))
+    return samples
+
+
+def _note_remarks(remarks: list[Remark], scan: Scan) -> None:
     groups: dict[tuple[str, str], list[str]] = {}
     for remark in remarks:
         groups.setdefault((remark.field, remark.text), []).append(remark.name)
     for (name, text), files in groups.items():
         examples = some_of(files, _NAMES_IN_A_NOTE)
         scan.findings.note(f"{len(files):,} of the pictures in `{name}` {text}: {examples}.")
-    if any(each.media is None and each.kind in ("bytes", "json") for each in samples.fields):
-        scan.findings.note("Only the pictures are resized: any pixel coordinates in other fields stay as they were.")
+
+
+def _note_coordinates(corpus: Corpus, pictures: list[str], scan: Scan) -> None:
+    others = [each for each in corpus.samples.fields if each.name not in pictures]
+    sentences = []
+    if any(each.media is None and each.kind in ("bytes", "json") for each in others):
+        sentences.append("Only the pictures are resized: any pixel coordinates in other fields stay as they were.")
+    has_other_names = corpus.size_fields[:1] != ("original_width",)
+    if corpus.size_fields and (sentences or has_other_names):
+        width, height = corpus.size_fields
+        sentences.append(f"`{width}` and `{height}` hold the size that `{pictures[0]}` had, standing upright.")
+    if sentences:
+        scan.findings.note(" ".join(sentences))
 
 
 def _process(task: _Task) -> _Result:
-    entries, result = task.samples.values, _Result()
+    entries, result = task.samples.values, _Result(sizes=np.full((len(task.samples), 2), NO_SIZE, np.int64))
     values = {}
     for name, column in entries.items():
         values[name], failures = try_values(column)
         result.broken |= {row: Skip(_file_name(task, name, row), reason) for row, reason in failures.items()}
+    writer = _Writer(task.scratch, list(entries))
     for row in range(len(task.samples)):
-        if row in result.broken:
-            continue
         sample = {name: data for name, column in values.items() if (data := column[row]) is not None}
-        try:
-            with pixel_limit(task.options.max_pixels):
-                changed, remarks = _process_sample(sample, row, task)
-        except _BadFileError as error:
-            result.broken[row] = error.file
-            continue
-        result.remarks += remarks
-        for name, data in changed.items():
-            values[name][row] = data
+        if sample and row not in result.broken:
+            try:
+                sample |= _process_sample(sample, row, task, result)
+            except BadFileError as error:
+                result.broken[row] = error.file
+        if task.options.changes_pictures:
+            writer.add(sample)
     result.broken = dict(sorted(result.broken.items()))
-    if task.options.resize:
-        spool = task.scratch.new_spool()
-        result.resized = {name: replace(spool.add(values[name]), names=entries[name].names) for name in entries}
+    result.stored = writer.finish()
     return result
 
 
@@ -165,59 +175,43 @@ def _file_name(task: _Task, name: str, row: int) -> str:
     return task.samples.values[name].names.text(row) or task.samples.keys.text(row)
 
 
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except BadPictureError as error:
-        raise _BadFileError(name, str(error)) from None
+def _process_sample(sample: dict[str, bytes], row: int, task: _Task, result: _Result) -> dict[str, bytes]:
+    """Returns the pictures that change, by field, and enters the sample's size and remarks in the result."""
+    with pixel_limit(task.options.max_pixels):
+        pictures = SamplePictures(
+            {name: (_file_name(task, name, row), data) for name, data in sample.items()}, task.masks, task.options
+        )
+        changed: dict[str, bytes] = {}
+        remarks: list[Remark] = []
+        if task.options.changes_pictures:
+            result.sizes[row] = pictures.pose(main_first(sample, task.masks)[0]).upright_size
+            changed, remarks = pictures.change(has_arrays=task.has_arrays[row])
+        pictures.check(name for name in sample if name not in changed)
+    result.remarks += remarks
+    return changed
 
 
-def _process_sample(sample: dict[str, bytes], row: int, task: _Task) -> tuple[dict[str, bytes], list[_Remark]]:
-    """Returns the pictures that change, by field, and the remarks. The other pictures are decoded too."""
-    files = {}
-    for name, data in sample.items():
-        file_name = _file_name(task, name, row)
-        with _blaming(file_name):
-            files[name] = PictureFile(data, file_name, task.options.max_pixels)
-    changed, remarks = _resize_sample(files, task.options.resize, row, task) if task.options.resize else ({}, [])
-    for name, file in files.items():
-        if name not in changed:
-            with _blaming(file.name):
-                file.check()
-    return changed, remarks
+class _Writer:
+    """Writes samples to scratch space a few at a time, since decoded pictures can be far larger than their files."""
 
+    def __init__(self, scratch: Scratch, names: list[str]) -> None:
+        self._spool = scratch.new_spool()
+        self._parts: dict[str, list[Entries]] = {name: [] for name in names}
+        self._held: list[dict[str, bytes]] = []
+        self._held_bytes = 0
 
-def _resize_sample(
-    files: dict[str, PictureFile], side: int, row: int, task: _Task
-) -> tuple[dict[str, bytes], list[_Remark]]:
-    poses = {}
-    for name, file in files.items():
-        with _blaming(file.name), file.decoding():
-            poses[name] = pose_of(file.picture)
-    photos = [pose for name, pose in poses.items() if name not in task.masks]
-    changed, remarks = {}, []
-    for name, file in files.items():
-        pose, is_mask = poses[name], name in task.masks
-        turn, doubt = follow_photos(pose, photos) if is_mask else (UPRIGHT, "")
-        if doubt:
-            remarks.append(_Remark(doubt, name, file.name))
-        if turn != UPRIGHT:
-            pose = pose._replace(orientation=turn)
-        if min(pose.size) <= side and pose.orientation == UPRIGHT:
-            continue
-        size = target_size(pose.upright_size, side)
-        try:
-            with _blaming(file.name):
-                changed[name], format = shrink(file, size, quality=task.options.quality, is_mask=is_mask, turn=turn)
-        except CannotShrinkError as reason:
-            # The sample's other pictures stay too, or a mask would not fit its photo any more.
-            others = ", and so were the other pictures of their samples" if len(task.samples.fields) > 1 else ""
-            return {}, [
-                _Remark(f"were not resized, since {reason}. They were packed as they are{others}", name, file.name)
-            ]
-        if pose.orientation != UPRIGHT and not is_mask and task.has_arrays[row]:
-            remarks.append(_Remark(_WITHOUT_ARRAYS, name, file.name))
-        if format != file.format:
-            remarks.append(_Remark(_AS_PNG, name, file.name))
-    return changed, remarks
+    def add(self, sample: dict[str, bytes]) -> None:
+        self._held.append(sample)
+        self._held_bytes += sum(map(len, sample.values()))
+        if self._held_bytes > _TASK_BYTES:
+            self._flush()
+
+    def finish(self) -> dict[str, Entries]:
+        if self._held:
+            self._flush()
+        return {name: Entries.concat(parts) for name, parts in self._parts.items()}
+
+    def _flush(self) -> None:
+        for name, parts in self._parts.items():
+            parts.append(self._spool.add([sample.get(name) for sample in self._held]))
+        self._held, self._held_bytes = [], 0

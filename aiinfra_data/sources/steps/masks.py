@@ -40,12 +40,14 @@ def choose_masks(pictures: dict[str, Entries], scan: Scan) -> frozenset[str]:
         guessed = {name for name in guessed if not _PHOTO_NAME.fullmatch(name)}
     masks = guessed.union(options.masks)
     if masks:
-        text = f"These fields are taken for masks, and resized without blending: {some_of(sorted(masks), 20)}."
+        treatment = "resized without blending" if options.resize else "keep their values"
+        text = f"These fields are taken for masks, and {treatment}: {some_of(sorted(masks), 20)}."
         if guessed:
             text += f" If that is wrong, add an option such as {shell_command(['--not-mask', min(guessed)])}."
         scan.findings.note(text)
     elif len(pictures) > 1 and undecided:
-        scan.findings.note("No field is taken for masks, so all pictures are blended. --mask names a field of masks.")
+        treatment = "are blended" if options.resize else "become RGB"
+        scan.findings.note(f"No field is taken for masks, so all pictures {treatment}. --mask names a field of masks.")
     return frozenset(masks)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
+from aiinfra_data.dataset.turning import TRANSPOSES, UPRIGHT
 from aiinfra_data.sources.steps.picture_files import BadPictureError, PictureFile, TooManyPixelsError
-from aiinfra_data.sources.steps.turning import TRANSPOSES, UPRIGHT
 
 _WRITTEN_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "DIB", "PPM", "JPEG2000", "AVIF", "TGA", "PCX", "QOI")
 _WRITTEN_COMPRESSIONS = ("raw", "packbits", "tiff_lzw", "tiff_adobe_deflate", "group3", "group4", "lzma", "zstd")
@@ -26,8 +26,8 @@ class CannotShrinkError(Exception):
     """Gives the reason why pictures like this one stay as they are."""
 
 
-def target_size(size: tuple[int, int], short_side: int) -> tuple[int, int]:
-    scale = min(1, short_side / min(size))
+def target_size(size: tuple[int, int], short_side: int | None) -> tuple[int, int]:
+    scale = min(1, short_side / min(size)) if short_side else 1
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
@@ -39,13 +39,7 @@ def shrink(file: PictureFile, size: tuple[int, int], *, quality: int, is_mask: b
     if obstacle:
         raise CannotShrinkError(obstacle)
     with file.decoding():
-        if not is_mask:
-            is_sideways = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            width, height = reversed(size) if is_sideways else size
-            picture.draft(None, (2 * width, 2 * height))
-        upright = ImageOps.exif_transpose(picture)
-        if turn != UPRIGHT:
-            upright = upright.transpose(TRANSPOSES[turn])
+        upright = load_upright(file, size, is_mask=is_mask, turn=turn)
         blend = not is_mask and _can_be_blended(picture)
         smaller = upright.resize(size, Image.Resampling.LANCZOS if blend else Image.Resampling.NEAREST)
     formats = [file.format]
@@ -55,6 +49,17 @@ def shrink(file: PictureFile, size: tuple[int, int], *, quality: int, is_mask: b
         if data := _encode(file, smaller, format, quality=quality, is_mask=is_mask):
             return data, format
     raise CannotShrinkError(_CANNOT_WRITE)
+
+
+def load_upright(file: PictureFile, size: tuple[int, int], *, is_mask: bool, turn: int) -> Image.Image:
+    """Decodes the picture and turns it upright. A JPEG photo is decoded at no less than twice the final `size`."""
+    picture = file.picture
+    if not is_mask:
+        is_sideways = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        width, height = reversed(size) if is_sideways else size
+        picture.draft(None, (2 * width, 2 * height))
+    upright = ImageOps.exif_transpose(picture)
+    return upright if turn == UPRIGHT else upright.transpose(TRANSPOSES[turn])
 
 
 def _can_be_blended(picture: Image.Image) -> bool:
@@ -104,9 +109,11 @@ def _numbers(picture: Image.Image) -> bytes:
 
 
 def _keeps_transparency(picture: Image.Image, written: Image.Image) -> bool:
-    if written.has_transparency_data or not picture.has_transparency_data:
-        return True
-    return picture.convert("RGBA").getchannel("A").getextrema() == (255, 255)
+    return written.has_transparency_data or is_opaque(picture)
+
+
+def is_opaque(picture: Image.Image) -> bool:
+    return not picture.has_transparency_data or picture.convert("RGBA").getchannel("A").getextrema() == (255, 255)
 
 
 def _obstacle(file: PictureFile) -> str | None:
@@ -114,12 +121,12 @@ def _obstacle(file: PictureFile) -> str | None:
         return "they have several pages or frames"
     if file.format not in _WRITTEN_FORMATS:
         return _CANNOT_WRITE
-    if _is_read_inexactly(file):
+    if is_read_inexactly(file):
         return "Pillow does not read all their bits or channels"
     return None
 
 
-def _is_read_inexactly(file: PictureFile) -> bool:
+def is_read_inexactly(file: PictureFile) -> bool:
     """Says whether Pillow narrows or rescales the values as it reads them, which it does without a word."""
     data, picture = file.data, file.picture
     is_wide = picture.mode.startswith(("I", "F"))

@@ -16,6 +16,7 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN, LITTER, Sieve
 from aiinfra_data.sources.kinds.packed import is_packed
+from aiinfra_data.sources.options import PIXELS_ENDING, lacks_original_sizes
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import join_url, open_store
 from aiinfra_data.tools.compare.holdings import Holdings, holdings_of
@@ -49,7 +50,14 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
             closing(LocalEngine(2 * usable_cpus() if shared else 1)) as engine,
         ):
             scan = Scan(
-                layout, images, skip_errors=True, engine=engine, scratch=scratch, progress=progress, audited=False
+                layout,
+                images,
+                skip_errors=True,
+                engine=engine,
+                scratch=scratch,
+                progress=progress,
+                audited=False,
+                records_sizes=not lacks_original_sizes(dataset.manifest.layout),
             )
             return _compare(dataset, sources, scan, walk_scratch)
     except AiinfraError as error:
@@ -73,7 +81,7 @@ def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_sc
         raise SourceError(f"There are no files in {', '.join(path for path, _ in named)}.", "Check the path.")
     # Where files alone make the samples, equal files give equal samples.
     has_other_inputs = scan.layout.tables or scan.layout.classes_file or any(is_packed(path) for path, _ in named)
-    if holdings.has_rows or scan.images.resize or has_other_inputs:
+    if holdings.has_rows or scan.images.changes_pictures or has_other_inputs:
         try:
             samples = compare_samples(named, holdings, ledger.verified, scan)
         except (SourceError, UsageError) as error:
@@ -171,10 +179,10 @@ class _Ledger:
         holders = {*self.open, *together}
         blamed: dict[str, str] = {}
         for name, reason in faults:
-            if (owner := _owner(name, holders)) is not None:
+            if (owner := _owner(self._source_name(name), holders)) is not None:
                 blamed.setdefault(owner, _ADVICE_WITH_FLAG.sub("", reason))
                 self._accounted.add(name)
-            elif not (_owner(name, lost_names) or name in gone_files or name in left_out):
+            elif not (_owner(self._source_name(name), lost_names) or name in gone_files or name in left_out):
                 reason = _ADVICE_WITH_FLAG.sub("", reason)
                 unowned.append(reason if name in reason else f"{name}: {reason}")
         # A row that differs does not show which of its files has changed, so none of them counts as there.
@@ -186,11 +194,12 @@ class _Ledger:
         owners = {_owner(to_text(key), holders) for key in samples.row_keys} if self.open else set()
         givers = {file for owner in owners if owner is not None for file in together.get(owner, [owner])}
         for name in list(self.open):
-            is_resized = self._scan.images.resize and name in samples.names and name not in self.verified
+            stored = self._stored_name(name)
+            is_changed = self._scan.images.changes_pictures and stored in samples.names and stored not in self.verified
             has_rows = name in givers and name not in samples.names and name not in self._holdings.files
             if name in reasons:
                 self.lost.append(Skip(name, reasons[name]))
-            elif (is_resized and name in self._holdings.files and not unowned) or has_rows:
+            elif (is_changed and stored in self._holdings.files and not unowned) or has_rows:
                 self._values_only += 1
             else:
                 continue
@@ -239,8 +248,16 @@ class _Ledger:
             notes.append("Archives count as folders: `unpack` gives back their members, and not the archives.")
         return Comparison(self._restorable, self._values_only, len(lost), self._litter, problems, notes)
 
+    def _stored_name(self, name: str) -> str:
+        """Returns the name that a file of the source has in the dataset, which is another for a decoded picture."""
+        is_decoded = self._scan.images.pixels and name + PIXELS_ENDING in self._holdings.files
+        return name + PIXELS_ENDING if is_decoded else name
+
+    def _source_name(self, name: str) -> str:
+        return name.removesuffix(PIXELS_ENDING) if self._scan.images.pixels and name not in self.open else name
+
     def _why_absent(self, name: str) -> str:
-        if name in self._holdings.files:
+        if self._stored_name(name) in self._holdings.files:
             return _DIFFERS
         if (reason := self._sieve.reason(name)) in (HIDDEN, EXCLUDED):
             return f"it is {reason}, and was not packed"

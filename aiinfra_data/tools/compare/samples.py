@@ -25,7 +25,7 @@ from aiinfra_data.sources.files.listing import LITTER
 from aiinfra_data.sources.files.members import REPEATED, REPLACED
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
-from aiinfra_data.sources.options import PICTURE_KEYS, ImageOptions
+from aiinfra_data.sources.options import PICTURE_KEYS, SIZE_FIELDS_KEY, ImageOptions
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.stores import Location
 from aiinfra_data.tools.compare.holdings import Holdings
@@ -52,7 +52,9 @@ class SampleComparison:
 
 def stored_options(manifest: Manifest) -> tuple[Layout, ImageOptions]:
     try:
-        layout = {name: value for name, value in manifest.layout.items() if name not in PICTURE_KEYS}
+        layout = {
+            name: value for name, value in manifest.layout.items() if name not in (*PICTURE_KEYS, SIZE_FIELDS_KEY)
+        }
         return Layout.from_json(layout), ImageOptions.from_json(manifest.layout)
     except (TypeError, UsageError):
         raise DatasetError(
