@@ -48,6 +48,7 @@ class Lender:
             if free:  # Batches of ever new sizes must not pile up blocks.
                 self._blocks.remove(free[0])
             shared = torch.empty(_HEADER + size, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
+            shared[0] = 0
         whole = _owner_of_views(shared)
         self._blocks.append(_Block(shared, weakref.ref(whole)))
         return whole[_HEADER : _HEADER + size].view(dtype).reshape(shape)
@@ -61,7 +62,7 @@ class Lender:
         return self._column_for_sending(batch)
 
     def _column_for_sending(self, value: Any) -> Any:
-        if type(value) is not torch.Tensor or value.is_shared() or vars(value):
+        if type(value) is not torch.Tensor or vars(value):
             return value
         try:
             array = value.numpy()
