@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 UPRIGHT = 1
 TRANSPOSES = {
@@ -43,6 +43,12 @@ def pose_of(picture: Image.Image) -> Pose:
     if isinstance(picture, TiffImagePlugin.TiffImageFile):  # Pillow gives the upright size of a TIFF.
         size = picture.tag_v2[ExifTags.Base.ImageWidth], picture.tag_v2[ExifTags.Base.ImageLength]
     return Pose(size, int(orientation) if orientation in TRANSPOSES else UPRIGHT)
+
+
+def turn_upright(picture: Image.Image, turn: int) -> Image.Image:
+    """Returns a copy that is turned by its own EXIF data, and by the orientation `turn` that a mask takes over."""
+    upright = ImageOps.exif_transpose(picture)
+    return upright if turn == UPRIGHT else upright.transpose(TRANSPOSES[turn])
 
 
 def follow_photos(mask: Pose, photos: Sequence[Pose]) -> tuple[int, str]:

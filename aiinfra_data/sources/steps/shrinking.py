@@ -3,9 +3,9 @@
 import io
 from typing import Any
 
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 
-from aiinfra_data.dataset.turning import TRANSPOSES, UPRIGHT
+from aiinfra_data.dataset.turning import turn_upright
 from aiinfra_data.sources.steps.picture_files import BadPictureError, PictureFile, TooManyPixelsError
 
 _WRITTEN_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "DIB", "PPM", "JPEG2000", "AVIF", "TGA", "PCX", "QOI")
@@ -58,8 +58,7 @@ def load_upright(file: PictureFile, size: tuple[int, int], *, is_mask: bool, tur
         is_sideways = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         width, height = reversed(size) if is_sideways else size
         picture.draft(None, (2 * width, 2 * height))
-    upright = ImageOps.exif_transpose(picture)
-    return upright if turn == UPRIGHT else upright.transpose(TRANSPOSES[turn])
+    return turn_upright(picture, turn)
 
 
 def _can_be_blended(picture: Image.Image) -> bool:
