@@ -19,7 +19,7 @@ from aiinfra_data.vision.jpeg import Jpeg, parse_jpeg
 _MOST_COLUMNS_OF_BOXES = 6
 _NPY = b"\x93NUMPY"
 # A JPEG is decoded smaller only while this much shrinking is left to the filter, or the result would differ.
-_LEFT_TO_THE_FILTER = 2
+_LEFT_TO_THE_FILTER = 4
 
 Pixels = Any
 """Is a uint8 array of shape (height, width, 3)."""

@@ -9,12 +9,17 @@ import pytest
 
 import aiinfra_data
 import aiinfra_data.torch
+import aiinfra_data.vision
 from aiinfra_data.cli import main
 from aiinfra_data.errors import ARGUMENTS
 from tests.support import ROOT
 
 REFERENCE = (ROOT / "docs/reference.md").read_text()
-PUBLIC = {name: getattr(module, name) for module in (aiinfra_data, aiinfra_data.torch) for name in module.__all__}
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (aiinfra_data, aiinfra_data.torch, aiinfra_data.vision)
+    for name in module.__all__
+}
 ERRORS = [name for name in PUBLIC if name.endswith("Error")]
 REPORTS = [name for name in PUBLIC if name.endswith(("Report", "Stats", "Offer", "ShippedLayout"))]
 CALLABLES = [name for name in PUBLIC if name not in ERRORS + REPORTS]

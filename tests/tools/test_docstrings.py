@@ -8,8 +8,13 @@ import pytest
 
 import aiinfra_data
 import aiinfra_data.torch
+import aiinfra_data.vision
 
-PUBLIC = {name: getattr(module, name) for module in (aiinfra_data, aiinfra_data.torch) for name in module.__all__}
+PUBLIC = {
+    name: getattr(module, name)
+    for module in (aiinfra_data, aiinfra_data.torch, aiinfra_data.vision)
+    for name in module.__all__
+}
 
 
 @pytest.mark.parametrize("name", PUBLIC)

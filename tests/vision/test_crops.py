@@ -61,7 +61,7 @@ FILES = {
     "WebP": lambda: saved(photo(), "WEBP"),
     "one pixel": lambda: saved(photo(1, 1)),
     "a strip": lambda: saved(photo(900, 3)),
-    "a camera's": lambda: saved(photo(1203, 901), quality=92),
+    "a camera's": lambda: saved(photo(1803, 1351), quality=92),
 }
 
 
