@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import FAILED, PATH, Outcome, argument, command, counted, note, report_data, show_early
 from aiinfra_data.errors import without_secrets
 
@@ -111,13 +112,14 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
     settings = result["settings"]
     arguments = [repr(without_secrets(dataset))]
     arguments += [f"{name}={settings[name]!r}" for name in ("split", "prefetch") if settings[name]]
-    lines = ["\nSettings to paste:", f"  reader = ShardReader({', '.join(arguments)})"]
+    lines = _describe_packs(result["packs"])
+    lines.append("\nThe fewest workers and the default prefetch are kept, unless another leads beyond the noise.")
+    lines += ["Settings to paste:", f"  reader = ShardReader({', '.join(arguments)})"]
     if settings["num_workers"] is not None:
         lines.append(f"  loader = ShardLoader(reader, {settings['batch_size']}, num_workers={settings['num_workers']})")
     if step_ms and result["rows"][-1]["wait_share"] >= FIT_WAIT:
-        lines.append(
-            "Training would wait for data. Stage to a local disk, pack with --resize, or give the job more CPUs."
-        )
+        repack = " pack as shown above," if any(each["ahead"] for each in result["packs"]) else ""
+        lines.append(f"Training would wait for data. Stage to a local disk,{repack} or give the job more CPUs.")
     return Outcome(result, "\n".join(lines))
 
 
@@ -149,6 +151,18 @@ def _describe(check: "Check") -> str:
     return "\n".join([f"  {status:<9}{check.name:<20}{check.found}", *advice])
 
 
+def _describe_packs(packs: list[dict[str, Any]]) -> list[str]:
+    if not packs:
+        return []
+    lines = [f"\nPacked in other ways, and timed warm in one process on {counted(packs[0]['samples'], 'sample')}:"]
+    for each in packs:
+        speed = f"{each['gain']:.1f} times as fast (spread {each['spread']:.0%})"
+        size = f"about {format_size(each['bytes'])} instead of {format_size(each['bytes_now'])}"
+        lines.append(f"  {each['options']:<23}{speed}, {size}")
+        lines.append(f"    {each['command']}" if each["ahead"] else "    That is no gain beyond the noise.")
+    return lines
+
+
 def _show_row(row: dict[str, Any]) -> None:
     from aiinfra_data.tools.bench.sweep import FIT_WAIT
 
@@ -162,5 +176,12 @@ def _show_row(row: dict[str, Any]) -> None:
         remark = f"efficiency {row['efficiency']:.0%}"
     elif "wait_share" in row:
         remark = f"waited {row['wait_share']:.0%} (fit under {FIT_WAIT:.0%})"
+    elif "spread" in row:
+        remark = f"spread {row['spread']:>4.0%}"
+        if row["test"] == "workers" and "read_share" in row:
+            remark += (
+                f"   reading {row['read_share']:.0%}, transform {row['transform_share']:.0%}, "
+                f"collation {row['collate_share']:.0%}"
+            )
     rates = f"{row['samples_per_second']:>10,.0f} samples/s{row['mb_per_second']:>8,.0f} MB/s"
     show_early(f"{title:<16}{rates}   {remark}".rstrip())

@@ -1,13 +1,14 @@
-"""Reads for a few seconds as one rank would, in a process of its own, and prints the figures."""
+"""Reads for a few seconds as one rank would, and prints the figures. A `Runner` starts this as a process."""
 
 import json
 import random
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL.Image import Image
 
@@ -16,6 +17,12 @@ from aiinfra_data.errors import AiinfraError
 from aiinfra_data.reading.decoding import decode
 from aiinfra_data.reading.reader import ShardReader
 
+if TYPE_CHECKING:
+    from aiinfra_data.torch import ShardLoader
+
+CROP = 224
+_SHARES = ("read_share", "transform_share", "collate_share")
+
 
 class Trial(NamedTuple):
     url: str
@@ -23,26 +30,45 @@ class Trial(NamedTuple):
     batch: int
     seconds: float
     decode: bool | None
+    pictures: Sequence[str] = ()
+    """These fields get a random resized crop, which needs torch. If there are none, Pillow does any decoding."""
+    one_picture_each: bool = False
+    """If every sample has the one picture, the loader can crop it straight into its batch."""
     workers: int = 0
     prefetch: str = "128MB"
     rank: int = 0
     ranks: int = 1
     epoch: int = 0
+    endless: bool = False
+    """If this is set, the loader reads one epoch after another until the time is up."""
     step: float = 0.0
     """The trial sleeps this many seconds after each batch, as if it trained on it."""
-    loose: list[list[str]] | None = None
-    """If the files of some samples are given, they are read instead of the dataset."""
+    loose: list[dict[str, str]] | None = None
+    """If the files of some samples are given by field, they are read instead of the dataset."""
 
 
 class Figures(NamedTuple):
     samples: int
     seconds: float
     waited: float
+    shares: dict[str, float]
+    """Says how the workers' time was split, under the names that `loader.stats` has. It is empty without a loader."""
+
+    @property
+    def rate(self) -> float:
+        return self.samples / self.seconds
 
 
 def run_trial(trial: Trial) -> Figures:
     """Reads an epoch, or as much as there is time for. With steps, the wait for the first batch does not count."""
-    batches = _loose_batches(trial) if trial.loose else _batches(trial)
+    loader = None
+    if trial.loose:
+        batches = _counted(_loose_samples(trial.loose, _transform(trial)), trial.batch)
+    elif trial.workers or trial.pictures:
+        loader = _loader(trial)
+        batches = _batch_sizes(loader, trial.endless)
+    else:
+        batches = _counted(_reader(trial), trial.batch)
     print("ready", flush=True)
     sys.stdin.readline()  # The parent lets all ranks start together.
     samples, waited = 0, 0.0
@@ -57,53 +83,77 @@ def run_trial(trial: Trial) -> Figures:
         asked = time.perf_counter()
         if asked - started > trial.seconds:
             break
-    return Figures(samples, asked - started, waited)
+    shares = {} if loader is None else {name: getattr(loader.stats, name) for name in _SHARES}
+    return Figures(samples, asked - started, waited, shares)
 
 
-def _batches(trial: Trial) -> Iterable[int]:
+def _transform(trial: Trial) -> Callable[[Sample], Sample] | None:
+    if not trial.pictures:
+        return _decoded if trial.decode else None
+    import torch
+
+    from aiinfra_data.vision import RandomResizedCrop
+
+    torch.set_num_threads(1)  # A worker has one thread, and so has a rank under torchrun.
+    crops = {name: RandomResizedCrop(CROP, flip=0.5, images=[name], masks=[]) for name in trial.pictures}
+    return crops[trial.pictures[0]] if trial.one_picture_each else partial(_each_cropped, crops)
+
+
+def _each_cropped(crops: Mapping[str, Callable[[Sample], Sample]], sample: Sample) -> Sample:
+    """Gives each picture a crop of its own, since they may differ in size or be missing."""
+    for name, crop in crops.items():
+        if sample.get(name) is not None:
+            sample = crop(sample)
+    return sample
+
+
+def _decoded(sample: Sample) -> Sample:
+    """Decodes with Pillow, and hands on something of a crop's size."""
+    return {
+        name: value.crop((0, 0, CROP, CROP)) if isinstance(value, Image) else value
+        for name, value in decode(sample).items()
+    }
+
+
+def _reader(trial: Trial) -> ShardReader:
     reader = ShardReader(
         trial.url,
         split=trial.split,
         rank=trial.rank,
         world_size=trial.ranks,
         remainder="repeat",
-        transform=_decoded if trial.decode else None,
+        transform=_transform(trial),
         prefetch=trial.prefetch,
     )
     reader.set_epoch(trial.epoch)
-    if not trial.workers:
-        return _counted(reader, trial.batch)
+    return reader
+
+
+def _loader(trial: Trial) -> "ShardLoader":
     from aiinfra_data.torch import ShardLoader
 
     with warnings.catch_warnings(action="ignore"):
-        loader = ShardLoader(reader, trial.batch, num_workers=trial.workers)
-    return _batch_sizes(loader)
+        return ShardLoader(_reader(trial), trial.batch, num_workers=trial.workers)
 
 
-def _batch_sizes(loader: Iterable[Any]) -> Iterator[int]:
+def _batch_sizes(loader: Iterable[Any], endless: bool) -> Iterator[int]:
     """Starts the loader only when the first size is asked for, so that no worker starts before the clock does."""
-    for batch in loader:
-        yield len(batch[KEY])
+    while True:
+        for batch in loader:
+            yield len(batch[KEY])
+        if not endless:
+            return
 
 
-def _loose_batches(trial: Trial) -> Iterable[int]:
-    def read(paths: list[str]) -> Sample:
+def _loose_samples(loose: list[dict[str, str]], transform: Callable[[Sample], Sample] | None) -> Iterator[Sample]:
+    def read(files: dict[str, str]) -> Sample:
         sample: Sample = {}
-        for number, path in enumerate(paths):
+        for name, path in files.items():
             with open(path, "rb") as file:
-                sample[str(number)] = file.read()
-        return _decoded(sample) if trial.decode else sample
+                sample[name] = file.read()
+        return transform(sample) if transform else sample
 
-    shuffled = random.Random(0).sample(trial.loose or [], len(trial.loose or []))
-    return _counted(map(read, shuffled), trial.batch)
-
-
-def _decoded(sample: Sample) -> Sample:
-    """Decodes as training would, and hands on something of a crop's size."""
-    return {
-        name: value.crop((0, 0, 224, 224)) if isinstance(value, Image) else value
-        for name, value in decode(sample).items()
-    }
+    return map(read, random.Random(0).sample(loose, len(loose)))
 
 
 def _counted(samples: Iterable[Any], batch: int) -> Iterator[int]:
@@ -112,8 +162,15 @@ def _counted(samples: Iterable[Any], batch: int) -> Iterator[int]:
         yield count
 
 
+def _serve() -> None:
+    """Runs the trial on each line of stdin."""
+    while line := sys.stdin.readline():
+        figures = run_trial(Trial(*json.loads(line)))
+        print(json.dumps(figures), flush=True)
+
+
 if __name__ == "__main__":
     try:
-        print(json.dumps(run_trial(Trial(*json.loads(sys.stdin.readline())))), flush=True)
+        _serve()
     except AiinfraError as error:
         sys.exit(error.text)
