@@ -5,14 +5,14 @@ torchrun --nproc-per-node 2 pipelines/train.py DATASET
 
 import argparse
 import os
-from functools import partial
 from pathlib import Path
 
 import torch
+from aiinfra_data.vision import CenterCrop, RandomResizedCrop, normalize
 from torch import distributed, nn
-from torchvision import models, transforms
+from torchvision import models
 
-from aiinfra_data import ShardReader, decode
+from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
 
 parser = argparse.ArgumentParser()
@@ -26,8 +26,9 @@ parser.add_argument("--checkpoint", type=Path, default=Path("build/checkpoint.pt
 parser.add_argument("--save-every", type=int, default=500, help="steps")
 
 
-def prepare(crop, sample: dict) -> tuple:
-    return crop(decode(sample)["image"]), sample["label"]
+def on_device(batch: dict, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """Moves the pictures as uint8, which is a quarter of the bytes, and makes floats of them on the device."""
+    return normalize(batch["image"].to(device, non_blocking=True)), batch["label"].to(device, non_blocking=True)
 
 
 def small_model(classes: int) -> nn.Module:
@@ -40,8 +41,9 @@ def validate(model: nn.Module, loader: ShardLoader, device: torch.device) -> tup
     """Ranks may differ by a batch here, so the model is used without DDP, and they meet only at the end."""
     model.eval()
     counts = torch.zeros(2, dtype=torch.long, device=device)
-    for images, labels in loader:
-        counts[0] += (model(images.to(device) / 255).argmax(1) == labels.to(device)).sum()
+    for batch in loader:
+        images, labels = on_device(batch, device)
+        counts[0] += (model(images).argmax(1) == labels).sum()
         counts[1] += len(labels)
     model.train()
     distributed.all_reduce(counts)
@@ -55,12 +57,10 @@ def main(options: argparse.Namespace) -> None:
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     torch.manual_seed(0)
 
-    augment = transforms.Compose(
-        [transforms.RandomResizedCrop(options.side, (0.6, 1)), transforms.RandomHorizontalFlip()]
-    )
-    centre = transforms.Compose([transforms.Resize(options.side * 8 // 7), transforms.CenterCrop(options.side)])
-    train = ShardReader(options.dataset, split="train", transform=partial(prepare, augment))
-    val = ShardReader(options.dataset, split="val", transform=partial(prepare, centre), shuffle=False, remainder="keep")
+    augment = RandomResizedCrop(options.side, scale=(0.6, 1), flip=0.5)
+    centre = CenterCrop(options.side, resize=options.side * 8 // 7)
+    train = ShardReader(options.dataset, split="train", transform=augment)
+    val = ShardReader(options.dataset, split="val", transform=centre, shuffle=False, remainder="keep")
     loader, val_loader = (ShardLoader(reader, options.batch, num_workers=options.workers) for reader in (train, val))
 
     classes = len(train.classes)
@@ -80,9 +80,10 @@ def main(options: argparse.Namespace) -> None:
 
     for epoch in range(loader.epoch, options.epochs):
         loader.set_epoch(epoch)
-        for step, (images, labels) in enumerate(loader, 1):
+        for step, batch in enumerate(loader, 1):
+            images, labels = on_device(batch, device)
             optimiser.zero_grad()
-            nn.functional.cross_entropy(parallel(images.to(device) / 255), labels.to(device)).backward()
+            nn.functional.cross_entropy(parallel(images), labels).backward()
             optimiser.step()
             if step % options.save_every == 0:
                 save()

@@ -8,13 +8,14 @@ import sys
 
 import torch
 from accelerate import Accelerator
+from aiinfra_data.vision import RandomResizedCrop, normalize
 
-from aiinfra_data import ShardReader, decode
+from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
 
 if __name__ == "__main__":
     accelerator = Accelerator(cpu=not torch.cuda.is_available())
-    reader = ShardReader(sys.argv[1], split="train", transform=decode)
+    reader = ShardReader(sys.argv[1], split="train", transform=RandomResizedCrop(32, flip=0.5))
     model = torch.nn.Sequential(
         torch.nn.AdaptiveAvgPool2d(8), torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, len(reader.classes))
     )
@@ -26,7 +27,7 @@ if __name__ == "__main__":
         for batch in loader:
             images, labels = batch["image"].to(accelerator.device), batch["label"].to(accelerator.device)
             optimiser.zero_grad()
-            accelerator.backward(torch.nn.functional.cross_entropy(model(images / 255), labels))
+            accelerator.backward(torch.nn.functional.cross_entropy(model(normalize(images)), labels))
             optimiser.step()
         print(f"rank {accelerator.process_index}, epoch {epoch}: {loader.stats.samples} samples\n", end="")
     accelerator.end_training()

@@ -7,8 +7,9 @@ import argparse
 
 import lightning
 import torch
+from aiinfra_data.vision import RandomResizedCrop, normalize
 
-from aiinfra_data import ShardReader, decode
+from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
 
 
@@ -22,7 +23,7 @@ class Classifier(lightning.LightningModule):
 
     def training_step(self, batch: dict) -> torch.Tensor:
         self.samples += len(batch["label"])
-        return torch.nn.functional.cross_entropy(self.layers(batch["image"] / 255), batch["label"])
+        return torch.nn.functional.cross_entropy(self.layers(normalize(batch["image"])), batch["label"])
 
     def on_train_epoch_end(self) -> None:
         print(f"rank {self.global_rank}, epoch {self.current_epoch}: {self.samples} samples\n", end="")
@@ -38,6 +39,6 @@ if __name__ == "__main__":
     parser.add_argument("epochs", nargs="?", type=int, default=2)
     parser.add_argument("checkpoint", nargs="?")
     options = parser.parse_args()
-    reader = ShardReader(options.dataset, split="train", transform=decode)
+    reader = ShardReader(options.dataset, split="train", transform=RandomResizedCrop(32, flip=0.5))
     trainer = lightning.Trainer(devices=2, strategy="ddp", max_epochs=options.epochs, enable_progress_bar=False)
     trainer.fit(Classifier(len(reader.classes)), ShardLoader(reader, 8, num_workers=1), ckpt_path=options.checkpoint)
