@@ -1,12 +1,17 @@
+import io
+import json
 import os
 import re
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
+from PIL import Image
 
-from aiinfra_data import pack
+from aiinfra_data import ImageOptions, pack
 from aiinfra_data.stores import open_store
 from tests.support import (
     ROOT,
@@ -17,6 +22,7 @@ from tests.support import (
     picture,
     run,
     shell_environment,
+    torchrun,
     write_tree,
     zip_bytes,
 )
@@ -39,6 +45,74 @@ def test_imagenet_through_s3_learns_and_resumes_on_other_ranks(minio):
     assert epochs == tuple(range(12))
     assert set(total) == {30}
     assert right[-1] >= 24  # Chance is 10.
+
+
+@pytest.mark.cluster
+def test_training_learns_from_stored_pixels():
+    pack(SHAPES, "data", images=ImageOptions(resize=40, pixels=True))
+    _, right, total = scores(run(torchrun(1, PIPELINES / "train.py", "data", "--epochs", 8)).stdout)[-1]
+    assert total == 30
+    assert right >= 24  # Chance is 10.
+
+
+RECTANGLES = {1: (4, 6, 50, 40), 2: (100, 20, 56, 60), 3: (30, 70, 40, 44)}
+"""Gives the x, y, width and height for each category, which is drawn in the colour channel of its number."""
+
+
+def pack_rectangles(counts, images=None):
+    """Packs a picture for each count, with that many of the rectangles."""
+    categories = [{"id": number, "name": f"c{number}"} for number in RECTANGLES]
+    files, coco = {}, {"images": [], "annotations": [], "categories": categories}
+    for number, count in enumerate(counts):
+        canvas, encoded = Image.new("RGB", (160, 120)), io.BytesIO()
+        for category, (x, y, width, height) in list(RECTANGLES.items())[:count]:
+            canvas.paste(tuple(255 * (channel == category) for channel in RECTANGLES), (x, y, x + width, y + height))
+            row = {"image_id": number, "category_id": category, "bbox": [x, y, width, height]}
+            coco["annotations"].append({"id": len(coco["annotations"]), **row})
+        canvas.save(encoded, "PNG")
+        files[f"images/{number}.png"] = encoded.getvalue()
+        coco["images"].append({"id": number, "file_name": f"{number}.png", "width": 160, "height": 120})
+    pack(write_tree("src", {**files, "instances.json": json.dumps(coco)}), "data", images=images, workers=1)
+
+
+def detection_batches(batch, slots):
+    make_loader = runpy.run_path(str(PIPELINES / "detect.py"))["make_loader"]
+    return list(make_loader("data", None, side=64, batch=batch, slots=slots, workers=0))
+
+
+@pytest.mark.parametrize("options", [{}, {"resize": 90}, {"resize": 90, "pixels": True}], ids=str)
+def test_detection_boxes_cover_their_rectangles_in_the_crop(options):
+    pack_rectangles([3] * 40, ImageOptions(**options))
+    (batch,) = detection_batches(batch=40, slots=3)
+    mirrored = set()
+    for image, boxes, labels in zip(batch["image"], batch["boxes"], batch["labels"], strict=True):
+        found = dict(zip(labels.tolist(), boxes.tolist(), strict=True))
+        for category in RECTANGLES:
+            ys, xs = torch.nonzero(image[category - 1] > 127, as_tuple=True)
+            if len(xs):
+                drawn = [int(xs.min()), int(ys.min()), int(xs.max()) + 1, int(ys.max()) + 1]
+                assert found[category] == pytest.approx(drawn, abs=1)
+            elif category in found:
+                left, top, right, bottom = found[category]
+                assert 0 < min(right - left, bottom - top) < 1.5
+        if {2, 3} <= found.keys():
+            mirrored.add(found[2][0] < found[3][0])
+    assert mirrored == {False, True}
+    assert -1 in batch["labels"]  # Some rectangle fell outside its crop.
+
+
+@pytest.mark.parametrize("counts", [[0, 0, 0, 1], [1] * 4, [2] * 4, [0, 1, 2, 3], [3] * 4], ids=str)
+def test_detection_batches_have_one_structure_and_lose_no_box(counts):
+    pack_rectangles(counts)
+    for batch, roomy in zip(detection_batches(2, slots=1), detection_batches(2, slots=5), strict=True):
+        slots = max(1, int((roomy["labels"] != -1).sum(dim=1).max()))
+        assert {name: (value.dtype, value.shape) for name, value in batch.items()} == {
+            "image": (torch.uint8, (2, 3, 64, 64)),
+            "boxes": (torch.float32, (2, slots, 4)),
+            "labels": (torch.int64, (2, slots)),
+        }
+        assert roomy["boxes"].shape == (2, 5, 4)
+        assert torch.equal(batch["boxes"], roomy["boxes"][:, :slots])
 
 
 def test_a_remote_zip(minio):
