@@ -158,6 +158,14 @@ def test_pictures_may_differ_in_size_or_be_missing(monkeypatch, pixels):
     assert "transform" in cli("bench", "data", "--seconds", 0.01).stdout
 
 
+def test_stored_pixels_are_compared_with_the_files_that_they_came_from(monkeypatch):
+    pack(write_tree("photos", {"a.jpg": picture()}), "data", images=ImageOptions(resize=8, pixels=True), workers=1)
+    trials = pretend_rates(monkeypatch, lambda trial: 100)
+    cli("bench", "data", "--against", "photos")
+    (loose,) = (trial.loose for trial in trials if trial.loose)
+    assert os.path.samefile(loose[0]["image"], "photos/a.jpg")
+
+
 def test_another_source_and_a_damaged_shard_are_named():
     pack(SHAPES, "shapes")
     assert "does not hold the files" in cli("bench", "shapes", "--against", write_tree("x", ["a"]), status=1).stderr

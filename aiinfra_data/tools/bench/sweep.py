@@ -14,7 +14,7 @@ from aiinfra_data.errors import AiinfraError, SourceError
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.reading.decoding import decode
 from aiinfra_data.reading.fetch.fetcher import Fetcher
-from aiinfra_data.sources.options import ImageOptions
+from aiinfra_data.sources.options import PIXELS_ENDING, ImageOptions
 from aiinfra_data.tools.bench.choice import choose
 from aiinfra_data.tools.bench.meter import CAN_EVICT, Meter, Row
 from aiinfra_data.tools.bench.repacking import measure_packs, other_packs
@@ -140,9 +140,8 @@ def _loose_files(dataset: StoredDataset, source: str) -> list[dict[str, str]]:
     for shard in dataset.shards:
         columns = {field: spans.names.texts() for field, spans in dataset.read_index(shard).values.items()}
         for names in zip(*columns.values(), strict=True):
-            samples.append(
-                {field: os.path.join(source, name) for field, name in zip(columns, names, strict=True) if name}
-            )
+            files = {field: name.removesuffix(PIXELS_ENDING) for field, name in zip(columns, names, strict=True)}
+            samples.append({field: os.path.join(source, name) for field, name in files.items() if name})
         if len(samples) >= _MOST_LOOSE_SAMPLES:
             break
     if not samples or not all(files and all(map(os.path.isfile, files.values())) for files in samples):
