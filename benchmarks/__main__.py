@@ -1,9 +1,9 @@
-"""python -m benchmarks [SUITE...] [--work DIR] [--repeats N] [--baseline REV] [--no-peers] [--scale F] [--kind NAME]"""
+"""Runs the suites that the command line names. See python -m benchmarks --help."""
 
 import argparse
 from pathlib import Path
 
-from benchmarks import growth, packing, probes, reading, scale, staging
+from benchmarks import decoding, growth, packing, probes, reading, scale, staging
 from benchmarks.baseline import unpack_baseline
 from benchmarks.harness import Bench
 
@@ -11,7 +11,8 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(packing.pack, packing.formats, packing.footprint, packing.zips, packing.hdf5),
-        *(reading.read, reading.read_formats, reading.decode, reading.mixing, reading.traffic, reading.balance),
+        *(reading.read, reading.read_formats, reading.mixing, reading.traffic, reading.balance),
+        decoding.decode,
         *(staging.stage_local, staging.stage_s3, staging.stage_hdfs, staging.stream),
         *(scale.scale, scale.huge_manifest, growth.growth, probes.doctor),
     )
@@ -23,11 +24,21 @@ parser.add_argument("--work", type=Path, default=Path("build/bench"), help="Hold
 parser.add_argument("--repeats", type=int, default=5, help="Runs each contender this many times (default: 5).")
 parser.add_argument("--baseline", metavar="REV", help="Adds the code of this commit to every race.")
 parser.add_argument("--no-peers", action="store_true", help="Leaves the other tools out of every race.")
-parser.add_argument("--scale", type=float, default=1, help="Multiplies the sizes of the growth suite (default: 1).")
-parser.add_argument("--kind", action="append", choices=growth.NAMES, help="Limits the growth suite to this kind.")
+parser.add_argument("--scale", type=float, default=1, help="Multiplies the sizes of growth and decode (default: 1).")
+parser.add_argument(
+    "--kind",
+    action="extend",
+    nargs="+",
+    choices=(*growth.NAMES, *decoding.NAMES),
+    metavar="NAME",
+    help=f"Limits growth to any of {', '.join(growth.NAMES)}; and decode to any of {', '.join(decoding.NAMES)}.",
+)
+parser.add_argument("--pictures", type=Path, metavar="DIR", help="Gives decode this class tree instead of drawn JPEGs.")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")
+if arguments.pictures and not arguments.pictures.is_dir():
+    parser.error(f"no such folder: {arguments.pictures}")
 work = arguments.work.absolute()
 work.mkdir(parents=True, exist_ok=True)
 baseline = unpack_baseline(arguments.baseline, work) if arguments.baseline else None
@@ -38,6 +49,7 @@ bench = Bench(
     peers=not arguments.no_peers,
     scale=arguments.scale,
     kinds=arguments.kind or (),
+    pictures=arguments.pictures.resolve() if arguments.pictures else None,
 )
 for name in arguments.suites or SUITES:
     SUITES[name](bench)

@@ -39,9 +39,11 @@ class Bench:
     baseline: Baseline | None = None
     peers: bool = True
     scale: float = 1
-    """The growth suite multiplies its sizes by this."""
+    """The growth and decode suites multiply their sizes by this."""
     kinds: Sequence[str] = ()
-    """The growth suite runs only these kinds of source, if any are given."""
+    """If any are given, growth runs only these kinds of source, and decode only these races and contenders."""
+    pictures: Path | None = None
+    """The decode suite reads this class tree, instead of drawing one."""
 
     @property
     def output(self) -> Path:

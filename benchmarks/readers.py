@@ -82,39 +82,9 @@ def mosaic() -> Epoch:
     return lambda path: (sample["image"] for sample in StreamingDataset(local=path, shuffle=True, batch_size=1))
 
 
-def decoded(make_loader: Callable[[str], Iterable]) -> Epoch:
-    return lambda path: (b"1" for batch in make_loader(path) for _ in batch[1])
-
-
-def ours_decoded() -> Epoch:
-    from aiinfra_data import ShardReader, decode
-    from aiinfra_data.torch import ShardLoader
-
-    augment = _augmentation()
-
-    def transform(sample: dict) -> tuple:
-        return augment(decode(sample)["image"]), sample["label"]
-
-    return decoded(lambda path: ShardLoader(ShardReader(path, transform=transform), 64, num_workers=2))
-
-
-def image_folder() -> Epoch:
-    from torch.utils.data import DataLoader
-    from torchvision.datasets import ImageFolder
-
-    augment = _augmentation()
-    return decoded(lambda path: DataLoader(ImageFolder(path, augment), 64, shuffle=True, num_workers=2))
-
-
-def _augmentation() -> Callable:
-    from torchvision import transforms
-
-    return transforms.Compose([transforms.RandomResizedCrop(224), transforms.PILToTensor()])
-
-
 if __name__ == "__main__":
     name, path, expected = sys.argv[1:]
-    readers = (ours, random_access, loose, loose_objects, webdataset, litdata, mosaic, ours_decoded, image_folder)
+    readers = (ours, random_access, loose, loose_objects, webdataset, litdata, mosaic)
     epoch = {reader.__name__: reader for reader in readers}[name]()
     started = time.perf_counter()
     values = iter(epoch(path))

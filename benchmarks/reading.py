@@ -1,6 +1,5 @@
 """Times an epoch against loose files and the other loaders, and measures how well the reader mixes."""
 
-import io
 import random
 import statistics
 import time
@@ -13,26 +12,25 @@ import numpy as np
 from aiinfra_data import ShardReader, pack
 from benchmarks.corpora import CORPORA, corpus, made
 from benchmarks.harness import Bench, Contender
-from benchmarks.shell import PEERS_PYTHON, PYTHON, drop_page_cache, shell
-
-_PICTURES = 4000
+from benchmarks.shell import PYTHON, drop_page_cache, is_installed, peer_python, shell
 
 
 def reader(name: str, path: Path | str, samples: int) -> Contender:
-    python = PEERS_PYTHON if name in ("litdata", "mosaic") else PYTHON
+    python = peer_python("peers") if name in ("litdata", "mosaic") else PYTHON
     inputs = [path] if isinstance(path, Path) else []
-    ours = name in ("ours", "ours_decoded", "random_access")
+    ours = name in ("ours", "random_access")
     return Contender(f"{python} -m benchmarks.readers {name} {path} {samples}", inputs, ours=ours, times_itself=True)
 
 
 def written_by(peer: str, source: Path) -> Path:
     return made(
         source.with_name(f"{source.name}-{peer}"),
-        lambda path: shell(f"{PEERS_PYTHON} -m benchmarks.writers {peer} {source} {path}"),
+        lambda path: shell(f"{peer_python('peers')} -m benchmarks.writers {peer} {source} {path}"),
     )
 
 
 def read(bench: Bench) -> None:
+    has_peers = bench.peers and is_installed("peers", "LitData and MosaicML Streaming")
     for name, shape in CORPORA.items():
         source = corpus(bench.work, name)
         packed = bench.packed(source)
@@ -40,11 +38,11 @@ def read(bench: Bench) -> None:
             contenders = {
                 "ShardReader": reader("ours", packed, shape.files),
                 "PackedDataset, random": reader("random_access", packed, shape.files),
+                "loose files": reader("loose", source, shape.files),
+                "webdataset": reader("webdataset", packed, shape.files),
             }
-            if bench.peers:  # Two of them need a copy of the corpus in their own format.
+            if has_peers:  # These need a copy of the corpus in their own format.
                 contenders |= {
-                    "loose files": reader("loose", source, shape.files),
-                    "webdataset": reader("webdataset", packed, shape.files),
                     "LitData": reader("litdata", written_by("litdata", source), shape.files),
                     "MosaicML Streaming": reader("mosaic", written_by("mosaic", source), shape.files),
                 }
@@ -59,16 +57,6 @@ def read_formats(bench: Bench) -> None:
                 each: reader("ours", bench.packed(source, each), shape.files) for each in ("wds", "parquet", "lmdb")
             }
             bench.race(f"Read {name} by format", packs, cold)
-
-
-def decode(bench: Bench) -> None:
-    source = made(bench.work / "pictures", _draw_pictures)
-    contenders = {
-        "ShardLoader": reader("ours_decoded", bench.packed(source), _PICTURES),
-        "ImageFolder": reader("image_folder", source, _PICTURES),
-    }
-    for cold in (False, True):
-        bench.race(f"Decode and crop {_PICTURES:,} JPEGs in 2 workers", contenders, cold)
 
 
 def mixing(bench: Bench) -> None:
@@ -132,15 +120,3 @@ def balance(bench: Bench) -> None:
 def _bytes_read() -> int:
     """Returns the kernel's count for this process and its finished children."""
     return int(Path("/proc/self/io").read_text().split()[1])
-
-
-def _draw_pictures(root: Path) -> None:
-    from PIL import Image
-
-    generator = np.random.default_rng(0)
-    for number in range(_PICTURES):
-        coarse = Image.fromarray(generator.integers(0, 256, (94, 125, 3), np.uint8))
-        encoded = io.BytesIO()
-        coarse.resize((500, 375), Image.Resampling.BICUBIC).save(encoded, "JPEG", quality=92)
-        (root / f"class{number % 10}").mkdir(parents=True, exist_ok=True)
-        (root / f"class{number % 10}" / f"{number}.jpg").write_bytes(encoded.getvalue())

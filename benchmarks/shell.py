@@ -7,7 +7,19 @@ from pathlib import Path
 
 PYTHON = shlex.quote(sys.executable)
 AIINFRA = f"{PYTHON} -m aiinfra_data"
-PEERS_PYTHON = ".tools/peers/bin/python"  # LitData and MosaicML Streaming pin libraries that we do not.
+
+
+def peer_python(environment: str) -> str:
+    """Returns the Python of an environment that `make peers` installs, since the peers pin libraries that we do not."""
+    return f".tools/{environment}/bin/python"
+
+
+def is_installed(environment: str, tools: str) -> bool:
+    """Tells whether a peer's environment is ready, and prints what is skipped if it is not."""
+    is_ready = Path(".tools", environment, "ready").exists()
+    if not is_ready:
+        print(f"Skipping {tools}, which `make peers` has not installed.")
+    return is_ready
 
 
 def shell(command: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.corpora import CORPORA, corpus, remove
 from benchmarks.harness import Bench, Contender
 from benchmarks.reading import reader, written_by
-from benchmarks.shell import AIINFRA, shell
+from benchmarks.shell import AIINFRA, is_installed, shell
 from tests.servers.hdfs import Hdfs
 from tests.servers.minio import BUCKET, Minio
 from tests.servers.programs import program
@@ -72,8 +72,10 @@ def stream(bench: Bench) -> None:
     source, samples, s5cmd = corpus(bench.work, "photos"), CORPORA["photos"].files, _s5cmd()
     with _minio(bench) as minio, closing(Proxy(minio.port)) as near, closing(Proxy(minio.port, _DELAY)) as far:
         shell(f"{AIINFRA} stage {bench.packed(source)} s3://{BUCKET}/ours")
-        if bench.peers:
+        has_litdata = bench.peers and is_installed("peers", "LitData")
+        if has_litdata:
             shell(f"{s5cmd} cp {written_by('litdata', source)}/ s3://{BUCKET}/litdata/")
+        if bench.peers:
             for folder in sorted(source.iterdir())[:5]:
                 shell(f"{s5cmd} cp {folder}/ s3://{BUCKET}/loose/")
 
@@ -86,8 +88,9 @@ def stream(bench: Bench) -> None:
             "ShardReader": through(far, "ours", "ours"),
             "with no delay": through(near, "ours", "ours"),
             "loose, 8 threads": through(far, "loose_objects", "loose"),
-            "LitData": through(far, "litdata", "litdata"),
         }
+        if has_litdata:
+            contenders["LitData"] = through(far, "litdata", "litdata")
         bench.race(f"Stream photos from MinIO, {_DELAY * 1000:.0f} ms added to each request", contenders, cold=False)
 
 
