@@ -33,10 +33,9 @@ class Loader(NamedTuple):
 
 
 def ours(path: str, crop: str) -> Loader:
-    from aiinfra_data.vision import CenterCrop, RandomResizedCrop
-
     from aiinfra_data import ShardReader
     from aiinfra_data.torch import ShardLoader
+    from aiinfra_data.vision import CenterCrop, RandomResizedCrop
 
     transform = RandomResizedCrop(SIZE, flip=0.5) if crop == "random" else CenterCrop(SIZE, resize=SHORT_SIDE)
     reader = ShardReader(path, transform=transform)
