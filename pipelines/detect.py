@@ -14,11 +14,11 @@ import io
 from functools import partial
 
 import torch
-from aiinfra_data.vision import RandomResizedCrop
 from PIL import Image
 
 from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader, collate
+from aiinfra_data.vision import RandomResizedCrop
 
 EMPTY = -1
 

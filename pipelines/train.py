@@ -8,12 +8,12 @@ import os
 from pathlib import Path
 
 import torch
-from aiinfra_data.vision import CenterCrop, RandomResizedCrop, normalize
 from torch import distributed, nn
 from torchvision import models
 
 from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
+from aiinfra_data.vision import CenterCrop, RandomResizedCrop, normalize
 
 parser = argparse.ArgumentParser()
 parser.add_argument("dataset")

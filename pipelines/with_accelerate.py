@@ -8,10 +8,10 @@ import sys
 
 import torch
 from accelerate import Accelerator
-from aiinfra_data.vision import RandomResizedCrop, normalize
 
 from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
+from aiinfra_data.vision import RandomResizedCrop, normalize
 
 if __name__ == "__main__":
     accelerator = Accelerator(cpu=not torch.cuda.is_available())

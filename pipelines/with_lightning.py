@@ -7,10 +7,10 @@ import argparse
 
 import lightning
 import torch
-from aiinfra_data.vision import RandomResizedCrop, normalize
 
 from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
+from aiinfra_data.vision import RandomResizedCrop, normalize
 
 
 class Classifier(lightning.LightningModule):

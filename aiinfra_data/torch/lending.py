@@ -9,48 +9,70 @@ import os
 import weakref
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-_HEADER = 64  # The first byte is 1 while the training process has the batch.
-_MOST_COLUMNS = 16  # A longer list holds samples, and not columns.
+# A block starts with a header. Two of its bytes say whether the training process has its batch, and has mapped it.
+_HEADER, _IS_LENT, _IS_MAPPED = 64, 0, 1
 _SMALLEST_LOAN = 128 * 1024  # A smaller tensor is quicker to send through the pipe.
+_MOST_COLUMNS = 16  # A longer list holds samples, and not columns.
+_borrowers: "weakref.WeakValueDictionary[int, Borrower]" = weakref.WeakValueDictionary()
+_borrower_numbers = count()
+
+
+class Borrower:
+    """Lives in the training process, and keeps the blocks of a loader's workers mapped for as long as they use them."""
+
+    def __init__(self) -> None:
+        self.number = next(_borrower_numbers)
+        self.blocks_of_worker: dict[int, dict[int, torch.Tensor]] = {}
+        _borrowers[self.number] = self
 
 
 @dataclass(eq=False)
 class _Block:
+    number: int
     shared: torch.Tensor
     in_worker: "weakref.ref[Any]"
     """This is the array that all of the worker's tensors in the block are views of."""
 
     @property
-    def is_lent(self) -> bool:
-        return bool(self.shared.numpy()[0])
+    def header(self) -> Any:
+        return self.shared.numpy()[:_HEADER]
+
+
+class _Loan(NamedTuple):
+    borrower: int
+    worker: int
+    block: int
+    blocks_in_use: list[int]
+    shared: torch.Tensor | None
+    """It is None once the training process has mapped the block, since sending it takes a millisecond."""
 
 
 class Lender:
     """Lives in one worker."""
 
-    def __init__(self, most_blocks: int) -> None:
+    def __init__(self, borrower: int, worker: int, most_blocks: int) -> None:
+        self._borrower, self._worker = borrower, worker
         self._blocks: deque[_Block] = deque(maxlen=most_blocks)
+        self._numbers = count()
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _SMALLEST_LOAN:
             return np.empty(shape, dtype)
-        free = [block for block in self._blocks if block.in_worker() is None and not block.is_lent]
-        if fitting := [block for block in free if size <= len(block.shared) - _HEADER <= 2 * size]:
-            self._blocks.remove(fitting[0])
-            shared = fitting[0].shared
-        else:
-            if free:  # Batches of ever new sizes must not pile up blocks.
-                self._blocks.remove(free[0])
-            shared = torch.empty(_HEADER + size, dtype=torch.uint8).share_memory_()  # type: ignore[no-untyped-call]
-            shared[0] = 0
+        free = [block for block in self._blocks if block.in_worker() is None and not block.header[_IS_LENT]]
+        fitting = [block for block in free if size <= len(block.shared) - _HEADER <= 2 * size]
+        # A free block goes even if it does not fit, so that batches of ever new sizes pile up none.
+        for block in (fitting or free)[:1]:
+            self._blocks.remove(block)
+        number, shared = (fitting[0].number, fitting[0].shared) if fitting else (next(self._numbers), _new_block(size))
         whole = _owner_of_views(shared)
-        self._blocks.append(_Block(shared, weakref.ref(whole)))
+        self._blocks.append(_Block(number, shared, weakref.ref(whole)))
         return whole[_HEADER : _HEADER + size].view(dtype).reshape(shape)
 
     def for_sending(self, batch: Any) -> Any:
@@ -70,10 +92,15 @@ class Lender:
             return value
         for block in self._blocks:
             offset = value.data_ptr() - block.shared.data_ptr()
-            if _HEADER <= offset < len(block.shared) and not block.is_lent:
-                block.shared.numpy()[0] = 1
-                return _Sent(_borrow, (block.shared, offset, array.dtype, array.shape, array.strides))
+            if _HEADER <= offset < len(block.shared) and not block.header[_IS_LENT]:
+                return _Sent(_borrow, (self._lend(block), offset, array.dtype, array.shape, array.strides))
         return _Sent(torch.from_numpy, (array.copy("K"),)) if array.nbytes < _SMALLEST_LOAN else value
+
+    def _lend(self, block: _Block) -> _Loan:
+        block.header[_IS_LENT] = True
+        in_use = [each.number for each in self._blocks]
+        shared = None if block.header[_IS_MAPPED] else block.shared
+        return _Loan(self._borrower, self._worker, block.number, in_use, shared)
 
 
 class _Sent:
@@ -86,17 +113,32 @@ class _Sent:
         return self._call
 
 
+def _new_block(size: int) -> torch.Tensor:
+    block = torch.empty(_HEADER + size, dtype=torch.uint8)
+    block.share_memory_()  # type: ignore[no-untyped-call]
+    block[:_HEADER] = 0
+    return block
+
+
 def _owner_of_views(shared: torch.Tensor) -> Any:
     """Returns an array of the block that lives exactly as long as any view of it, since its own base is no array."""
     return shared.numpy()
 
 
-def _borrow(shared: torch.Tensor, offset: int, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    whole = _owner_of_views(shared)
-    weakref.finalize(whole, _give_back, shared.numpy(), os.getpid()).atexit = False
+def _borrow(loan: _Loan, offset: int, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    borrower = _borrowers.get(loan.borrower)
+    if borrower is None:
+        return None  # The workers are being shut down, and nobody will get this batch.
+    known = borrower.blocks_of_worker.get(loan.worker, {})
+    shared = known[loan.block] if loan.shared is None else loan.shared
+    borrower.blocks_of_worker[loan.worker] = {number: known[number] for number in known.keys() & loan.blocks_in_use}
+    borrower.blocks_of_worker[loan.worker][loan.block] = shared
+    header, whole = shared.numpy()[:_HEADER], _owner_of_views(shared)
+    header[_IS_MAPPED] = True
+    weakref.finalize(whole, _give_back, header, os.getpid()).atexit = False
     return torch.from_numpy(np.ndarray(shape, dtype, whole, offset, strides))
 
 
-def _give_back(block: Any, borrower: int) -> None:
+def _give_back(header: Any, borrower: int) -> None:
     if os.getpid() == borrower:  # A forked child has a copy of the batch, and may drop it while its parent needs it.
-        block[0] = 0
+        header[_IS_LENT] = False

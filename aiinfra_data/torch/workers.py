@@ -19,7 +19,7 @@ from aiinfra_data.reading.frameworks import current_worker
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.seeding import Transform, transform_seeded
 from aiinfra_data.torch.collation import allocate, collate, lender
-from aiinfra_data.torch.lending import Lender
+from aiinfra_data.torch.lending import Borrower, Lender
 from aiinfra_data.torch.stats import Work, own_memory
 from aiinfra_data.vision.crops import Crop
 
@@ -74,9 +74,10 @@ class Workers:
     def __init__(self, feed: Feed, settings: WorkerSettings) -> None:
         self.settings = settings
         self._tasks = _Tasks(max(1, settings.workers))
+        self._borrower = Borrower()
         with warnings.catch_warnings(action="ignore"):  # ShardLoader has given the same warnings already.
             self._processes = DataLoader(
-                _BatchMaker(feed, settings),
+                _BatchMaker(feed, settings, self._borrower.number),
                 batch_size=None,
                 sampler=self._tasks,
                 num_workers=settings.workers,
@@ -114,10 +115,11 @@ class _Tasks:
 class _BatchMaker(Dataset[Delivery]):
     """Runs in each worker."""
 
-    def __init__(self, feed: Feed, settings: WorkerSettings) -> None:
-        self._feed, self._binding = feed, settings.binding
+    def __init__(self, feed: Feed, settings: WorkerSettings, borrower: int) -> None:
+        self._feed, self._binding, self._borrower = feed, settings.binding, borrower
         self._transform, self._collate = settings.transform, settings.collate_fn
         self._most_blocks = _LARGE_COLUMNS * ((settings.options.get("prefetch_factor") or 0) + _BATCHES_IN_USE)
+        self._has_processes = settings.workers > 0
         self._samples: SeededSamples | None = None
         self._batch_size = 0
         self._made = self._memory = 0
@@ -133,8 +135,8 @@ class _BatchMaker(Dataset[Delivery]):
             route = Route(self._feed, *task.start)
             self._samples, self._made = route.read(task.worker), 0
             self._batch_size = route.start.legs[-1].arrangement.batch
-        if worker and not lender.get():
-            lender.set(Lender(self._most_blocks))
+        if self._has_processes and not lender.get():
+            lender.set(Lender(self._borrower, task.worker, self._most_blocks))
         started = time.perf_counter()
         seeded = list(islice(self._samples or (), self._batch_size))
         if not seeded:
@@ -150,7 +152,7 @@ class _BatchMaker(Dataset[Delivery]):
             samples, pictures = self._transformed([sample for _, sample in seeded], [seed for seed, _ in seeded])
             transformed = time.perf_counter()
             batch = self._collate(samples) | pictures if pictures else self._collate(samples)
-            if worker and (current := lender.get()):
+            if self._has_processes and (current := lender.get()):
                 batch = current.for_sending(batch)
         except Exception as error:
             batch = Failure(error)
