@@ -1,15 +1,17 @@
-"""Turns windows of ids into samples. Threads read the bytes ahead, and a sample is made when it is handed out."""
+"""Turns windows of ids into samples. Threads read the bytes ahead, and samples are made as they are handed out."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aiinfra_data.base.buffers import PAGE, ReusedBuffer, new_memory
-from aiinfra_data.base.hashing import Ints, value_checksum
+from aiinfra_data.base.hashing import Hashes, Ints, value_checksum
+from aiinfra_data.base.sizes import KB
 from aiinfra_data.dataset.fields import KEY, Field, Sample
 from aiinfra_data.dataset.stored import shard_file
 from aiinfra_data.host.threads import ThreadPool
@@ -18,6 +20,8 @@ from aiinfra_data.reading.fetch.fetcher import Fetcher
 from aiinfra_data.reading.fetch.stretches import NOT_HELD, Read, Stretch, cut_into_stretches
 from aiinfra_data.reading.fetch.table import Lookup, Table
 from aiinfra_data.reading.rows import RowMap
+
+_RUN_BYTES = 128 * KB
 
 
 @dataclass
@@ -29,6 +33,33 @@ class _Load:
     """The stretch's bytes start at this place in the memory."""
     waiting: list[Read]
     started: list[Future[None]] = field(default_factory=list)
+
+
+class _Spans(NamedTuple):
+    """Says where the values of one field lie in the memory. One that is missing or not held is an empty span."""
+
+    starts: list[int]
+    ends: list[int]
+    checksums: list[int]
+    is_missing: list[bool]
+    """It is empty if no value is missing."""
+
+    @classmethod
+    def of(cls, starts: Ints, sizes: Ints, checksums: Hashes) -> list["_Spans"]:
+        """Takes arrays with a column for each field."""
+        is_missing = sizes < 0
+        ends = np.where(starts == NOT_HELD, starts, starts + sizes)
+        checksums = np.where(is_missing, np.uint64(value_checksum(b"")), checksums)
+        columns = zip(starts.T.tolist(), ends.T.tolist(), checksums.T.tolist(), is_missing.T, strict=True)
+        return [cls(start, end, sums, mask.tolist() if mask.any() else []) for start, end, sums, mask in columns]
+
+
+def _ends_of_runs(sizes: Ints) -> list[int]:
+    """Cuts samples into runs that are checked while they are in the CPU's cache. A large sample is a run by itself."""
+    sample_bytes = np.maximum(sizes, 0).sum(axis=1)
+    blocks = sample_bytes.cumsum() // _RUN_BYTES
+    is_last = (np.diff(blocks) > 0) | (sample_bytes[:-1] >= _RUN_BYTES)
+    return [*(np.flatnonzero(is_last) + 1).tolist(), len(sizes)]
 
 
 def joined(windows: Iterator[Ints], count: int) -> Iterator[Ints]:
@@ -123,11 +154,15 @@ class Prefetcher:
             places = load.stretch.places[done : done + step]
             rows = slice(first + done, first + done + len(places))
             seeds, samples = seeds_of(table.ids[rows]), self._without_values(table, rows)
-            if self._parsers:
-                starts = np.where(places == NOT_HELD, NOT_HELD, places + load.base)
-                yield from self._with_values(seeds, samples, starts, table, rows)
-            else:
-                yield from zip(seeds, samples, strict=True)
+            starts = np.where(places == NOT_HELD, NOT_HELD, places + load.base)
+            spans = _Spans.of(starts, table.sizes[rows], table.checksums[rows])
+            filled = 0
+            for stop in _ends_of_runs(table.sizes[rows]):
+                while filled < stop:
+                    count = self._fill(samples[: stop - filled], spans, filled, table, rows.start)
+                    yield from zip(seeds[filled : filled + count], samples, strict=False)
+                    del samples[:count]  # No sample that was handed out is kept.
+                    filled += count
 
     def _without_values(self, table: Table, rows: slice) -> list[Sample]:
         blank: Sample = dict.fromkeys([KEY, *(each.name for each in self._fields)])
@@ -139,25 +174,27 @@ class Prefetcher:
                 sample[name] = value
         return samples
 
-    def _with_values(
-        self, seeds: list[int], samples: list[Sample], starts: Ints, table: Table, rows: slice
-    ) -> Iterator[tuple[int, Sample]]:
-        """Copies and checks each value as its sample is asked for, so that the copy is checked in the CPU's cache."""
-        memory, parsers = self._memory, self._parsers
-        columns = (starts, table.sizes[rows], table.checksums[rows])
-        spans = zip(*(column.ravel().tolist() for column in columns), strict=True)
-        samples.reverse()  # They are popped, so that the list keeps no sample that was handed out.
-        for row, seed in enumerate(seeds, rows.start):
-            sample = samples.pop()
-            for name, parse in parsers:
-                start, size, checksum = next(spans)
-                if size < 0:
-                    continue
-                data = b"" if start == NOT_HELD else memory[start : start + size]
-                if len(data) != size or value_checksum(data) != checksum:
-                    data = self._read_alone(table, row, name)
-                sample[name] = parse(data) if parse else data
-            yield seed, sample
+    def _fill(self, samples: list[Sample], spans: list[_Spans], first: int, table: Table, first_row: int) -> int:
+        """Copies and checks the values of a run of samples, and returns how many are filled.
+
+        It stops before a value that must be read again, so that the samples before a damaged one are handed out.
+        """
+        memory, count = self._memory, len(samples)
+        for (name, parse), (starts, ends, checksums, is_missing) in zip(self._parsers, spans, strict=True):
+            run = slice(first, first + count)
+            values: list[Any] = [memory[start:end] for start, end in zip(starts[run], ends[run], strict=True)]
+            found = list(map(value_checksum, values))
+            if found != checksums[run]:
+                wrong = list(map(operator.eq, found, checksums[run])).index(False)
+                count = max(1, wrong)
+                values = values[:wrong] or [self._read_alone(table, first_row + first, name)]
+            if is_missing:
+                values = [None if missing else value for value, missing in zip(values, is_missing[run], strict=False)]
+            if parse:
+                values = [None if value is None else parse(value) for value in values]
+            for sample, value in zip(samples, values, strict=False):
+                sample[name] = value
+        return count
 
     def _read_alone(self, table: Table, row: int, name: str) -> bytes:
         """Reads a value that is too large to be held, or that came damaged."""
