@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-# A block starts with a header. Two of its bytes say whether the training process has its batch, and has mapped it.
-_HEADER, _IS_LENT, _IS_MAPPED = 64, 0, 1
+# A block starts with a header. Its bytes say whether the training process has its batch, has mapped it, and keeps it.
+_HEADER, _IS_LENT, _IS_MAPPED, _IS_KEPT = 64, 0, 1, 2
 _SMALLEST_LOAN = 128 * 1024  # A smaller tensor is quicker to send through the pipe.
 _MOST_COLUMNS = 16  # A longer list holds samples, and not columns.
 _borrowers: "weakref.WeakValueDictionary[int, Borrower]" = weakref.WeakValueDictionary()
 _borrower_numbers = count()
+_borrowed: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class Borrower:
@@ -65,6 +66,8 @@ class Lender:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _SMALLEST_LOAN:
             return np.empty(shape, dtype)
+        for block in [block for block in self._blocks if block.header[_IS_KEPT]]:
+            self._blocks.remove(block)
         free = [block for block in self._blocks if block.in_worker() is None and not block.header[_IS_LENT]]
         fitting = [block for block in free if size <= len(block.shared) - _HEADER <= 2 * size]
         # A free block goes even if it does not fit, so that batches of ever new sizes pile up none.
@@ -135,10 +138,21 @@ def _borrow(loan: _Loan, offset: int, dtype: Any, shape: tuple[int, ...], stride
     borrower.blocks_of_worker[loan.worker][loan.block] = shared
     header, whole = shared.numpy()[:_HEADER], _owner_of_views(shared)
     header[_IS_MAPPED] = True
-    weakref.finalize(whole, _give_back, header, os.getpid()).atexit = False
+    _borrowed[id(whole)] = whole
+    weakref.finalize(whole, _give_back, header).atexit = False
     return torch.from_numpy(np.ndarray(shape, dtype, whole, offset, strides))
 
 
-def _give_back(header: Any, borrower: int) -> None:
-    if os.getpid() == borrower:  # A forked child has a copy of the batch, and may drop it while its parent needs it.
+def _give_back(header: Any) -> None:
+    if not header[_IS_KEPT]:
         header[_IS_LENT] = False
+
+
+def _keep_borrowed_blocks() -> None:
+    """A forked child has every batch that its parent has, and nobody learns when it is done with them."""
+    for reference in _borrowed.valuerefs():
+        if (whole := reference()) is not None:
+            whole[_IS_KEPT] = True
+
+
+os.register_at_fork(before=_keep_borrowed_blocks)

@@ -11,10 +11,9 @@ import torch
 from PIL import Image, UnidentifiedImageError
 
 from aiinfra_data.dataset.fields import KEY, Sample
-from aiinfra_data.dataset.media import is_named_as_mask
 from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
 from aiinfra_data.vision.cuts import Box, Cut, Size, centre_cut, random_box
-from aiinfra_data.vision.pictures import could_be_a_mask, cut_mask, cut_picture, open_picture, size_of
+from aiinfra_data.vision.pictures import cut_mask, cut_picture, is_mask, open_picture, size_of
 
 CROP_BOX = "crop_box"
 _PICTURE_FIELDS = ("image", "jpg", "jpeg", "img", "png", "webp")
@@ -78,13 +77,14 @@ class Crop(ABC):
             for name in others:
                 if sample[name] is not None:
                     cropped[name] = cut_picture(_of_size(open_picture(sample[name]), size), cut)
-            for name in self._mask_fields(sample, fields):
-                cropped[name] = cut_mask(sample[name], cut, size)
+            for name, value in sample.items():
+                if name not in fields and self._is_mask(name, value, size):
+                    cropped[name] = cut_mask(value, cut, size)
         except _BAD_DATA as error:
             cause = "it is no picture that Pillow can read" if isinstance(error, UnidentifiedImageError) else error
             raise SourceError(
                 f"Cannot crop the field {one_line(name)} of {one_line(str(sample.get(KEY)))}: {cause}.",
-                "`aiinfra-pack --check-images` finds broken pictures. images= and masks= choose the fields.",
+                "`aiinfra-pack --check-images` finds broken pictures. If the field is no mask, give masks=[].",
             ) from None
         if self._keep_box:
             cropped[CROP_BOX] = _in_fractions(cut, size)
@@ -103,11 +103,8 @@ class Crop(ABC):
             )
         return names
 
-    def _mask_fields(self, sample: Sample, pictures: Sequence[str]) -> list[str]:
-        if self._masks is not None:
-            return [name for name in self._masks if sample[name] is not None]
-        named = (name for name in sample if is_named_as_mask(name) and name not in pictures)
-        return [name for name in named if could_be_a_mask(sample[name])]
+    def _is_mask(self, name: str, value: Any, picture: Size) -> bool:
+        return is_mask(name, value, picture) if self._masks is None else name in self._masks and value is not None
 
 
 class RandomResizedCrop(Crop):

@@ -10,8 +10,8 @@ from aiinfra_data.errors import UsageError
 
 def normalize(
     images: torch.Tensor,
-    mean: Sequence[float] = (0.485, 0.456, 0.406),
-    std: Sequence[float] = (0.229, 0.224, 0.225),
+    mean: Sequence[float] | float = (0.485, 0.456, 0.406),
+    std: Sequence[float] | float = (0.229, 0.224, 0.225),
     dtype: torch.dtype = torch.float32,
 ) -> torch.Tensor:
     """Returns `(images / 255 - mean) / std`, as torchvision's `ToTensor` and `Normalize` do together.
@@ -27,7 +27,9 @@ def normalize(
     if not isinstance(images, torch.Tensor) or images.dtype != torch.uint8:
         found = images.dtype if isinstance(images, torch.Tensor) else type(images).__name__
         raise UsageError(f"normalize takes a uint8 tensor, and got {found}.", "Call it once, on the cropped batch.")
-    if images.ndim < 3 or not images.shape[-3] == len(mean) == len(std) or not all(std):
+    channels = images.shape[-3] if images.ndim >= 3 else 0
+    mean, std = ([each] * channels if isinstance(each, int | float) else each for each in (mean, std))
+    if not channels or not channels == len(mean) == len(std) or not all(std):
         raise UsageError(
             f"The pictures have the shape {tuple(images.shape)}, the mean is {mean} and std is {std}.",
             "Give channels before height and width, and for each channel a mean and a std that is not 0.",

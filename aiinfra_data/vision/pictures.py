@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from torch.nn.functional import interpolate
 
 from aiinfra_data.dataset.fields import parse_npy
-from aiinfra_data.dataset.media import media_of, sniff_extension
+from aiinfra_data.dataset.media import is_named_as_mask
 from aiinfra_data.dataset.pictures import to_rgb
 from aiinfra_data.vision.cuts import Box, Cut, Size
 from aiinfra_data.vision.jpeg import Jpeg, parse_jpeg
 
-_MOST_COLUMNS_OF_BOXES = 6
+_NAMES_OF_MASKS = ("mask", "masks", "seg", "segmap", "trimap", "labelmap")
 _NPY = b"\x93NUMPY"
 # A JPEG is decoded smaller only while this much shrinking is left to the filter, or the result would differ.
 _LEFT_TO_THE_FILTER = 4
@@ -44,15 +44,17 @@ def cut_picture(picture: Picture, cut: Cut) -> torch.Tensor:
     return pixels.flip(-1) if cut.flip else pixels
 
 
-def could_be_a_mask(value: Any) -> bool:
-    """A field such as `label` or `annotation` may just as well hold a number, a vector, boxes or XML."""
-    if isinstance(value, bytes):
-        if not value.startswith(_NPY):
-            return media_of(sniff_extension(value)) == "image"
-        value = parse_npy(value)
-    if isinstance(value, np.ndarray | torch.Tensor):
-        return sum(side > _MOST_COLUMNS_OF_BOXES for side in value.shape) >= 2
-    return isinstance(value, Image.Image)
+def is_mask(name: str, value: Any, picture: Size) -> bool:
+    """A field called `mask` is one. One such as `label` or `attention_mask` is only if it looks like one."""
+    if not is_named_as_mask(name) or value is None or isinstance(value, int | float):
+        return False
+    if name.lower() in _NAMES_OF_MASKS:
+        return True
+    try:
+        value = _opened(value)
+    except (UnidentifiedImageError, ValueError):
+        return False
+    return isinstance(value, Image.Image) or value.shape[1::-1] == picture
 
 
 def cut_mask(value: Any, cut: Cut, picture: Size) -> torch.Tensor:

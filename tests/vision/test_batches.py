@@ -1,6 +1,8 @@
 """Tests the crops in a loader, and the shared memory that its workers use again."""
 
+import multiprocessing
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -90,6 +92,24 @@ def test_memory_is_used_again_but_never_under_a_view_that_is_kept(transform):
     assert all(np.array_equal(view, copy["image"][1]) for view, copy in zip(views, copies[::5], strict=True))
     assert "0" not in files
     assert len(files) <= 10
+
+
+def test_a_batch_stays_as_it_is_in_a_forked_child():
+    context = multiprocessing.get_context("fork")
+    batches, is_time = iter(loader_of()), context.Event()
+
+    def compare_later(images, expected):
+        is_time.wait()
+        sys.exit(not np.array_equal(images, expected))
+
+    images = next(batches)["image"].numpy()
+    child = context.Process(target=compare_later, args=(images, images.copy()))
+    child.start()  # This also lets go of its arguments.
+    del images
+    assert sum(1 for _ in batches) == 15
+    is_time.set()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_a_batch_that_a_collate_fn_keeps_in_its_worker_stays_as_it_is():

@@ -123,6 +123,15 @@ def test_a_mask_gets_the_same_crop_with_its_own_values(mode):
         assert cropped["label"] is sample["label"]
 
 
+def test_only_what_lies_on_the_picture_is_taken_for_a_mask():
+    others = {"attention_mask": np.ones((77, 77)), "annotations": np.ones((40, 17, 3)), "labels": b"<xml/>", "seg": 3}
+    masks = {"mask": saved(photo(90, 90).convert("L"), "TGA"), "road_label": np.ones((90, 90), np.uint8)}
+    cropped = CenterCrop(8)({"image": photo(90, 90), **others, **masks})
+    assert all(cropped[name] is value for name, value in others.items())
+    assert [cropped[name].shape for name in masks] == [(8, 8), (8, 8)]
+    assert CenterCrop(8, masks=[])({"image": photo(), "mask": b"runs"})["mask"] == b"runs"
+
+
 def test_named_pictures_get_the_same_crop():
     data = saved(photo(), "PNG")
     cropped = RandomResizedCrop(32, flip=0.5, images=["hazy", "clear", "absent"])(
@@ -138,6 +147,8 @@ def test_named_pictures_get_the_same_crop():
         ({"image": saved(photo())[:2000]}, "truncated"),
         ({"image": b"<html>"}, "no picture"),
         ({"image": None}, "NoneType"),
+        ({"image": saved(photo()), "mask": b""}, "field mask"),
+        ({"image": saved(photo()), "masks": [np.ones((150, 200))]}, "field masks"),
         ({"image": np.zeros((9, 9, 3), np.float32)}, "uint8"),
         ({"image": saved(photo()), "mask": saved(photo(150, 200), "PNG")}, "field mask .* does not fit"),
     ],
@@ -171,7 +182,7 @@ def test_normalize_gives_the_usual_floats_and_keeps_its_input():
     images = torch.randint(0, 256, (2, 3, 5, 5), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     mean, std = (torch.tensor(each).view(3, 1, 1) for each in ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     assert torch.allclose(normalize(images), (images / 255 - mean) / std, atol=1e-5)
-    assert normalize(images[0], [0, 0, 0], [1, 1, 1], torch.bfloat16).dtype == torch.bfloat16
+    assert normalize(images[0], 0.5, 0.5, torch.bfloat16).dtype == torch.bfloat16
 
 
 @pytest.mark.cluster
