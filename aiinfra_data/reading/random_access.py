@@ -13,6 +13,7 @@ from aiinfra_data.reading.fetch.fetcher import Fetcher, choose_fields
 from aiinfra_data.reading.holding import hold
 from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.seeding import Transform
+from aiinfra_data.reading.view import View
 from aiinfra_data.stores import Location
 
 log = logging.getLogger("aiinfra_data")
@@ -49,21 +50,20 @@ class PackedDataset:
         fields: Sequence[str] | None = None,
         transform: Transform | None = None,
     ) -> None:
-        self._dataset = open_split(url, split).whole()
-        self._fields = choose_fields(self._dataset.manifest, fields)
-        self._rows = RowMap(self._dataset)
+        dataset = open_split(url, split).whole()
+        self._view = View(dataset, choose_fields(dataset.manifest, fields), RowMap(dataset))
         self.transform = transform
-        self.classes = list(self._dataset.manifest.classes)
-        self.fields = [field.name for field in self._fields]
+        self.classes = list(self._view.dataset.manifest.classes)
+        self.fields = [field.name for field in self._view.fields]
 
     def __len__(self) -> int:
-        return self._rows.size
+        return self._view.rows.size
 
     def __getitem__(self, position: int) -> Any:
         position = operator.index(position)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no sample {position:,}: the dataset has {len(self):,}.")
-        shard, row = self._rows.locate(position % len(self))
+        shard, row = self._view.rows.locate(position % len(self))
         sample = self._fetcher.read_row(shard, row)
         return self.transform(sample) if self.transform else sample
 
@@ -73,16 +73,21 @@ class PackedDataset:
     @property
     def dataset_url(self) -> str:
         """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
-        return self._dataset.url
+        return self._view.dataset.url
+
+    @property
+    def view(self) -> View:
+        """Tells readers and `pack` which samples are chosen, and their weights. It is not for other callers."""
+        return self._view
 
     def __repr__(self) -> str:
-        return f"PackedDataset({self._dataset.url!r}, samples={len(self)}, fields={self.fields})"
+        return f"PackedDataset({self._view.dataset.url!r}, samples={len(self)}, fields={self.fields})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_fetcher"}
 
     @cached_property
     def _fetcher(self) -> Fetcher:
-        hold(self._dataset, holder=self)
-        largest = max(shard.index_bytes for shard in self._dataset.manifest.shards)
-        return Fetcher(self._dataset, self._fields, indexes=max(2, _INDEX_MEMORY // largest))
+        hold(self._view.dataset, holder=self)
+        largest = max(shard.index_bytes for shard in self._view.dataset.manifest.shards)
+        return Fetcher(self._view.dataset, self._view.fields, indexes=max(2, _INDEX_MEMORY // largest))

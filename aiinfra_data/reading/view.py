@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from aiinfra_data.base.hashing import digest
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.rows import RowMap
@@ -24,4 +25,7 @@ class View:
     @cached_property
     def digest(self) -> str | None:
         """Names the chosen rows and their weights. It is None for a whole dataset with no weights."""
-        return None
+        if self.rows.is_whole and self.weights is None:
+            return None
+        weights = b"" if self.weights is None else np.ascontiguousarray(self.weights, "<f8").view(np.uint8).data
+        return digest(np.packbits(self.rows.chosen()).data, weights)

@@ -61,6 +61,12 @@ def _plan_stretch(table: Table, first: int, is_held: np.ndarray, row_map: RowMap
     shards = row_map.shards_of(table.ids[rows])[values // is_held.shape[1]]
     order = np.lexsort((offsets[values], shards))
     values, shards = values[order], shards[order]
+    del order
+    is_copy = _repeats(shards, offsets[values], sizes[values])
+    copies = values[is_copy]
+    if len(copies):  # Weights may put a sample into a stretch several times. Its values are read and held once.
+        values, shards = values[~is_copy], shards[~is_copy]
+        originals = values[(~is_copy).cumsum()[is_copy] - 1]
     numbers, firsts = np.unique(shards, return_index=True)
     by_shard = list(zip(numbers.tolist(), np.split(values, firsts[1:]), strict=False))
 
@@ -74,7 +80,16 @@ def _plan_stretch(table: Table, first: int, is_held: np.ndarray, row_map: RowMap
     if size > room:
         # A range may be twice as long as asked, since its last value is not cut.
         size, reads = _place_without_gaps(ranges(buffer // 2), offsets, sizes, places)
+    if len(copies):
+        places[copies] = places[originals]
     return Stretch(table, first, places.reshape(is_held.shape), size, reads)
+
+
+def _repeats(*columns: Ints) -> np.ndarray:
+    """Says of each row whether it equals the one before it."""
+    is_same = np.zeros(len(columns[0]), bool)
+    is_same[1:] = np.logical_and.reduce([column[1:] == column[:-1] for column in columns])
+    return is_same
 
 
 def _place_with_gaps(
