@@ -27,6 +27,7 @@ def digest(*parts: Bytes) -> str:
 class Purpose(IntEnum):
     """Keeps the orders that are drawn from one seed independent of each other."""
 
+    SUBSET = 0
     PACK = 1
     SHARDS = 2
     ROTATION = 3

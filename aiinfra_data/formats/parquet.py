@@ -108,16 +108,16 @@ class ParquetFormat:
         return costs
 
     def _batch(self, samples: Samples, staging: memoryview, starts: dict[str, int]) -> Any:
-        columns = [_string_array(samples.keys)]
+        columns = [string_array(samples.keys)]
         for field in samples.fields:
             if field.is_number:
-                columns.append(_number_array(_TYPES[field.kind], samples.numbers[field.name]))
+                columns.append(number_array(_TYPES[field.kind], samples.numbers[field.name]))
                 continue
             entries = samples.values[field.name]
             kind = _TYPES.get(field.kind, pa.binary())
             column = _binary_array(kind, staging[starts[field.name] :], entries.lengths, entries.present)
             if field.media:
-                children = [column, _string_array(entries.names)]
+                children = [column, string_array(entries.names)]
                 column = pa.Array.from_buffers(_MEDIA, len(samples), [_bitmap(entries.present)], children=children)
             columns.append(column)
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
@@ -174,12 +174,12 @@ def _binary_array(kind: Any, data: Any, lengths: Ints, present: Any = None) -> A
     return pa.Array.from_buffers(kind, len(lengths), buffers)
 
 
-def _string_array(names: Strings) -> Any:
+def string_array(names: Strings) -> Any:
     names = _as_utf8(names)
     return _binary_array(pa.string(), names.blob, names.lengths, names.lengths > 0)
 
 
-def _number_array(kind: Any, numbers: Numbers) -> Any:
+def number_array(kind: Any, numbers: Numbers) -> Any:
     values = np.ascontiguousarray(numbers.filled(0))
     data = _bitmap(values) if kind == pa.bool_() else pa.py_buffer(values)
     return pa.Array.from_buffers(kind, len(values), [_bitmap(~np.ma.getmaskarray(numbers)), data])

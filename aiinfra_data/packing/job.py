@@ -22,6 +22,7 @@ from aiinfra_data.packing.output import default_output, require_apart, sole_writ
 from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
 from aiinfra_data.packing.ray_engine import RayEngine
 from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
+from aiinfra_data.packing.views import selections_of
 from aiinfra_data.packing.write import ShardTask, is_due, release_buffer, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.layout import Layout
@@ -29,11 +30,11 @@ from aiinfra_data.sources.description.shipped import load_layout
 from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import ImageOptions, lacks_original_sizes
-from aiinfra_data.sources.scan import scan_rows, scan_sources
+from aiinfra_data.sources.scan import scan_rows, scan_selections, scan_sources
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Location, Store, open_store
 
-Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]]
+Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]] | Sequence[Iterable[Mapping[str, Any]]]
 log = logging.getLogger("aiinfra_data")
 
 
@@ -70,7 +71,8 @@ def pack(
     """Packs a source into shards. Called again, it finishes an interrupted job or confirms a finished one.
 
     Args:
-        source: A path or URL, a list of them, or an iterable that gives one dict for each sample.
+        source: A path or URL, a list of them, or an iterable that gives one dict for each sample. It may also be a
+            view of a `PackedDataset`, or a list with a view of each split.
         output: The folder or URL of the dataset. By default it is `./<name of the source>-<format>`.
         format: The format of the shards: `"wds"`, `"parquet"` or `"lmdb"`.
         shard_size: No shard is larger than this. Give bytes, or text such as `"128MB"`.
@@ -101,8 +103,11 @@ def pack(
     if tasks is not None and tasks < 1:
         raise UsageError(f"--tasks is {tasks}.", "Use 1 or more, or leave it out.")
     layout = layout if isinstance(layout, Layout) else load_layout(layout) if layout else Layout()
-    paths, rows = _paths_or_rows(source)
-    store = open_store(default_output(paths, format) if output is None else output, replication=replication)
+    selections = selections_of(source)
+    paths, rows = ([each.dataset.url for each in selections], ()) if selections else _paths_or_rows(source)
+    store = open_store(
+        default_output([] if selections else paths, format) if output is None else output, replication=replication
+    )
     require_apart(store, [""], paths)
     shared = all(each.is_seen_by_other_processes for each in (store, *map(open_store, paths)))
     local_workers = worker_count(workers, options.shard_size) if shared else 1
@@ -121,7 +126,10 @@ def pack(
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
         if scan.images.resize and not overwrite and _was_begun_without_sizes(store):
             scan = replace(scan, records_sizes=False)
-        corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
+        if selections:
+            corpus = scan_selections(selections, scan)
+        else:
+            corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
         plan = make_plan(corpus, options)
         report = report_plan(plan, store.url, scratch_space.bytes_used())
         on_plan(report)

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,6 +71,12 @@ class RowMap:
             yield shard, positions[done:stop] - firsts[shard]
             done = stop
 
+    def all_pieces(self, widest: Callable[[int], int]) -> Iterator[tuple[int, Ints]]:
+        """Yields the pieces of all ids in order, without holding all the ids."""
+        for first, stop in pairwise(self.first_ids.tolist()):
+            for start in range(first, stop, _STEP):
+                yield from self.pieces(np.arange(start, min(start + _STEP, stop)), widest)
+
     @cached_property
     def _first_position_list(self) -> list[int]:
         return list(map(int, self._first_positions))
@@ -84,8 +90,8 @@ class RowMap:
         self._choose(None if bits is None else np.unpackbits(bits, count=int(self._first_positions[-1])).view(bool))
 
 
-def _positions_of(chosen: Mask) -> NDArray[np.signedinteger[Any]]:
-    positions = np.empty(np.count_nonzero(chosen), np.int32 if len(chosen) < 2**31 else np.int64)
+def _positions_of(chosen: Mask) -> Ints:
+    positions: Ints = np.empty(np.count_nonzero(chosen), np.int32 if len(chosen) < 2**31 else np.int64)
     done = 0
     for first in range(0, len(chosen), _STEP):
         found = np.flatnonzero(chosen[first : first + _STEP]) + first

@@ -10,14 +10,16 @@ import numpy as np
 
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL
 from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.dataset.selection import Selection
 from aiinfra_data.errors import DatasetError, SourceError, UsageError
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.checks import as_texts
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.discover import discover
+from aiinfra_data.sources.files.download import local_source
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.kinds.choice import corpus_of_listing
-from aiinfra_data.sources.kinds.packed import corpus_of_dataset, is_packed
+from aiinfra_data.sources.kinds.packed import corpus_of_dataset, corpus_of_selection, is_packed
 from aiinfra_data.sources.kinds.rows import corpus_of_iterable
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_classes, with_labels
 from aiinfra_data.sources.layout.splits import with_described_splits
@@ -38,10 +40,8 @@ def scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
 def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     packed = {source: corpus_of_dataset(source, name, scan) for source, name in named if is_packed(source)}
     loose = [(source, name) for source, name in named if source not in packed]
-    if not loose and (unused := [name for name in scan.layout.to_json() if name != "classes"]):
-        raise UsageError(
-            f"A packed dataset is taken as it is, so {', '.join(unused)} would do nothing.", "Leave that out."
-        )
+    if not loose:
+        _refuse_unused_layout(scan)
 
     def read_listing(listing: Listing, scan: Scan) -> Corpus:
         layout = scan.layout.beside(loose[0][0])
@@ -56,6 +56,21 @@ def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     else:
         corpus = read_listing(discover(loose, scan), scan)
     return _finish(corpus, scan)
+
+
+def scan_selections(selections: Sequence[Selection], scan: Scan) -> Corpus:
+    """Scans views of packed datasets."""
+    _refuse_unused_layout(scan)
+    with _scratch_checked(scan):
+        corpora = [corpus_of_selection(each, local_source(each.dataset.url, scan), scan) for each in selections]
+        return _finish(_as_one(corpora, _with_known_classes(scan, corpora)), scan)
+
+
+def _refuse_unused_layout(scan: Scan) -> None:
+    if unused := [name for name in scan.layout.to_json() if name != "classes"]:
+        raise UsageError(
+            f"A packed dataset is taken as it is, so {', '.join(unused)} would do nothing.", "Leave that out."
+        )
 
 
 def scan_rows(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:

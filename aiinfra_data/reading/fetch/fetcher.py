@@ -40,7 +40,8 @@ class Fetcher:
     """Reads these fields of a dataset's rows. It is safe to call from several threads.
 
     It keeps up to `indexes` shard indexes in memory. `again` says that the bytes will be read again, so that they are
-    worth a place in the page cache. An index that is not held whole is checked `index_step` bytes at a time.
+    worth a place in the page cache. An index that is not held whole is checked `index_step` bytes at a time. Without
+    `checks_shards`, reading an index does not look at its shard.
     """
 
     def __init__(
@@ -51,8 +52,10 @@ class Fetcher:
         again: bool = False,
         cache: Cache | None = None,
         index_step: int = LARGEST_RANGE,
+        checks_shards: bool = True,
     ) -> None:
         self._cache = cache
+        self._checks_sizes = checks_shards and dataset.store.is_local and not cache  # Elsewhere it costs a request.
         self._dataset, self._fields, self._again = dataset, fields, again
         self._parsers = {field.name: field.parser() for field in fields if not field.is_number}
         self._buffer = ReusedBuffer()
@@ -79,7 +82,7 @@ class Fetcher:
 
     def read_rows(self, number: int, rows: Ints) -> list[Sample]:
         index = self.index(number)
-        values = self._read_values(self._dataset.manifest.shards[number], index, rows)
+        values = self.read_values(number, index, rows)
         samples: list[Sample] = [{KEY: key} for key in index.keys.take(rows).texts()]
         for field in self._fields:
             name = field.name
@@ -90,6 +93,34 @@ class Fetcher:
             for sample, value in zip(samples, column, strict=True):
                 sample[name] = value
         return samples
+
+    def read_values(self, number: int, index: ShardIndex, rows: Ints) -> dict[str, list[Any]]:
+        """Returns the checked bytes of each field that is no number. The index may be a slice of the shard's."""
+        shard = self.shard(number)
+        spans = [index.values[name] for name in self._parsers]
+        if not spans:
+            return {}
+        # The values of all fields are laid end to end, so that neighbours in the shard are read together.
+        starts = np.concatenate([each.offset[rows] for each in spans], dtype=np.int64)
+        sizes = np.concatenate([each.size[rows] for each in spans], dtype=np.int64)
+        checksums = np.concatenate([each.checksum[rows] for each in spans])
+        values = np.full(len(starts), None, object)
+        wanted = np.flatnonzero(sizes >= 0)
+        wanted = wanted[np.argsort(starts[wanted], kind="stable")]
+        for run in split_into_ranges(wanted, starts[wanted], starts[wanted] + sizes[wanted], LARGEST_RANGE):
+            base = int(starts[run[0]]) // PAGE * PAGE  # Only whole pages can be read past the page cache.
+            firsts, ends = starts[run] - base, starts[run] + sizes[run] - base
+
+            def cut(memory: Any, run: Ints = run, firsts: Ints = firsts, ends: Ints = ends) -> list[bytes]:
+                found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
+                wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
+                if wrong.any():
+                    raise self._mismatch(shard, index.keys.text(int(rows[run[wrong][0] % len(rows)])))
+                return found
+
+            found = self._read_checked(shard_file(shard), base, round_up(int(ends.max()), PAGE), cut)
+            values[run] = np.fromiter(found, object, len(found))
+        return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
 
     def read_row(self, number: int, row: int) -> Sample:
         """Reads one row. For a small sample, planning ranges as `read_rows` does would take 14 times as long."""
@@ -128,7 +159,7 @@ class Fetcher:
         self._with_second_try(file, start, len(buffer), lambda: self._fill(file, start, buffer, self._again))
 
     def _check_size(self, shard: Shard) -> None:
-        if self._dataset.store.is_local and not self._cache:  # Elsewhere it would cost a request.
+        if self._checks_sizes:
             self._dataset.check_size(shard)
 
     def _open_large_index(self, number: int) -> LargeIndex:
@@ -150,32 +181,6 @@ class Fetcher:
         return self._read_checked(
             file, 0, file.size, lambda memory: self._dataset.checked_index(shard, memory[: file.size])
         )
-
-    def _read_values(self, shard: Shard, index: ShardIndex, rows: Ints) -> dict[str, list[Any]]:
-        spans = [index.values[name] for name in self._parsers]
-        if not spans:
-            return {}
-        # The values of all fields are laid end to end, so that neighbours in the shard are read together.
-        starts = np.concatenate([each.offset[rows] for each in spans], dtype=np.int64)
-        sizes = np.concatenate([each.size[rows] for each in spans], dtype=np.int64)
-        checksums = np.concatenate([each.checksum[rows] for each in spans])
-        values = np.full(len(starts), None, object)
-        wanted = np.flatnonzero(sizes >= 0)
-        wanted = wanted[np.argsort(starts[wanted], kind="stable")]
-        for run in split_into_ranges(wanted, starts[wanted], starts[wanted] + sizes[wanted], LARGEST_RANGE):
-            base = int(starts[run[0]]) // PAGE * PAGE  # Only whole pages can be read past the page cache.
-            firsts, ends = starts[run] - base, starts[run] + sizes[run] - base
-
-            def cut(memory: Any, run: Ints = run, firsts: Ints = firsts, ends: Ints = ends) -> list[bytes]:
-                found = [memory[first:end] for first, end in zip(firsts.tolist(), ends.tolist(), strict=True)]
-                wrong = np.fromiter(map(value_checksum, found), np.uint64, len(found)) != checksums[run]
-                if wrong.any():
-                    raise self._mismatch(shard, index.keys.text(int(rows[run[wrong][0] % len(rows)])))
-                return found
-
-            found = self._read_checked(shard_file(shard), base, round_up(int(ends.max()), PAGE), cut)
-            values[run] = np.fromiter(found, object, len(found))
-        return dict(zip(self._parsers, values.reshape(len(spans), -1).tolist(), strict=True))
 
     def _read_checked(self, file: StoredFile, start: int, size: int, check: Callable[[Any], Checked]) -> Checked:
         return self._with_second_try(file, start, size, lambda: check(self._read_range(file, start, size, self._again)))

@@ -30,11 +30,32 @@ class Table(NamedTuple):
     """These three have a row for each sample, and a column for each field that is not a number."""
 
 
+class IndexSlicer:
+    """Reads an index of up to `whole_index` bytes whole, and a larger one in slices of about `index_slice` bytes."""
+
+    def __init__(self, fetcher: Fetcher, *, whole_index: int, index_slice: int) -> None:
+        self._fetcher, self._whole_index, self._index_slice = fetcher, whole_index, index_slice
+
+    def rows_in_slice(self, number: int) -> int:
+        shard = self._fetcher.shard(number)
+        if shard.index_bytes <= self._whole_index:
+            return shard.samples
+        return max(1, self._index_slice * shard.samples // shard.index_bytes)
+
+    def read(self, number: int, rows: Ints, fields: Sequence[Field]) -> tuple[ShardIndex, Ints]:
+        """Returns an index that has these sorted rows of a shard, and their rows in that index."""
+        if self._fetcher.shard(number).index_bytes <= self._whole_index:
+            return self._fetcher.index(number), rows
+        first, stop = int(rows[0]), int(rows[-1]) + 1
+        return self._fetcher.large_index(number).slice(first, stop, fields), rows - first
+
+
 class Lookup:
     """Reads indexes in the threads of a pool, and holds only a few slices of them at a time."""
 
     def __init__(self, fetcher: Fetcher, row_map: RowMap, pool: ThreadPool, buffers: Buffers) -> None:
-        self._fetcher, self._row_map, self._pool, self._buffers = fetcher, row_map, pool, buffers
+        self._row_map, self._pool, self._buffers = row_map, pool, buffers
+        self._slicer = IndexSlicer(fetcher, whole_index=buffers.whole_index, index_slice=buffers.index_slice)
 
     def table(self, ids: Ints, fields: Sequence[Field]) -> Table:
         value_names = [field.name for field in fields if not field.is_number]
@@ -76,21 +97,9 @@ class Lookup:
         by_id = np.argsort(ids)
         pending: deque[tuple[Ints, Future[tuple[ShardIndex, Ints]]]] = deque()
         done = 0
-        for shard, rows in self._row_map.pieces(ids[by_id], self._rows_in_slice):
-            pending.append((by_id[done : done + len(rows)], self._pool.submit(self._read_slice, shard, rows, fields)))
+        for shard, rows in self._row_map.pieces(ids[by_id], self._slicer.rows_in_slice):
+            pending.append((by_id[done : done + len(rows)], self._pool.submit(self._slicer.read, shard, rows, fields)))
             done += len(rows)
             while pending and (len(pending) > self._buffers.threads or done == len(ids)):
                 places, future = pending.popleft()
                 yield places, *future.result()
-
-    def _rows_in_slice(self, number: int) -> int:
-        shard = self._fetcher.shard(number)
-        if shard.index_bytes <= self._buffers.whole_index:
-            return shard.samples
-        return max(1, self._buffers.index_slice * shard.samples // shard.index_bytes)
-
-    def _read_slice(self, number: int, rows: Ints, fields: Sequence[Field]) -> tuple[ShardIndex, Ints]:
-        if self._fetcher.shard(number).index_bytes <= self._buffers.whole_index:
-            return self._fetcher.index(number), rows
-        first, stop = int(rows[0]), int(rows[-1]) + 1
-        return self._fetcher.large_index(number).slice(first, stop, fields), rows - first

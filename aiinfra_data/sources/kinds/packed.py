@@ -4,11 +4,13 @@ import os
 
 import numpy as np
 
+from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.base.strings import Strings, to_bytes, to_text
 from aiinfra_data.dataset.manifest import MANIFEST, Shard, Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
+from aiinfra_data.dataset.selection import Selection
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import some_of
+from aiinfra_data.errors import DatasetError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.files.download import files_of_dataset, is_bookkeeping
@@ -42,14 +44,48 @@ def corpus_of_dataset(source: str, name: str, scan: Scan) -> Corpus:
     split_names, split = number_splits([each.manifest.split for each in splits], split_of)
     extras = Entries.concat([each.values["data"] for each in _shard_samples(dataset.extras(), prefix)])
     _count_what_it_lacks(dataset, to_text(prefix), scan)
-    layout = dataset.manifest.layout
-    if scan.images.resize and scan.records_sizes and lacks_original_sizes(layout):
+    _note_unrecorded_sizes(dataset, scan)
+    size_fields = tuple(dataset.manifest.layout.get(SIZE_FIELDS_KEY, ()))
+    return Corpus(samples, split_names, split, dataset.manifest.classes, extras, len(shards), size_fields=size_fields)
+
+
+def corpus_of_selection(selection: Selection, source: str, scan: Scan) -> Corpus:
+    """Takes a view's samples from `source`, which is its dataset or a local copy of that."""
+    dataset = StoredDataset.open(source).whole()
+    if dataset.fingerprint != selection.dataset.fingerprint:
+        raise DatasetError(
+            f"The dataset at {selection.dataset.url} was replaced after it was opened.",
+            "Open it again, and make the view anew.",
+        )
+    scan.findings.add_stamp(dataset.fingerprint + file_checksum(np.packbits(selection.chosen).data))
+    manifest, names = dataset.manifest, {field.name for field in selection.fields}
+    shards = []
+    for shard, chosen in zip(manifest.shards, np.split(selection.chosen, dataset.first_ids[1:-1]), strict=True):
+        if chosen.any():
+            stored = _samples_of_shard(dataset, shard, prefix=b"")
+            wanted = Samples.of(stored.keys, [(field, stored.column(field)) for field in selection.fields])
+            shards.append(wanted.take(chosen).compact())
+    samples = concat_samples(shards, scan.scratch.new_spool())
+    if carried := [name for each in _shard_samples(dataset.extras(), b"") for name in each.keys.texts()]:
+        scan.findings.note(f"These files describe the whole dataset, so a view leaves them behind: {some_of(carried)}.")
+    _note_unrecorded_sizes(dataset, scan)
+    size_fields = tuple(manifest.layout.get(SIZE_FIELDS_KEY, ()))
+    return Corpus(
+        samples,
+        splits=(manifest.split,),
+        split=np.zeros(len(samples), np.int32),
+        classes=manifest.classes,
+        packed=len(shards),
+        size_fields=size_fields if names.issuperset(size_fields) else (),
+    )
+
+
+def _note_unrecorded_sizes(dataset: StoredDataset, scan: Scan) -> None:
+    if scan.images.resize and scan.records_sizes and lacks_original_sizes(dataset.manifest.layout):
         scan.findings.note(
             f"{dataset.url} was resized without a record of the first sizes, so the sizes that are recorded now are "
             "those after that. To scale boxes, pack the original pictures instead."
         )
-    size_fields = tuple(layout.get(SIZE_FIELDS_KEY, ()))
-    return Corpus(samples, split_names, split, dataset.manifest.classes, extras, len(shards), size_fields=size_fields)
 
 
 def _count_what_it_lacks(dataset: StoredDataset, prefix: str, scan: Scan) -> None:
@@ -97,18 +133,19 @@ def _other_members(task: tuple[str, Shard, set[int]]) -> list[str]:
 
 
 def _shard_samples(dataset: StoredDataset, prefix: bytes) -> list[Samples]:
-    shards = []
-    for shard in dataset.manifest.shards:
-        index, path = dataset.read_index(shard), join_url(dataset.url, shard.name)
-        # The time tells a downloaded copy that was changed here from a shard that came damaged.
-        copy = dataset.store.stat(shard.name) if is_scratch(path) else None
-        place = PackedShard(path, modified=int(copy.version) if copy else 0)
-        keys = Strings.of(prefix + key for key in index.keys) if prefix else index.keys
-        values = {
-            name: Entries.within(
-                place, spans.names.prefixed(prefix), spans.size, offset=spans.offset, checksum=spans.checksum
-            )
-            for name, spans in index.values.items()
-        }
-        shards.append(Samples(keys, dataset.manifest.fields, values, index.numbers))
-    return shards
+    return [_samples_of_shard(dataset, shard, prefix) for shard in dataset.manifest.shards]
+
+
+def _samples_of_shard(dataset: StoredDataset, shard: Shard, prefix: bytes) -> Samples:
+    index, path = dataset.read_index(shard), join_url(dataset.url, shard.name)
+    # The time tells a downloaded copy that was changed here from a shard that came damaged.
+    copy = dataset.store.stat(shard.name) if is_scratch(path) else None
+    place = PackedShard(path, modified=int(copy.version) if copy else 0)
+    keys = Strings.of(prefix + key for key in index.keys) if prefix else index.keys
+    values = {
+        name: Entries.within(
+            place, spans.names.prefixed(prefix), spans.size, offset=spans.offset, checksum=spans.checksum
+        )
+        for name, spans in index.values.items()
+    }
+    return Samples(keys, dataset.manifest.fields, values, index.numbers)

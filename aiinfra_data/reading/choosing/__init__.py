@@ -1,0 +1,1 @@
+"""Finds the samples and the weights of a view, from what a user gives."""
