@@ -34,6 +34,9 @@ class Purpose(IntEnum):
     WINDOW = 4
     BATCHES = 5
     TRANSFORM = 6
+    DRAWS = 8
+    SOURCES = 9
+    STAND_IN = 10
 
 
 def order_hash(positions: Ints, purpose: Purpose, *context: int) -> Hashes:

@@ -33,3 +33,5 @@ class Identity(NamedTuple):
     seed: int
     shuffle: bool
     parts: int
+    selection: str | None = None
+    """Names the view or the mix. It is None for a whole dataset."""

@@ -9,15 +9,20 @@ from aiinfra_data.reading.order.v1 import ORDER_VERSION, Arrangement, Leg, Remai
 
 
 def save_state(identity: Identity, position: Position) -> dict[str, Any]:
-    """Returns a state of order version 1, the lowest version that can express it."""
+    """Returns a state of the lowest order version that can express it."""
+    is_plain = not identity.selection and not any(_needs_version_2(leg.arrangement) for leg in position.legs)
     return {
-        "order_version": 1,
+        **({"order_version": 1} if is_plain else {"order_version": 2, "selection": identity.selection}),
         "fingerprint": identity.fingerprint,
         "seed": identity.seed,
         "shuffle": identity.shuffle,
         "parts": identity.parts,
         **encode_position(position),
     }
+
+
+def _needs_version_2(arrangement: Arrangement) -> bool:
+    return bool(arrangement.remainder == "pad" or arrangement.bucket_by or arrangement.source_windows)
 
 
 def encode_position(position: Position) -> dict[str, Any]:
@@ -31,6 +36,8 @@ def encode_position(position: Position) -> dict[str, Any]:
             "remainder": arrangement.remainder,
             "whole_shards": arrangement.whole_shards,
             "drop_last": arrangement.drop_last,
+            **({"bucket_by": arrangement.bucket_by} if arrangement.bucket_by else {}),
+            **({"source_windows": list(arrangement.source_windows)} if arrangement.source_windows else {}),
             "steps": steps,
         }
         for arrangement, steps in position.legs
@@ -54,6 +61,8 @@ def _decode_leg(stored: Mapping[str, Any]) -> Leg:
         remainder=stored["remainder"],
         whole_shards=stored["whole_shards"],
         drop_last=stored["drop_last"],
+        bucket_by=stored.get("bucket_by"),
+        source_windows=tuple(stored.get("source_windows", ())),
     )
     return Leg(arrangement, _count(stored, "steps", least=0))
 
@@ -65,9 +74,13 @@ def _count(stored: Mapping[str, Any], key: str, least: int) -> int:
     return number
 
 
-def _parse_version_1(state: Mapping[str, Any]) -> tuple[Identity, Position]:
+def _parse(state: Mapping[str, Any]) -> tuple[Identity, Position]:
     identity = Identity(
-        fingerprint=state["fingerprint"], seed=state["seed"], shuffle=state["shuffle"], parts=state["parts"]
+        fingerprint=state["fingerprint"],
+        seed=state["seed"],
+        shuffle=state["shuffle"],
+        parts=state["parts"],
+        selection=state["selection"] if state["order_version"] > 1 else None,
     )
     return identity, decode_position(state)
 
@@ -80,7 +93,7 @@ def load_state(state: Mapping[str, Any], identity: Identity, url: str) -> Positi
                 f"The state has order version {state['order_version']}; this aiinfra-data knows up to {ORDER_VERSION}.",
                 "Upgrade aiinfra-data.",
             )
-        saved, position = _parse_version_1(state)
+        saved, position = _parse(state)
     except (KeyError, TypeError, ValueError) as error:
         raise UsageError(f"This is not a reader's state: {error!r}.", "Pass what state_dict() returned.") from None
     advice = "To start an epoch afresh instead, call set_epoch()."
@@ -89,14 +102,20 @@ def load_state(state: Mapping[str, Any], identity: Identity, url: str) -> Positi
             f"The state is of another dataset (fingerprint {saved.fingerprint}) than {url} ({identity.fingerprint}).",
             f"Open the dataset and split that it was saved with. {advice}",
         )
+    if saved.selection != identity.selection:
+        was, now = (each.selection or "the whole dataset" for each in (saved, identity))
+        raise DatasetError(
+            f"The state is of {was}, and this reader has {now}.",
+            f"Choose the same samples, weights, shares and number of samples as when it was saved. {advice}",
+        )
     if saved.parts != identity.parts and any(leg.steps for leg in position.legs):
         raise UsageError(
             f"The state is from mid-epoch with the data in {saved.parts} parts, and {url} is one of {identity.parts}.",
             f"Finish the epoch on as many nodes as before. {advice}",
         )
-    for name, was, now in (("seed", saved.seed, identity.seed), ("shuffle", saved.shuffle, identity.shuffle)):
-        if was != now:
+    for name, old, new in (("seed", saved.seed, identity.seed), ("shuffle", saved.shuffle, identity.shuffle)):
+        if old != new:
             raise UsageError(
-                f"The state was saved with {name}={was}, and this reader has {name}={now}.", f"Use the same. {advice}"
+                f"The state was saved with {name}={old}, and this reader has {name}={new}.", f"Use the same. {advice}"
             )
     return position

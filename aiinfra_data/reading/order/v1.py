@@ -3,6 +3,7 @@
 An epoch is a line of ids. The line is cut into a run for each rank, and each run into a lane for each worker. A lane is
 read in windows. What an interrupted arrangement left over is a line again, for the next arrangement to cut.
 docs/format.md specifies all of it, and calls an arrangement a layout. A change here needs a new ORDER_VERSION.
+Version 2 changed nothing of version 1. It added padding, buckets, `draws` and `mixing`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,13 +14,14 @@ import numpy as np
 
 from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash, permutation
+from aiinfra_data.reading.order.batches import buckets, like_batches
 from aiinfra_data.reading.order.whole_shards import share_out
 
-ORDER_VERSION = 1
+ORDER_VERSION = 2
 STRANDS = 8  # A window is drawn from this many places of its lane: several shards, still in large reads.
 _STEP = 2**15  # A window may have millions of ids, so they are worked out this many at a time.
 
-Remainder = Literal["drop", "repeat", "keep"]
+Remainder = Literal["drop", "repeat", "keep", "pad"]
 Costs = Callable[[str, Ints], Any]
 """Returns the cost of each of these ids, by the named measure."""
 
@@ -36,6 +38,9 @@ class Arrangement(NamedTuple):
     remainder: Remainder = "drop"
     whole_shards: bool = False
     drop_last: bool = False
+    bucket_by: str | None = None
+    source_windows: tuple[int, ...] = ()
+    """In a mix, a worker has a window of this many samples for each source."""
 
 
 class Leg(NamedTuple):
@@ -69,6 +74,15 @@ class Line(Protocol):
         """Returns positions that between them touch every shard of a stretch."""
 
 
+def as_padding(ids: Ints) -> Ints:
+    """Marks ids as copies that only fill the steps up. The mark is in the id, so it outlives a change of layout."""
+    return np.asarray(np.minimum(ids, ~ids))
+
+
+def without_marks(ids: Ints) -> Ints:
+    return np.asarray(np.maximum(ids, ~ids))
+
+
 class ShardLine:
     """Lays the shards end to end in a seeded order. Each starts at a seeded sample and wraps round."""
 
@@ -94,42 +108,42 @@ class ShardLine:
         return np.concatenate([[start], self._starts[(start < self._starts) & (self._starts < stop)]])
 
 
-class Division:
-    """Divides a line among the ranks and workers of one arrangement."""
+class PaddedLine:
+    """Gives a line, and past its end the same ids again, marked as padding."""
 
-    def __init__(self, epoch: Epoch, line: Line, arrangement: Arrangement, unevenness: tuple[int, int]) -> None:
-        self.epoch, self.line, self.arrangement = epoch, line, arrangement
-        world, batch = arrangement.world, arrangement.batch
-        shares = line.shares if isinstance(line, ShardLine) else None
-        counts = _rank_counts(line.size, shares, arrangement, unevenness)
+    def __init__(self, line: Line) -> None:
+        self._line, self.size, self.landmarks = line, line.size, line.landmarks
+
+    def ids(self, positions: Ints) -> Ints:
+        ids = self._line.ids(positions % self.size)
+        return np.where(positions < self.size, ids, as_padding(ids))
+
+
+class Allotment:
+    """Says how many of `size` samples each rank and worker gets, and at which steps. It does not say which ones."""
+
+    def __init__(
+        self, size: int, arrangement: Arrangement, shares: Ints | None = None, unevenness: tuple[int, int] = (0, 0)
+    ) -> None:
+        self.size, self.arrangement, batch = size, arrangement, arrangement.batch
+        counts = _rank_counts(size, shares, arrangement, unevenness)
         if arrangement.drop_last:
             counts = counts - counts % batch
         self.counts: Ints = np.maximum(counts, 0)
-        # A rank's run starts at `_leads` within a stretch of the line, and wraps round at the end of that stretch.
-        if shares is None:
-            self._bases, self._spans = np.zeros(world, np.int64), np.full(world, line.size)
-            self._leads = np.cumsum(self.counts) - self.counts
-            self.unread = [(int(self.counts.sum()), max(0, line.size - int(self.counts.sum())))]
-        else:
-            self._bases, self._spans, self._leads = np.cumsum(shares) - shares, shares, np.zeros(world, np.int64)
-            self.unread = list(
-                zip((self._bases + self.counts).tolist(), np.maximum(shares - self.counts, 0).tolist(), strict=True)
-            )
         # A rank's batches go to its workers in turn, so only its very last one can be short.
         workers = np.arange(arrangement.workers)
         batches = ceil_div(self.counts, batch)[:, None]
         has_last_batch = workers == (batches - 1) % arrangement.workers
         shortfall = np.where(has_last_batch, (-self.counts % batch)[:, None], 0)
         self.lane_sizes: Ints = ceil_div(batches - workers, arrangement.workers) * batch - shortfall
-        self._lane_leads = np.cumsum(self.lane_sizes, axis=1) - self.lane_sizes
 
     @property
     def dropped(self) -> int:
-        return sum(count for _, count in self.unread)
+        return max(0, self.size - int(self.counts.sum()))
 
     @property
     def repeated(self) -> int:
-        return int(self.counts.sum()) + self.dropped - self.line.size
+        return int(self.counts.sum()) + self.dropped - self.size
 
     def steps(self, rank: int) -> int:
         return int(ceil_div(self.counts[rank], self.arrangement.batch))
@@ -140,6 +154,44 @@ class Division:
         return np.asarray(
             np.minimum(self.lane_sizes, ceil_div(steps - np.arange(workers), workers) * self.arrangement.batch)
         )
+
+
+class Divided(Protocol):
+    """Is a line that has been cut into lanes."""
+
+    epoch: Epoch
+    line: Line
+    arrangement: Arrangement
+    lane_sizes: Ints
+    unread: list[tuple[int, int]]
+    """Holds the start and the size of each stretch that is in no lane."""
+
+    def lane(self, rank: int, worker: int) -> "Lane": ...
+
+
+class Division(Allotment):
+    """Divides a line among the ranks and workers of one arrangement."""
+
+    def __init__(self, epoch: Epoch, line: Line, arrangement: Arrangement, unevenness: tuple[int, int]) -> None:
+        world, shares = arrangement.world, line.shares if isinstance(line, ShardLine) else None
+        super().__init__(line.size, arrangement, shares, unevenness)
+        self.epoch = epoch
+        self.line: Line = PaddedLine(line) if arrangement.remainder == "pad" else line
+        # A rank's run starts at `_leads` within a stretch of the line, and wraps round at the end of that stretch.
+        if shares is None:
+            self._bases, self._spans = np.zeros(world, np.int64), np.full(world, line.size)
+            self._leads = np.cumsum(self.counts) - self.counts
+            self.unread = [(int(self.counts.sum()), max(0, line.size - int(self.counts.sum())))]
+        else:
+            self._bases, self._spans, self._leads = np.cumsum(shares) - shares, shares, np.zeros(world, np.int64)
+            self.unread = list(
+                zip((self._bases + self.counts).tolist(), np.maximum(shares - self.counts, 0).tolist(), strict=True)
+            )
+        self._lane_leads = np.cumsum(self.lane_sizes, axis=1) - self.lane_sizes
+
+    @property
+    def dropped(self) -> int:
+        return sum(count for _, count in self.unread)
 
     def landmark_ids(self, rank: int) -> Ints:
         """Returns ids that between them touch every shard that the rank reads."""
@@ -156,7 +208,10 @@ class Division:
         base, span = int(self._bases[rank]), int(self._spans[rank])
 
         def positions(offsets: Ints) -> Ints:
-            return base + (lead + offsets) % span
+            found = base + (lead + offsets) % span
+            if self.arrangement.remainder == "pad":
+                found[lead + offsets >= span] += self.size
+            return found
 
         return Lane(self, worker, int(self.lane_sizes[rank, worker]), positions)
 
@@ -167,7 +222,7 @@ class Lane:
     An offset counts from the start of the lane, and `positions` turns offsets into positions on the line.
     """
 
-    def __init__(self, division: Division, worker: int, size: int, positions: Callable[[Ints], Ints]) -> None:
+    def __init__(self, division: Divided, worker: int, size: int, positions: Callable[[Ints], Ints]) -> None:
         self._epoch, self._arrangement, self._line = division.epoch, division.arrangement, division.line
         self._worker, self.size, self.positions = worker, size, positions
         self._strands = STRANDS if self._epoch.shuffle else 1
@@ -204,13 +259,14 @@ class Lane:
         return np.asarray(self.strand_starts[turns % self._strands] + turns // self._strands)
 
     def delivery_order(self, number: int, ids: Ints) -> Ints:
-        """Returns the permutation that shuffles and balances a window's ids."""
-        epoch, batch, balance = self._epoch, self._arrangement.batch, self._arrangement.balance
+        """Returns the permutation that shuffles a window's ids, and then balances them or puts them in buckets."""
+        epoch, batch, bucket_by = self._epoch, self._arrangement.batch, self._arrangement.bucket_by
+        measure, make_batches = (bucket_by, buckets) if bucket_by else (self._arrangement.balance, like_batches)
         order = self._shuffle(ids) if epoch.shuffle else np.arange(len(ids))
         full_batches = len(ids) // batch
-        if balance and full_batches:
+        if measure and full_batches:
             balanced = order[: full_batches * batch]
-            batches = _like_batches(epoch.costs(balance, ids[balanced]), full_batches)
+            batches = make_batches(epoch.costs(measure, ids[balanced]), full_batches)
             # All ranks use the same order of batches, so that their costliest ones fall in one step.
             steps = permutation(full_batches, Purpose.BATCHES, epoch.seed, epoch.number, self._worker, number)
             order[: full_batches * batch] = balanced[batches[steps].ravel()]
@@ -279,10 +335,10 @@ class UnreadStretch:
 
 
 class LeftoverLine:
-    """Lines up what each lane had not delivered after some steps, lane after lane, and then what no lane had."""
+    """Lines up what each lane had not delivered, lane after lane, and then what no lane had."""
 
-    def __init__(self, division: Division, steps: int) -> None:
-        self._division, self._delivered = division, division.delivered(steps)
+    def __init__(self, division: Divided, delivered: Ints) -> None:
+        self._division, self._delivered = division, delivered
         unread_sizes = [count for _, count in division.unread]
         sizes = np.concatenate([(division.lane_sizes - self._delivered).ravel(), unread_sizes])
         self._ends = np.cumsum(sizes)
@@ -328,8 +384,9 @@ def divide(epoch: Epoch, earlier: Sequence[Leg], arrangement: Arrangement) -> Di
     line: Line = ShardLine(epoch, first.world if first.whole_shards else None)
     unevenness = epoch.unevenness
     for leg in earlier:
-        line = LeftoverLine(Division(epoch, line, leg.arrangement, unevenness), leg.steps)
-        unevenness = (0, 0) if leg.arrangement.remainder == "repeat" else unevenness
+        division = Division(epoch, line, leg.arrangement, unevenness)
+        line = LeftoverLine(division, division.delivered(leg.steps))
+        unevenness = (0, 0) if leg.arrangement.remainder in ("repeat", "pad") else unevenness
     return Division(epoch, line, arrangement, unevenness)
 
 
@@ -342,17 +399,3 @@ def _rank_counts(size: int, shares: Ints | None, arrangement: Arrangement, uneve
     if arrangement.remainder == "drop":
         return np.full(world, (size - fewer) // world if shares is None else shares.min())
     return np.full(world, ceil_div(size + more, world) if shares is None else shares.max())
-
-
-def _like_batches(costs: Any, count: int) -> Ints:
-    """Returns batches of like cost as rows of positions, cheapest first.
-
-    The samples are dealt in rounds, and in each round the cheapest batch takes the costliest sample.
-    """
-    rounds = np.argsort(-costs, kind="stable").reshape(-1, count)
-    batches, sums = np.zeros_like(rounds), np.zeros(count)
-    for number, dealt in enumerate(rounds):
-        batches[number, np.argsort(sums, kind="stable")] = dealt
-        sums += costs[batches[number]]
-    del rounds, dealt, costs  # A window may have millions of samples.
-    return np.sort(batches.T[np.argsort(sums, kind="stable")], axis=1)
