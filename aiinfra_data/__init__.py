@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from aiinfra_data.packing.job_array import pack_commit, pack_task
     from aiinfra_data.packing.report import PackReport
     from aiinfra_data.reading.decoding import decode
+    from aiinfra_data.reading.mix import Mix
     from aiinfra_data.reading.random_access import PackedDataset
     from aiinfra_data.reading.reader import ShardReader
     from aiinfra_data.sources.description.layout import Layout
@@ -39,6 +40,7 @@ __all__ = [
     "ImageOptions",
     "InfoReport",
     "Layout",
+    "Mix",
     "Offer",
     "PackReport",
     "PackedDataset",
@@ -69,6 +71,7 @@ _HOMES = {
     "ImageOptions": "sources.options",
     "InfoReport": "tools.info",
     "Layout": "sources.description.layout",
+    "Mix": "reading.mix",
     "PackReport": "packing.report",
     "PackedDataset": "reading.random_access",
     "ShardReader": "reading.reader",

@@ -1,203 +1,220 @@
-"""Carries out the order: it turns a dataset, a reader's settings and a position into one worker's samples."""
+"""Carries out the order: it turns what is read, a reader's settings and a position into one worker's samples."""
 
 import logging
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from numbers import Integral
 from typing import Any, get_args
 
-import numpy as np
-
-from aiinfra_data.base.hashing import Ints, Purpose, order_hash
-from aiinfra_data.dataset.fields import Field, Sample
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import LABEL, Sample
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
-from aiinfra_data.host.machine import available_memory, usable_cpus
-from aiinfra_data.host.threads import ThreadPool
-from aiinfra_data.reading.fetch.budget import INDEXES_KEPT, Buffers, plan_buffers, plan_room
 from aiinfra_data.reading.fetch.cache import CacheSettings
-from aiinfra_data.reading.fetch.fetcher import Fetcher
-from aiinfra_data.reading.fetch.prefetch import Prefetcher, joined
-from aiinfra_data.reading.fetch.table import Lookup
 from aiinfra_data.reading.order.position import Identity, Position
-from aiinfra_data.reading.order.v1 import Arrangement, Division, Epoch, Remainder, divide
-from aiinfra_data.reading.rows import RowMap
+from aiinfra_data.reading.order.v1 import Allotment, Arrangement, Costs, Division, Remainder, divide
+from aiinfra_data.reading.seeding import Transform
+from aiinfra_data.reading.skipping import SkipCount
+from aiinfra_data.reading.supply import SeededSamples, Supply
+from aiinfra_data.reading.view import View
 
 log = logging.getLogger("aiinfra_data")
-_MOST_THREADS, _MOST_LOCAL_THREADS = 16, 4
 _COSTLY_IMBALANCE = 0.05
-
-SeededSamples = Generator[tuple[int, Sample], None, None]
-"""Yields each sample after the seed of its transform."""
+_FEWEST_BUCKETS = 64  # With fewer batches in a window, the lengths within each would differ much.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Feed:
-    """Holds a dataset and the settings that it is read with. It never changes, and knows no progress."""
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Holds the reader's arguments that are the same whatever it reads."""
 
-    dataset: StoredDataset
-    fields: tuple[Field, ...]
     shuffle: bool
     seed: int
     remainder: Remainder
     whole_shards: bool
     balance: str | None
+    bucket_by: str | None
+    skip_bad: int
     window: int
     prefetch: int
     cache: CacheSettings | None
 
     def __post_init__(self) -> None:
         if self.remainder not in get_args(Remainder):
-            raise UsageError(f"remainder is {self.remainder!r}.", "Use 'drop', 'repeat' or 'keep'.")
-        if self.whole_shards and self.dataset.part != WHOLE:
-            raise UsageError(f"{self.dataset.url} is a part, which ends inside a shard.", "Leave whole_shards off.")
-        measures = ["bytes", *(field.name for field in self.dataset.manifest.fields if field.is_number)]
-        if self.balance not in (None, *measures):
+            raise UsageError(f"remainder is {self.remainder!r}.", "Use 'drop', 'repeat', 'pad' or 'keep'.")
+        if self.balance is not None and self.bucket_by is not None:
             raise UsageError(
-                f"There is nothing called {self.balance!r} to balance by.", f"Use one of: {', '.join(measures)}."
+                "balance and bucket_by cannot both make the batches.",
+                "Use bucket_by alone, which also gives the ranks like batches in each step.",
             )
+        if isinstance(self.skip_bad, bool) or not isinstance(self.skip_bad, Integral) or self.skip_bad < 0:
+            raise UsageError(f"skip_bad is {self.skip_bad!r}.", "Give the most samples to replace, such as 100.")
 
-    @cached_property
-    def identity(self) -> Identity:
-        return Identity(self.dataset.fingerprint, self.seed, self.shuffle, self.dataset.part.total)
+    def supply(self, view: View, seed: int) -> Supply:
+        return Supply(
+            view=view,
+            seed=seed,
+            shuffle=self.shuffle,
+            cache=self.cache,
+            marks_padding=self.remainder == "pad",
+            marks_damage=self.skip_bad > 0,
+        )
 
-    @cached_property
-    def rows(self) -> RowMap:
-        return RowMap(self.dataset)
-
-    @cached_property
-    def _shard_bytes(self) -> Ints:
-        return np.array([shard.bytes for shard in self.dataset.manifest.shards], np.int64)
-
-    @property
-    def sample_bytes(self) -> float:
-        return float(self._shard_bytes.sum() / self.rows.size)
-
-    def arrangement(self, rank: Rank, workers: int = 1, batch: int = 1, drop_last: bool = False) -> Arrangement:
-        window = max(1, self._samples_within(self.window) // workers // batch)
+    def arrangement(self, rank: Rank, workers: int, batch: int, drop_last: bool, window: int) -> Arrangement:
         return Arrangement(
             world=rank.world,
             workers=workers,
             batch=batch,
-            window=window,
+            window=max(window, _FEWEST_BUCKETS if self.bucket_by else 1),
             balance=self.balance,
             remainder=self.remainder,
             whole_shards=self.whole_shards,
             drop_last=drop_last,
+            bucket_by=self.bucket_by,
         )
 
-    def divide(self, position: Position, lookup: Lookup | None = None) -> Division:
+
+class Feed(ABC):
+    """Holds what is read, and the settings that it is read with. It never changes, and knows no progress."""
+
+    settings: Settings
+    supplies: list[Supply]
+    name: str
+    identity: Identity
+    classes: list[str]
+    fields: list[str]
+    sample_bytes: float
+    transform: Transform | None
+    """This comes from the views themselves, and is called before the reader's."""
+
+    @property
+    def datasets(self) -> list[StoredDataset]:
+        return [supply.view.dataset for supply in self.supplies]
+
+    def new_skip_count(self) -> SkipCount:
+        return SkipCount(self.settings.skip_bad)
+
+    @abstractmethod
+    def arrangement(self, rank: Rank, workers: int = 1, batch: int = 1, drop_last: bool = False) -> Arrangement: ...
+
+    @abstractmethod
+    def divide(self, position: Position) -> Allotment:
         """Divides the epoch under the position's last arrangement, or raises the same error on every rank."""
-        *earlier, (arrangement, _) = position.legs
-        shards, samples, world = len(self.rows.counts), self.rows.size, arrangement.world
-        if arrangement.whole_shards and shards < world and not earlier:
-            raise UsageError(
-                f"whole_shards=True needs a shard for each of the {world} ranks, and {self.dataset.url} has {shards}.",
-                "Leave whole_shards off, or pack with a smaller --shard.",
-            )
-        firsts, counts = self.dataset.part.pieces(self.rows.first_ids)
-        epoch = Epoch(
-            firsts=firsts[counts > 0],
-            counts=counts[counts > 0],
-            seed=self.seed,
-            number=position.epoch,
-            shuffle=self.shuffle,
-            costs=partial(lookup.costs, self.dataset.manifest.fields) if lookup else partial(self._costs, position),
-            unevenness=self.dataset.part.unevenness(self.rows.first_ids),
-        )
-        division = divide(epoch, earlier, arrangement)
-        if not earlier and not division.counts.any():
-            raise UsageError(
-                f"{self.dataset.url} has {samples:,} samples: too few to give {world * self.dataset.part.total} ranks "
-                f"{'a full batch' if arrangement.drop_last else 'one'} each.",
-                "Use fewer ranks or a smaller batch, or remainder='repeat'.",
-            )
-        return division
 
-    def warn_about(self, position: Position, division: Division) -> None:
-        if self.whole_shards and len(position.legs) > 1:
-            log.warning("The layout changed in mid-epoch, so ranks may share shards until the epoch ends.")
-        elif self.whole_shards and division.dropped + division.repeated > _COSTLY_IMBALANCE * division.line.size:
-            log.warning(
-                f"With whole_shards=True, equal steps on {division.arrangement.world} ranks drop {division.dropped:,} "
-                f"and repeat {division.repeated:,} of {division.line.size:,} samples an epoch. "
-                "Leave it off, or pack with a smaller --shard."
-            )
-
-    def shard_names(self, position: Position, rank: Rank) -> list[str]:
-        numbers = self.rows.shards_of(self.divide(position).landmark_ids(rank.number))
-        return [self.dataset.manifest.shards[number].name for number in dict.fromkeys(numbers.tolist())]
-
+    @abstractmethod
     def read(self, position: Position, rank: Rank, worker: int, skip: int = 0) -> SeededSamples:
         """Yields a worker's samples, without the first `skip`. Worker 0 gives the next step."""
+
+    @abstractmethod
+    def stand_in(self, bad: Sample, seed: int) -> Sample:
+        """Reads a sample that could take the place of a bad one."""
+
+    @abstractmethod
+    def shard_names(self, position: Position, rank: Rank) -> list[str]: ...
+
+    def warn_about(self, position: Position, division: Allotment) -> None:
+        whole_shards = self.settings.whole_shards
+        if whole_shards and len(position.legs) > 1:
+            log.warning("The layout changed in mid-epoch, so ranks may share shards until the epoch ends.")
+        elif whole_shards and division.dropped + division.repeated > _COSTLY_IMBALANCE * division.size:
+            log.warning(
+                f"With whole_shards=True, equal steps on {division.arrangement.world} ranks drop {division.dropped:,} "
+                f"and repeat {division.repeated:,} of {division.size:,} samples an epoch. "
+                "Leave it off, or pack with a smaller --shard."
+            )
+        if self.settings.bucket_by and division.arrangement.batch == 1:
+            log.warning("bucket_by has no effect on single samples. Make the batches with ShardLoader.")
+
+    def _refuse_too_few(self, position: Position, division: Allotment, samples: int) -> None:
+        if len(position.legs) == 1 and not division.counts.any():
+            ranks = division.arrangement.world * self.identity.parts
+            raise UsageError(
+                f"{self.name} has {samples:,} samples: too few to give {ranks} ranks "
+                f"{'a full batch' if division.arrangement.drop_last else 'one'} each.",
+                "Use fewer ranks or a smaller batch, or remainder='repeat'.",
+            )
+
+
+class ViewFeed(Feed):
+    """Reads a dataset, or a view of one."""
+
+    def __init__(self, view: View, transform: Transform | None, settings: Settings) -> None:
+        dataset = view.dataset
+        self.name = f"The view of {dataset.url}" if view.digest else dataset.url
+        _check(view, settings, self.name)
+        self._supply = settings.supply(view, settings.seed)
+        self.settings, self.supplies, self.transform = settings, [self._supply], transform
+        selection = f"the view {view.digest}" if view.digest else None
+        self.identity = Identity(dataset.fingerprint, settings.seed, settings.shuffle, dataset.part.total, selection)
+        self.classes, self.fields = list(dataset.manifest.classes), [field.name for field in view.fields]
+        self.sample_bytes = self._supply.sample_bytes
+
+    def arrangement(self, rank: Rank, workers: int = 1, batch: int = 1, drop_last: bool = False) -> Arrangement:
+        window = self._supply.samples_within(self.settings.window) // workers // batch
+        return self.settings.arrangement(rank, workers, batch, drop_last, window)
+
+    def divide(self, position: Position, costs: Costs | None = None) -> Division:
+        *earlier, (arrangement, _) = position.legs
+        epoch = self._supply.epoch(position.epoch, costs or partial(self._costs, position))
+        shards, world = len(epoch.counts), arrangement.world
+        if arrangement.whole_shards and shards < world and not earlier:
+            raise UsageError(
+                f"whole_shards=True needs a shard for each of the {world} ranks, and {self.name} has {shards}.",
+                "Leave whole_shards off, or pack with a smaller --shard.",
+            )
+        division = divide(epoch, earlier, arrangement)
+        self._refuse_too_few(position, division, self._supply.view.rows.size)
+        return division
+
+    def read(self, position: Position, rank: Rank, worker: int, skip: int = 0) -> SeededSamples:
         arrangement, steps = position.legs[-1]
-        buffers = self._buffers(position)
-        with self._open(position) as (fetcher, pool):
-            division = self.divide(position, Lookup(fetcher, self.rows, pool, buffers))
+        with self._supply.open(self._memory(position), position.epoch) as supply:
+            division = self.divide(position, partial(supply.costs, position.epoch))
             number = (worker + steps) % arrangement.workers
             lane = division.lane(rank.number, number)
             # One load is read while another is handed out, so each may take half of what is to be read ahead.
-            half_of_prefetch = self._samples_within(self.prefetch) // arrangement.workers // 2
+            half_of_prefetch = self._supply.samples_within(self.settings.prefetch) // arrangement.workers // 2
             at_once = max(lane.window_size, min(lane.size, half_of_prefetch))
-            room = plan_room(
-                self.dataset.manifest.shards,
-                self.fields,
-                buffers,
-                memory=self._memory(position),
-                window_samples=at_once,
-                batch=arrangement.batch,
-                has_cache=self.cache is not None,
-            )
             windows = lane.windows(int(division.delivered(steps)[rank.number, number]) + skip)
-            prefetcher = Prefetcher(fetcher, self.fields, self.rows, pool, buffers, room)
-            yield from prefetcher.samples(
-                joined(windows, at_once // lane.window_size), partial(self._seeds, position.epoch)
-            )
+            yield from supply.read(((position.epoch, ids) for ids in windows), at_once=at_once, batch=arrangement.batch)
 
-    def _seeds(self, epoch: int, ids: Ints) -> list[int]:
-        seeds: list[int] = order_hash(ids, Purpose.TRANSFORM, self.seed, epoch).tolist()
-        return seeds
+    def stand_in(self, bad: Sample, seed: int) -> Sample:
+        return self._supply.any_sample(seed)
+
+    def shard_names(self, position: Position, rank: Rank) -> list[str]:
+        view = self._supply.view
+        ids = self._supply.sample_ids(position.epoch, self.divide(position).landmark_ids(rank.number))
+        return [
+            view.dataset.manifest.shards[number].name for number in dict.fromkeys(view.rows.shards_of(ids).tolist())
+        ]
 
     def _memory(self, position: Position) -> int:
         """Returns one worker's share of the memory."""
-        return (self.window + self.prefetch) // position.legs[-1].arrangement.workers
-
-    def _buffers(self, position: Position) -> Buffers:
-        # Threads hide a network's latency. On a local disk, more of them than CPUs only contend for the GIL.
-        local = self.dataset.store.is_local
-        most_threads = max(2, min(_MOST_LOCAL_THREADS, usable_cpus())) if local else _MOST_THREADS
-        return plan_buffers(self._memory(position), most_threads)
-
-    @contextmanager
-    def _open(self, position: Position) -> Iterator[tuple[Fetcher, ThreadPool]]:
-        buffers = self._buffers(position)
-        # Reading past the page cache saves a copy, so the cache is filled only once there is a second epoch.
-        own_bytes = int(self._shard_bytes.sum()) // self.dataset.part.total
-        again = position.epoch > 0 and own_bytes < available_memory() // 2
-        with self.cache.open(self.dataset, step=buffers.read) if self.cache else nullcontext() as cache:
-            fetcher = Fetcher(
-                self.dataset, self.fields, INDEXES_KEPT, again=again, cache=cache, index_step=buffers.index_slice
-            )
-            with closing(fetcher), closing(ThreadPool(buffers.threads)) as pool:
-                yield fetcher, pool
-
-    def _samples_within(self, size: int) -> int:
-        """Counts the samples that fit in this many bytes, even where they are largest."""
-        counts = self.rows.counts
-        heaviest = np.argsort(-self._shard_bytes / counts, kind="stable")
-        filled = np.cumsum(self._shard_bytes[heaviest])
-        whole = int(np.searchsorted(filled, size, side="right"))
-        samples = int(counts[heaviest[:whole]].sum())
-        if whole < len(heaviest):
-            room, shard = size - int(filled[whole - 1] if whole else 0), heaviest[whole]
-            return samples + room * int(counts[shard]) // int(self._shard_bytes[shard])
-        return size * samples // int(filled[-1])
+        return (self.settings.window + self.settings.prefetch) // position.legs[-1].arrangement.workers
 
     def _costs(self, position: Position, measure: str, ids: Ints) -> Any:
         """Looks up costs outside a pass, for a question about a resumed epoch."""
-        with self._open(position) as (fetcher, pool):
-            lookup = Lookup(fetcher, self.rows, pool, self._buffers(position))
-            return lookup.costs(self.dataset.manifest.fields, measure, ids)
+        with self._supply.open(self._memory(position), position.epoch) as supply:
+            return supply.costs(position.epoch, measure, ids)
+
+
+def _check(view: View, settings: Settings, name: str) -> None:
+    if not view.rows.size:
+        raise UsageError(f"{name} has no samples.", "Check what it was chosen by.")
+    if settings.whole_shards and view.dataset.part != WHOLE:
+        raise UsageError(f"{name} is a part, which ends inside a shard.", "Leave whole_shards off.")
+    if settings.whole_shards and view.weights is not None:
+        raise UsageError("Weights spread each shard's samples over all ranks.", "Leave whole_shards off.")
+    measures = ["bytes", *(field.name for field in view.dataset.manifest.fields if field.is_number)]
+    for verb, measure in (("balance", settings.balance), ("bucket", settings.bucket_by)):
+        if measure not in (None, *measures):
+            raise UsageError(
+                f"There is no number field called {measure!r} to {verb} by.", f"Use one of: {', '.join(measures)}."
+            )
+    if settings.balance == LABEL:
+        log.warning(
+            "balance='label' gives batches like sums of the class numbers, and does not even out the classes. "
+            "For that, read PackedDataset(url).weighted('balanced')."
+        )

@@ -2,10 +2,14 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from aiinfra_data.dataset.stored import StoredDataset
 
 
-def hold(dataset: StoredDataset, holder: object) -> Callable[[], object]:
-    """Locks the dataset until the returned function is called, the holder is dropped, or the program exits."""
-    return weakref.finalize(holder, dataset.read_lock().close)
+def hold(*datasets: StoredDataset, holder: object) -> Callable[[], object]:
+    """Locks the datasets until the returned function is called, the holder is dropped, or the program exits."""
+    locks = ExitStack()
+    for dataset in datasets:
+        locks.callback(dataset.read_lock().close)
+    return weakref.finalize(holder, locks.close)

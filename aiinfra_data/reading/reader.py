@@ -4,6 +4,7 @@ import logging
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from aiinfra_data.base.sizes import parse_size
@@ -11,16 +12,20 @@ from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank, checked_rank, detect_rank
 from aiinfra_data.reading.cursor import Bookmark, Cursor
-from aiinfra_data.reading.feed import Feed
+from aiinfra_data.reading.feed import Feed, Settings, ViewFeed
 from aiinfra_data.reading.fetch.cache import cache_settings
 from aiinfra_data.reading.fetch.fetcher import choose_fields
 from aiinfra_data.reading.frameworks import IterableForTorch, Worker, current_worker, refuse_second_sharding
+from aiinfra_data.reading.mix import Mix
+from aiinfra_data.reading.mix_feed import MixFeed
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.order.state import load_state, save_state
 from aiinfra_data.reading.order.v1 import Remainder
-from aiinfra_data.reading.random_access import open_split
+from aiinfra_data.reading.random_access import PackedDataset, open_split
+from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.samples import SampleIterator
 from aiinfra_data.reading.seeding import Transform
+from aiinfra_data.reading.view import View
 from aiinfra_data.stores import Location
 
 log = logging.getLogger("aiinfra_data")
@@ -30,16 +35,20 @@ class ShardReader(IterableForTorch):
     """Iterates over this rank's samples. Each new iteration starts the epoch again, or at a loaded state.
 
     Args:
-        url: The folder or URL of a packed dataset.
+        url: The folder or URL of a packed dataset, a `PackedDataset` or a view of one, or a `Mix`.
         split: The split to read. It may be left out if there is only one.
         shuffle: Whether each epoch has an order of its own. Otherwise the samples come as they are stored.
         seed: Decides the order and the transform's random numbers. It must be the same on all ranks.
         rank: This process's number among those that share the data. By default the launcher is asked.
         world_size: The number of processes that share the data. Give it together with `rank`.
         remainder: Says what happens when the samples do not divide evenly among the ranks. "drop" leaves a few out,
-            "repeat" gives a few twice, and "keep" lets the ranks' counts differ.
+            "repeat" gives a few twice, "pad" does so and marks the copies with `__padding__`, and "keep" lets the
+            ranks' counts differ.
         whole_shards: Whether each shard is read by one rank only. More samples are then dropped or repeated.
         balance: "bytes" or the name of a number field. The ranks' batches of one step then have like sums of it.
+        bucket_by: "bytes" or the name of a number field. A `ShardLoader` then batches samples that are alike in it.
+        skip_bad: The most samples that this rank replaces by others in a pass, because they are damaged, or because
+            their transform raises or returns None.
         fields: The names of the fields to read. By default all are read, and `__key__` always is.
         transform: A function that is called with each sample. Its result is yielded in place of the sample.
         cache: A local folder that keeps what is read, for later epochs and for other jobs.
@@ -54,7 +63,7 @@ class ShardReader(IterableForTorch):
 
     def __init__(
         self,
-        url: Location,
+        url: Location | PackedDataset | Mix,
         /,
         *,
         split: str | None = None,
@@ -65,6 +74,8 @@ class ShardReader(IterableForTorch):
         remainder: Remainder = "drop",
         whole_shards: bool = False,
         balance: str | None = None,
+        bucket_by: str | None = None,
+        skip_bad: int = 0,
         fields: Sequence[str] | None = None,
         transform: Transform | None = None,
         cache: Location | None = None,
@@ -72,22 +83,19 @@ class ShardReader(IterableForTorch):
         window: int | str = "256MB",
         prefetch: int | str = "128MB",
     ) -> None:
-        dataset = open_split(url, split)
-        chosen = choose_fields(dataset.manifest, fields)
-        self._feed = Feed(
-            dataset=dataset,
-            fields=chosen,
+        settings = Settings(
             shuffle=bool(shuffle),
             seed=operator.index(seed),
             remainder=remainder,
             whole_shards=whole_shards,
             balance=balance,
+            bucket_by=bucket_by,
+            skip_bad=skip_bad,
             window=parse_size(window, "window"),
             prefetch=parse_size(prefetch, "prefetch"),
             cache=cache_settings(cache, cache_size),
         )
-        if self._feed.cache:
-            self._feed.cache.try_out(dataset)
+        self._feed = _open_feed(url, split, fields, settings)
         self._bookmark = Bookmark(self._feed)
         self._given_rank: Rank | None = None
         if rank is not None or world_size is not None:
@@ -97,13 +105,15 @@ class ShardReader(IterableForTorch):
         self._worker_cursor: Cursor | None = None
         self._worker_resumes = False
         self.transform = transform
-        self.classes = list(dataset.manifest.classes)
-        self.fields = [field.name for field in chosen]
-        if shuffle and dataset.manifest.shard_size and not dataset.manifest.shuffled:
-            log.warning(
-                f"{dataset.url} is an unshuffled pack, so batches mix only a few stretches of it. "
-                "If it is sorted by class, pack it again with shuffling on."
-            )
+        self.classes, self.fields = list(self._feed.classes), list(self._feed.fields)
+        for dataset in self._feed.datasets:
+            if settings.cache:
+                settings.cache.try_out(dataset)
+            if shuffle and dataset.manifest.shard_size and not dataset.manifest.shuffled:
+                log.warning(
+                    f"{dataset.url} is an unshuffled pack, so batches mix only a few stretches of it. "
+                    "If it is sorted by class, pack it again with shuffling on."
+                )
         if self._given_rank:
             len(self)  # This fails at once if the ranks cannot be served.
 
@@ -147,10 +157,10 @@ class ShardReader(IterableForTorch):
     @property
     def dataset_url(self) -> str:
         """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
-        return self._feed.dataset.url
+        return self._feed.datasets[0].url
 
     def __repr__(self) -> str:
-        return f"ShardReader({self._feed.dataset.url!r}, epoch={self.epoch})"
+        return f"ShardReader({self._feed.name!r}, epoch={self.epoch})"
 
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of `epoch`, which counts from 0. With the current epoch, the position stays."""
@@ -206,7 +216,7 @@ class ShardReader(IterableForTorch):
         if not worker and not (isinstance(state, Mapping) and "worker" in state):
             self._bookmark.load(state)
             return
-        position = load_state(state, self._feed.identity, self._feed.dataset.url)
+        position = load_state(state, self._feed.identity, self._feed.name)
         *place, steps = state.get("worker", [0])
         if worker and place == self._place(worker):
             cursor = self._cursor_in_worker(worker, position)
@@ -229,7 +239,7 @@ class ShardReader(IterableForTorch):
 
     def _rank(self) -> Rank:
         """Returns the rank among those that share this dataset, or this part of it."""
-        dataset, rank = self._feed.dataset, self._global_rank()
+        dataset, rank = self._feed.datasets[0], self._global_rank()
         return rank if dataset.part == WHOLE else dataset.part.rank_within(rank, dataset.url)
 
     def _global_rank(self) -> Rank:
@@ -249,6 +259,20 @@ class ShardReader(IterableForTorch):
         """Returns a cursor that counts this worker's samples alone. It never begins, so it moves no bookmark."""
         rank = self._rank()
         return Cursor(self._bookmark, rank, start.under(self._feed.arrangement(rank, worker.total)))
+
+
+def _open_feed(
+    data: Location | PackedDataset | Mix, split: str | None, fields: Sequence[str] | None, settings: Settings
+) -> Feed:
+    if not isinstance(data, PackedDataset | Mix):
+        dataset = open_split(data, split)
+        return ViewFeed(View(dataset, choose_fields(dataset.manifest, fields), RowMap(dataset)), None, settings)
+    if split is not None and (isinstance(data, Mix) or split != data.view.dataset.manifest.split):
+        raise UsageError(f"A {type(data).__name__} has its split already.", "Give the split to PackedDataset.")
+    if isinstance(data, Mix):
+        return MixFeed(data, fields, settings)
+    view = data.view if fields is None else replace(data.view, fields=choose_fields(data.view.dataset.manifest, fields))
+    return ViewFeed(view, data.transform, settings)
 
 
 def _refuse_old_transform() -> Any:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiinfra_data.reading.cursor import Cursor
-from aiinfra_data.reading.feed import SeededSamples
 from aiinfra_data.reading.holding import hold
-from aiinfra_data.reading.seeding import Transform, transform_seeded
+from aiinfra_data.reading.seeding import Transform, in_turn, transform_seeded
+from aiinfra_data.reading.skipping import Replacer
+from aiinfra_data.reading.supply import SeededSamples
 
 
 class SampleIterator(Iterator[Any]):
@@ -16,11 +17,14 @@ class SampleIterator(Iterator[Any]):
     """
 
     def __init__(self, cursor: Cursor, transform: Transform | None, worker: int = 0) -> None:
-        self._cursor, self._transform, self._worker = cursor, transform, worker
-        self._route = cursor.route(steps=0)
+        self._cursor, self._worker, self._route = cursor, worker, cursor.route(steps=0)
+        feed = self._route.feed
+        self._transform = in_turn(feed.transform, transform)
+        self._replacer = Replacer(self._transform, feed.stand_in) if feed.settings.skip_bad else None
+        self._skips = feed.new_skip_count()
         self._samples: SeededSamples | None = None
         self._closed = False
-        self._unlock = hold(self._route.feed.dataset, holder=self)
+        self._unlock = hold(*feed.datasets, holder=self)
 
     def __next__(self) -> Any:
         if self._cursor.is_left_behind:
@@ -36,6 +40,10 @@ class SampleIterator(Iterator[Any]):
             self._samples = None
             raise
         self._cursor.advance()
+        if self._replacer:
+            (result,), skipped = self._replacer.transformed([sample], [seed])
+            self._skips.add(skipped)
+            return result
         if self._transform is None:
             return sample
         return transform_seeded(self._transform, [sample], [seed])[0]

@@ -12,6 +12,13 @@ from aiinfra_data.dataset.fields import KEY, Sample
 Transform = Callable[[Sample], Any]
 
 
+def in_turn(first: Transform | None, second: Transform | None) -> Transform | None:
+    """Returns a transform that calls both, unless the first returns None."""
+    if first is None or second is None:
+        return second if first is None else first
+    return lambda sample: None if (result := first(sample)) is None else second(result)
+
+
 def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Sequence[int]) -> list[Any]:
     """Seeds the global generators of `random`, numpy and torch's CPU, and puts them back as they were."""
     # torch.manual_seed would seed every GPU too, which takes a hundred times as long.

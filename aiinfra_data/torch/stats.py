@@ -9,6 +9,7 @@ import torch
 
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.host.machine import available_memory, kernel_figures, read_text
+from aiinfra_data.reading.skipping import SkipCount
 
 _GPU_INTERVAL = 1.0
 
@@ -33,6 +34,7 @@ class EpochStats:
         read_share: The share of the workers' busy time in which they waited for bytes and checked them, from 0 to 1.
         transform_share: The share of it that the transform took.
         collate_share: The share of it in which samples were made into batches.
+        skipped: The bad samples that `skip_bad` has replaced by others.
     """
 
     epoch: int
@@ -50,6 +52,7 @@ class EpochStats:
     read_share: float = 0.0
     transform_share: float = 0.0
     collate_share: float = 0.0
+    skipped: int = 0
 
     def __str__(self) -> str:
         parts = [
@@ -61,6 +64,8 @@ class EpochStats:
             f"dropped {self.dropped:,}",
             f"repeated {self.repeated:,}",
         ]
+        if self.skipped:
+            parts.append(f"skipped {self.skipped:,}")
         if self.worker_memory is not None:
             parts.append(
                 f"worker memory {format_size(self.worker_memory)} ({(self.worker_memory_growth or 0) / MB:+.0f} MB)"
@@ -81,7 +86,10 @@ class Work(NamedTuple):
 class Meter:
     """Gathers the figures of one pass."""
 
-    def __init__(self, epoch: int, sample_bytes: float, dropped: int, repeated: int, before: EpochStats | None) -> None:
+    def __init__(
+        self, epoch: int, sample_bytes: float, dropped: int, repeated: int, before: EpochStats | None, skips: SkipCount
+    ) -> None:
+        self.skips = skips
         self._epoch, self._sample_bytes, self._dropped, self._repeated = epoch, sample_bytes, dropped, repeated
         self._memory_before = before.worker_memory if before else None
         self._started = self._gpu_read = time.perf_counter()
@@ -124,6 +132,7 @@ class Meter:
             read_share=self._work.read / busy,
             transform_share=self._work.transform / busy,
             collate_share=self._work.collate / busy,
+            skipped=self.skips.replaced,
         )
 
 

@@ -4,6 +4,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,10 +15,13 @@ from aiinfra_data.dataset.fields import Sample
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.host.numa import Binding, bind
 from aiinfra_data.reading.cursor import Route
-from aiinfra_data.reading.feed import Feed, SeededSamples
+from aiinfra_data.reading.feed import Feed
+from aiinfra_data.reading.fetch.prefetch import DAMAGE
 from aiinfra_data.reading.frameworks import current_worker
 from aiinfra_data.reading.order.position import Position
-from aiinfra_data.reading.seeding import Transform, transform_seeded
+from aiinfra_data.reading.seeding import Transform, in_turn, transform_seeded
+from aiinfra_data.reading.skipping import Replacer, Skipped
+from aiinfra_data.reading.supply import SeededSamples
 from aiinfra_data.torch.collation import allocate, collate, lender
 from aiinfra_data.torch.lending import Borrower, Lender
 from aiinfra_data.torch.stats import Work, own_memory
@@ -66,6 +70,7 @@ class Delivery(NamedTuple):
     worker: int
     memory: int
     work: Work
+    skipped: list[Skipped]
 
 
 class Workers:
@@ -117,7 +122,7 @@ class _BatchMaker(Dataset[Delivery]):
 
     def __init__(self, feed: Feed, settings: WorkerSettings, borrower: int) -> None:
         self._feed, self._binding, self._borrower = feed, settings.binding, borrower
-        self._transform, self._collate = settings.transform, settings.collate_fn
+        self._readers_transform, self._collate = settings.transform, settings.collate_fn
         self._most_blocks = _LARGE_COLUMNS * ((settings.options.get("prefetch_factor") or 0) + _BATCHES_IN_USE)
         self._has_processes = settings.workers > 0
         self._samples: SeededSamples | None = None
@@ -148,8 +153,10 @@ class _BatchMaker(Dataset[Delivery]):
         if task.is_last:
             self._stop()
         began = transformed = time.perf_counter()
+        skipped: list[Skipped] = []
         try:
-            samples, pictures = self._transformed([sample for _, sample in seeded], [seed for seed, _ in seeded])
+            seeds = [seed for seed, _ in seeded]
+            samples, pictures, skipped = self._transformed([sample for _, sample in seeded], seeds)
             transformed = time.perf_counter()
             batch = self._collate(samples) | pictures if pictures else self._collate(samples)
             if self._has_processes and (current := lender.get()):
@@ -157,17 +164,22 @@ class _BatchMaker(Dataset[Delivery]):
         except Exception as error:
             batch = Failure(error)
         work = Work(read - started, transformed - began, time.perf_counter() - transformed)
-        return Delivery(batch, len(seeded), task.worker, self._memory, work)
+        return Delivery(batch, len(seeded), task.worker, self._memory, work, skipped)
 
-    def _transformed(self, samples: list[Sample], seeds: list[int]) -> tuple[list[Any], dict[str, Any]]:
-        """Returns the samples to collate, and the columns that are batches already."""
-        transform = self._transform
-        if transform is None:
-            return samples, {}
+    def _transformed(self, samples: list[Sample], seeds: list[int]) -> tuple[list[Any], dict[str, Any], list[Skipped]]:
+        """Returns the samples to collate, the columns that are batches already, and the samples that were replaced."""
+        transform, skips = in_turn(self._feed.transform, self._readers_transform), self._feed.settings.skip_bad > 0
         # A subclass may do more in `__call__`, and another `collate_fn` expects the pictures in the samples.
         if isinstance(transform, Crop) and type(transform).__call__ is Crop.__call__ and self._collate is collate:
-            return transform.fill_batch(samples, seeds, allocate)
-        return transform_seeded(transform, samples, seeds), {}
+            if not skips:
+                return *transform.fill_batch(samples, seeds, allocate), []
+            if not any(DAMAGE in sample for sample in samples):
+                with suppress(Exception):  # The samples are unchanged, and the slower way finds the bad one.
+                    return *transform.fill_batch(samples, seeds, allocate), []
+        if skips:
+            results, skipped = Replacer(transform, self._feed.stand_in).transformed(samples, seeds)
+            return results, {}, skipped
+        return samples if transform is None else transform_seeded(transform, samples, seeds), {}, []
 
     def _stop(self) -> None:
         if self._samples:

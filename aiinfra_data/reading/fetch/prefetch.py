@@ -1,10 +1,9 @@
 """Turns windows of ids into samples. Threads read the bytes ahead, and samples are made as they are handed out."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from aiinfra_data.base.hashing import Hashes, Ints, value_checksum
 from aiinfra_data.base.sizes import KB
 from aiinfra_data.dataset.fields import KEY, Field, Sample
 from aiinfra_data.dataset.stored import shard_file
+from aiinfra_data.errors import CorruptDataError, first_line
 from aiinfra_data.host.threads import ThreadPool
 from aiinfra_data.reading.fetch.budget import Buffers, Room
 from aiinfra_data.reading.fetch.fetcher import Fetcher
@@ -21,6 +21,7 @@ from aiinfra_data.reading.fetch.stretches import NOT_HELD, Read, Stretch, cut_in
 from aiinfra_data.reading.fetch.table import Lookup, Table
 from aiinfra_data.reading.rows import RowMap
 
+DAMAGE = "__damage__"
 _RUN_BYTES = 128 * KB
 
 
@@ -62,33 +63,35 @@ def _ends_of_runs(sizes: Ints) -> list[int]:
     return [*(np.flatnonzero(is_last) + 1).tolist(), len(sizes)]
 
 
-def joined(windows: Iterator[Ints], count: int) -> Iterator[Ints]:
-    """Joins small windows, so that more than one is read ahead. The first stays alone, so that it comes soon."""
-    if count == 1:
-        return windows
-    groups = iter(lambda: list(islice(windows, count)), [])
-    return chain(islice(windows, 1), map(np.concatenate, groups))
-
-
 class Prefetcher:
     """Holds values in one block of memory, so that no allocator can waste any.
 
     Stretches lie at the two ends of the block in turn. While one is handed out, the next is read as far as the two do
     not overlap.
+
+    With `marks_damage`, a value that does not match its checksum is None, and the sample's `DAMAGE` says why.
     """
 
     def __init__(
-        self, fetcher: Fetcher, fields: Sequence[Field], row_map: RowMap, pool: ThreadPool, buffers: Buffers, room: Room
+        self,
+        fetcher: Fetcher,
+        fields: Sequence[Field],
+        row_map: RowMap,
+        pool: ThreadPool,
+        buffers: Buffers,
+        room: Room,
+        *,
+        marks_damage: bool,
     ) -> None:
         self._fetcher, self._fields, self._row_map, self._pool = fetcher, fields, row_map, pool
-        self._buffers, self._room = buffers, room
+        self._buffers, self._room, self._marks_damage = buffers, room, marks_damage
         self._lookup = Lookup(fetcher, row_map, pool, buffers)
         self._parsers = [(each.name, each.parser()) for each in fields if not each.is_number]
         self._memory = new_memory(room.value_bytes)
         self._buffer = ReusedBuffer()
 
-    def samples(self, windows: Iterator[Ints], seeds_of: Callable[[Ints], list[int]]) -> Iterator[tuple[int, Sample]]:
-        """Yields each sample after the seed of its transform."""
+    def samples(self, windows: Iterator[Ints]) -> Generator[Sample, None, None]:
+        """Yields the sample of each id."""
         loads = self._loads(windows)
         load = next(loads, None)
         while load:
@@ -103,7 +106,7 @@ class Prefetcher:
                 self._start_reads(upcoming, beside=load)
             while load.started:
                 load.started.pop(0).result()
-            yield from self._hand_out(load, seeds_of)
+            yield from self._hand_out(load)
             if failure:
                 raise failure
             load = None  # Its table must go before another is made.
@@ -147,20 +150,20 @@ class Prefetcher:
             memory[place : place + size] = buffer[start : start + size]
             place += size
 
-    def _hand_out(self, load: _Load, seeds_of: Callable[[Ints], list[int]]) -> Iterator[tuple[int, Sample]]:
+    def _hand_out(self, load: _Load) -> Iterator[Sample]:
         table, first = load.stretch.table, load.stretch.first
         step = max(1, self._buffers.cells // (1 + len(self._fields)))
         for done in range(0, len(load.stretch.places), step):
             places = load.stretch.places[done : done + step]
             rows = slice(first + done, first + done + len(places))
-            seeds, samples = seeds_of(table.ids[rows]), self._without_values(table, rows)
+            samples = self._without_values(table, rows)
             starts = np.where(places == NOT_HELD, NOT_HELD, places + load.base)
             spans = _Spans.of(starts, table.sizes[rows], table.checksums[rows])
             filled = 0
             for stop in _ends_of_runs(table.sizes[rows]):
                 while filled < stop:
                     count = self._fill(samples[: stop - filled], spans, filled, table, rows.start)
-                    yield from zip(seeds[filled : filled + count], samples, strict=False)
+                    yield from samples[:count]
                     del samples[:count]  # No sample that was handed out is kept.
                     filled += count
 
@@ -187,7 +190,7 @@ class Prefetcher:
             if found != checksums[run]:
                 wrong = list(map(operator.eq, found, checksums[run])).index(False)
                 count = max(1, wrong)
-                values = values[:wrong] or [self._read_alone(table, first_row + first, name)]
+                values = values[:wrong] or [self._read_again(samples[0], table, first_row + first, name)]
             if is_missing:
                 values = [None if missing else value for value, missing in zip(values, is_missing[run], strict=False)]
             if parse:
@@ -195,6 +198,15 @@ class Prefetcher:
             for sample, value in zip(samples, values, strict=False):
                 sample[name] = value
         return count
+
+    def _read_again(self, sample: Sample, table: Table, row: int, name: str) -> bytes | None:
+        try:
+            return self._read_alone(table, row, name)
+        except CorruptDataError as error:
+            if not self._marks_damage:
+                raise
+            sample[DAMAGE] = first_line(error)
+            return None
 
     def _read_alone(self, table: Table, row: int, name: str) -> bytes:
         """Reads a value that is too large to be held, or that came damaged."""
