@@ -160,7 +160,7 @@ class Bookmark:
         return save_state(self.feed.identity, followed.position)
 
     def load(self, state: Mapping[str, Any]) -> None:
-        position = load_state(state, self.feed.identity, self.feed.dataset.url)
+        position = load_state(state, self.feed.identity, self.feed.name)
         self._start_at(position)
         self._keep([each for each in self.passes if each.is_open and each.steps and each.position == position])
 

@@ -161,7 +161,7 @@ class _BatchIterator(Iterator[Any]):
     def begin(self) -> None:
         loader, cursor = self._loader, self._cursor
         # This process holds the lock, since persistent workers never learn that a pass was dropped.
-        self._unlock = hold(cursor.route(steps=0).feed.dataset, holder=self)
+        self._unlock = hold(*cursor.route(steps=0).feed.datasets, holder=self)
         cursor.begin()
         meter = Meter(
             epoch=cursor.start.epoch,
@@ -169,6 +169,7 @@ class _BatchIterator(Iterator[Any]):
             dropped=cursor.division.dropped,
             repeated=cursor.division.repeated,
             before=loader._last_stats,
+            skips=cursor.route(steps=0).feed.new_skip_count(),
         )
         self._pass, self._interrupted = _Pass(cursor, meter), loader._current
         loader._current = self._pass
@@ -202,6 +203,7 @@ class _BatchIterator(Iterator[Any]):
         # The pass ends before its last batch is handed out, since trainers that know the length never ask again.
         if cursor.steps == cursor.steps_in_pass:
             self._finish()
+        self._pass.meter.skips.add(delivery.skipped)
         if isinstance(delivery.batch, Failure):
             raise delivery.batch.take_error()
         return delivery.batch
