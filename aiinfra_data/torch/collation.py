@@ -10,6 +10,7 @@ import torch
 from PIL.Image import Image
 from torch.utils.data import default_collate
 
+from aiinfra_data.errors import UsageError
 from aiinfra_data.torch.lending import Lender
 
 _TENSOR_KINDS = "biufc"
@@ -26,6 +27,8 @@ def collate(samples: Sequence[Any]) -> Any:
     Pictures become uint8 of shape (batch, channels, height, width), or (batch, height, width) with one channel.
     """
     first = samples[0]
+    if any(sample is None for sample in samples) and any(isinstance(each, Mapping | tuple) for each in samples):
+        raise UsageError("The transform returned None for a sample.", "To replace such samples, give skip_bad=N.")
     if isinstance(first, Mapping):
         names = dict.fromkeys(name for sample in samples for name in sample)
         return {name: _column([sample.get(name) for sample in samples]) for name in names}
