@@ -88,13 +88,13 @@ def traffic(bench: Bench) -> None:
     print("\nBytes read by 8 ranks of 4 workers over the dataset's; seconds to the first batch, cold")
     for name in CORPORA:
         packed = bench.packed(corpus(bench.work, name))
-        before = _bytes_read()
+        before = bytes_read()
         for rank in range(8):
             for _ in ShardLoader(
                 ShardReader(packed, rank=rank, world_size=8), 64, collate_fn=len, persistent_workers=False
             ):
                 pass
-        share = (_bytes_read() - before) / sum(file.stat().st_size for file in packed.glob("*.tar"))
+        share = (bytes_read() - before) / sum(file.stat().st_size for file in packed.glob("*.tar"))
         waits = []
         for _ in range(bench.repeats):
             drop_page_cache()
@@ -117,6 +117,6 @@ def balance(bench: Bench) -> None:
         print(f"  balance={measure}  {steps.max(axis=0).sum() / steps.mean(axis=0).sum():.3f}")
 
 
-def _bytes_read() -> int:
+def bytes_read() -> int:
     """Returns the kernel's count for this process and its finished children."""
     return int(Path("/proc/self/io").read_text().split()[1])

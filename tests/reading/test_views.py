@@ -17,7 +17,9 @@ from hypothesis import strategies as st
 from pyarrow.compute import field, match_substring, scalar
 
 from aiinfra_data import CorruptDataError, DatasetError, Layout, PackedDataset, UsageError, index, info, pack, unpack
+from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.reading.choosing.sieve import KeySieve
 from aiinfra_data.reading.fetch import sweep
 from aiinfra_data.reading.rows import RowMap
 from tests.support import class_files, dataset_bytes, flip, read_tree, tar_bytes, write_tree
@@ -189,6 +191,13 @@ def test_keys_that_repeat_or_are_not_utf8():
     for spelling in (odd, b"caf\xe9", "caf\\xe9"):
         assert data[spelling]["bin"] == b"2"
         assert keys(data.without(spelling)) == ["a", "a"]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.binary() | st.binary(min_size=120, max_size=140), min_size=1), st.integers(1, 5))
+def test_the_sieve_never_rules_out_one_of_its_keys(names, step):
+    sieve = KeySieve(list(map(os.fsdecode, names[::step])))
+    assert set(sieve.candidates(Strings.of(names)).tolist()) >= set(range(0, len(names), step))
 
 
 def test_subsets_are_exact_nested_and_fixed(data):

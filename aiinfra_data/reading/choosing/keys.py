@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.base.hashing import Hashes, value_checksum
-from aiinfra_data.base.strings import to_bytes, to_text
+from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError, some_of
+from aiinfra_data.reading.choosing.sieve import KeySieve, stored_bytes
 from aiinfra_data.reading.fetch.sweep import Piece, gather, sweep
 from aiinfra_data.reading.rows import Mask, RowMap
 from aiinfra_data.reading.view import View
@@ -66,11 +67,13 @@ def _match_exactly(dataset: StoredDataset, row_map: RowMap, keys: Set[str]) -> t
     unknown = set(keys)
     if not keys:
         return np.zeros(row_map.size, bool), unknown
+    sieve = KeySieve(keys)
 
     def match(piece: Piece) -> Mask:
-        texts = piece.keys.texts()
-        mask = np.fromiter(map(keys.__contains__, texts), bool, len(texts))
-        unknown.difference_update([texts[row] for row in np.flatnonzero(mask).tolist()])
+        mask, rows = np.zeros(len(piece.rows), bool), sieve.candidates(piece.keys)
+        texts = piece.keys.take(rows).texts()
+        mask[rows] = list(map(keys.__contains__, texts))
+        unknown.difference_update(texts)
         return mask
 
     return gather(sweep(dataset, row_map, match), row_map.size, bool), unknown
@@ -97,11 +100,8 @@ class KeyFinder:
         return []
 
     def _candidates(self, key: str) -> Iterator[int]:
-        try:
-            wanted = np.uint64(value_checksum(to_bytes(key)))
-        except UnicodeEncodeError:  # No bytes decode to this text, so it is no key.
-            return
-        yield from self._ids[self._hashes.searchsorted(wanted) : self._hashes.searchsorted(wanted, "right")].tolist()
+        wanted = np.uint64(value_checksum(stored_bytes(key)))
+        return map(int, self._ids[self._hashes.searchsorted(wanted) : self._hashes.searchsorted(wanted, "right")])
 
 
 def _hashes(piece: Piece) -> Hashes:
