@@ -16,7 +16,7 @@ from aiinfra_data.reading.supply import PADDING
 
 log = logging.getLogger("aiinfra_data")
 SOURCE = "__source__"
-_MOST_TRIES = 200
+_MOST_TRIES = 100
 
 
 class Skipped(NamedTuple):

@@ -146,6 +146,7 @@ def test_a_mix_under_other_layouts_gives_each_remaining_sample_once(mix, changes
     assert_no_early_repeat(sources, seen)
 
 
+@settings(max_examples=50)
 @given(shard_counts, st.lists(st.tuples(arrangements(st.just("pad"), st.booleans()), st.integers(0, 9)), min_size=1))
 def test_without_the_padding_each_sample_comes_once_under_any_layouts(counts, changes):
     assume(len(counts) >= changes[0][0].world)

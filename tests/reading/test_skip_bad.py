@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import CorruptDataError, DatasetError, Mix, PackedDataset, ShardReader, pack
+from aiinfra_data.reading import skipping
 from aiinfra_data.torch import ShardLoader, collate
 from aiinfra_data.vision import CenterCrop
 from tests.support import flip, labels, numbered_dataset, picture
@@ -43,7 +44,8 @@ def test_bad_samples_are_replaced_logged_and_counted(workers, caplog):
     assert len(logged) == 3
 
 
-def test_the_default_and_one_too_many_are_errors():
+def test_the_default_and_one_too_many_are_errors(monkeypatch):
+    monkeypatch.setattr(skipping, "_MOST_TRIES", 5)
     numbered_dataset(40)
     damage(7)
     with pytest.raises(CorruptDataError):
@@ -52,7 +54,7 @@ def test_the_default_and_one_too_many_are_errors():
     for samples in (reader, ShardLoader(reader, 4, num_workers=0)):
         with pytest.raises(DatasetError, match="More than skip_bad=2"):
             list(samples)
-    with pytest.raises(DatasetError, match="None of 200"):
+    with pytest.raises(DatasetError, match="None of 5"):
         list(ShardReader("data", transform=lambda sample: None, skip_bad=10**9))
     for samples in ([None, {"a": 1}], [{"a": 1}, None]):
         with pytest.raises(ValueError, match="skip_bad"):
