@@ -71,6 +71,10 @@ class Cursor:
         """Says whether its owner's state is this pass's."""
         return self._bookmark.followed(self.owner) is self
 
+    def announce_pass(self, count: int) -> None:
+        """Tells the reader that a trainer has made `count` passes since it started, and is about to make another."""
+        self._bookmark.announce_pass(count)
+
     def route(self, steps: int) -> Route:
         """Returns what is to be read after this many steps of the pass."""
         return Route(self._bookmark.feed, self.rank, self.start.after(steps))
@@ -95,7 +99,7 @@ class Cursor:
     def warn_if_skipped(self) -> None:
         """Warns of a resumed pass that was never read, because a trainer's old count had reached the new length."""
         counted = sum(leg.steps for leg in self.start.legs)
-        if not self.steps and self.steps_in_pass and counted >= self.steps_in_epoch:
+        if not (self.steps or self.is_finished) and self.steps_in_pass and counted >= self.steps_in_epoch:
             log.warning(
                 f"The last {self.steps_in_pass} steps of epoch {self.start.epoch} are skipped. If the trainer counts "
                 "batches itself, as Lightning does, resume with the checkpoint's batch size and number of ranks."
@@ -130,6 +134,7 @@ class Bookmark:
         """Tells the workers of a plain DataLoader where to start."""
         self.last_moved: Cursor | None = None
         self._passes_begun = 0
+        self._count_is_epoch = True
 
     def cursor(self, rank: Rank, arrangement: Arrangement, owner: object = None) -> Cursor:
         return Cursor(self, rank, self.start.under(arrangement), owner)
@@ -161,6 +166,7 @@ class Bookmark:
 
     def load(self, state: Mapping[str, Any]) -> None:
         position = load_state(state, self.feed.identity, self.feed.name)
+        self._count_is_epoch = False
         self._start_at(position)
         self._keep([each for each in self.passes if each.is_open and each.steps and each.position == position])
 
@@ -172,6 +178,18 @@ class Bookmark:
                 cursor.warn_if_skipped()
             self._start_at(Position(epoch))
             self._keep([])
+
+    def announce_pass(self, count: int) -> None:
+        """Takes a trainer's count of passes for the epoch, unless the run was resumed and the count began anew.
+
+        A resumed run keeps its position, and leaves an epoch when a pass was finished or broken off in it.
+        """
+        self._count_is_epoch &= self.start.epoch in (count - 1, count)
+        last = self.followed()
+        if self._count_is_epoch:
+            self.set_epoch(count)
+        elif last and last.steps > 1 and not last.is_open and last.position.epoch == last.start.epoch:
+            self.set_epoch(last.start.epoch + 1)
 
     def add(self, cursor: Cursor) -> None:
         self._passes_begun += 1

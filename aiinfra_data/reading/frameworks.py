@@ -1,4 +1,4 @@
-"""Holds all that the reader knows of torch, Accelerate and Lightning. It imports none of them."""
+"""Holds all that the reader knows of torch, Accelerate, Lightning and timm. It imports none of them."""
 
 import inspect
 import sys
@@ -7,6 +7,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from aiinfra_data.errors import UsageError
+
+_USE_SHARD_TRAINER = "In place of Hugging Face's Trainer, use aiinfra_data.torch.huggingface.ShardTrainer."
 
 
 class Worker(NamedTuple):
@@ -43,18 +45,65 @@ class LeftAloneByAccelerate:
 
 
 def refuse_second_sharding(world: int) -> None:
-    """Fails if the caller is a loader that Accelerate has prepared.
+    """Fails if the caller is a loader that Accelerate has prepared, and samples would be lost.
 
     Such a loader divides what it reads among the ranks again, and silently drops the rest. It leaves no mark on the
-    dataset that it wraps, so only the call stack shows it.
+    dataset that it wraps, so only the call stack shows it. On one rank it is sound, unless Hugging Face's Trainer
+    relies on its length, which is too low with several workers.
     """
-    if world == 1 or "accelerate" not in sys.modules:
+    if "accelerate" not in sys.modules:
         return
-    if any(module == "accelerate.data_loader" for module, _ in _callers()):
+    loaders = [frame.f_locals.get("self") for module, frame in _callers() if module == "accelerate.data_loader"]
+    is_trainer = bool(loaders) and any(module == "transformers.trainer" for module, _ in _callers())
+    if loaders and world > 1:
         raise UsageError(
             f"Accelerate would shard this reader a second time, and train on 1/{world} of the data.",
-            "Use aiinfra_data.torch.ShardLoader, which prepare() leaves alone, or do not prepare the loader.",
+            _USE_SHARD_TRAINER
+            if is_trainer
+            else "Use aiinfra_data.torch.ShardLoader, which prepare() leaves alone, or do not prepare the loader.",
         )
+    if is_trainer and getattr(loaders[0], "num_workers", 0) > 1 and not _trainer_is_evaluating():
+        raise UsageError(
+            "Each worker would end with a short batch, so Trainer would end the epoch before the last samples.",
+            _USE_SHARD_TRAINER,
+        )
+
+
+def _trainer_is_evaluating() -> bool:
+    return any(frame.f_code.co_name == "evaluation_loop" for _, frame in _callers())
+
+
+def refuse_skipping_by_accelerate() -> None:
+    """Fails if the caller is `skip_first_batches`, which is about to put a plain DataLoader in a ShardLoader's place.
+
+    That one would divide the epoch in another way, so the batches that it skips are not those that were trained on.
+    """
+    if "accelerate" in sys.modules and any(
+        module == "accelerate.data_loader" and frame.f_code.co_name == "skip_first_batches"
+        for module, frame in _callers()
+    ):
+        raise UsageError(
+            "Accelerate's skip_first_batches would repeat some of a ShardLoader's samples, and lose others.",
+            "Call accelerator.register_for_checkpointing(loader), so that load_state() resumes it, and skip nothing. "
+            + _USE_SHARD_TRAINER,
+        )
+
+
+def timm_is_prefetching() -> bool:
+    """Says whether the caller is timm's PrefetchLoader, which hands a batch on only when it has asked for the next."""
+    return any(module == "timm.data.loader" for module, _ in _callers())
+
+
+def fabric_is_counting() -> bool:
+    """Says whether the caller is Fabric's wrapper of a loader, which announces its count of passes as the epoch."""
+    return any(
+        module.endswith("fabric.wrappers") and frame.f_code.co_name == "__iter__" for module, frame in _callers()
+    )
+
+
+def lightning_is_predicting() -> bool:
+    """Says whether the caller is Lightning's `predict`."""
+    return any(module.endswith(".loops.prediction_loop") for module, _ in _callers())
 
 
 def lightning_is_validating() -> bool:

@@ -5,6 +5,7 @@ import os
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +16,12 @@ from aiinfra_data.host.numa import Binding, choose_binding
 from aiinfra_data.reading.cursor import Cursor
 from aiinfra_data.reading.frameworks import (
     LeftAloneByAccelerate,
+    fabric_is_counting,
+    lightning_is_predicting,
     lightning_is_validating,
     refuse_early_end_by_lightning,
+    refuse_skipping_by_accelerate,
+    timm_is_prefetching,
 )
 from aiinfra_data.reading.holding import hold
 from aiinfra_data.reading.reader import ShardReader
@@ -72,16 +77,23 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
                 "ShardLoader takes a ShardReader and a batch size of 1 or more.",
                 "For a PackedDataset, use a DataLoader.",
             )
-        if options.get("in_order") is False or {"shuffle", "sampler", "batch_sampler"} & options.keys():
+        samplers = [options.pop(name, None) for name in ("sampler", "batch_sampler")]
+        if options.get("in_order") is False or "shuffle" in options or samplers != [None, None]:
             raise _order_error()
+        if options.get("dataset") is reader:
+            # Lightning's predict is rebuilding a loader from its attributes, without those that have torch's defaults.
+            del options["dataset"]
+            num_workers = num_workers if "prefetch_factor" in options else 0
+            options = {"pin_memory": False, "persistent_workers": False, **options}
         options = {"pin_memory": torch.cuda.is_available(), "persistent_workers": num_workers > 0, **options}
         dataset: Any = reader
         super().__init__(
             dataset, batch_size, num_workers=num_workers, drop_last=drop_last, collate_fn=collate_fn, **options
         )
         # Lightning announces an epoch to the sampler alone.
-        self.sampler.set_epoch = reader.set_epoch  # type: ignore[attr-defined]
-        self._reader, self.numa = reader, numa
+        self.sampler.set_epoch = partial(_announce_epoch, reader)  # type: ignore[attr-defined]
+        vars(self)["reader"] = reader  # Lightning looks for the arguments here.
+        self.numa = numa
         self._owner = object()  # Marks this loader's passes without keeping the loader alive.
         self._current: _Pass | None = None
         self._last_stats: EpochStats | None = None
@@ -90,7 +102,18 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
     @property
     def reader(self) -> ShardReader:
         """The reader that the loader was made with."""
-        return self._reader
+        reader: ShardReader = vars(self)["reader"]
+        return reader
+
+    @property
+    def dataset(self) -> Any:
+        """The reader, under torch's name for it."""
+        refuse_skipping_by_accelerate()
+        return vars(self)["dataset"]
+
+    @dataset.setter
+    def dataset(self, dataset: Any) -> None:
+        vars(self)["dataset"] = dataset
 
     @property
     def epoch(self) -> int:
@@ -116,16 +139,21 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
 
     def __len__(self) -> int:
         """Counts this rank's batches in a whole epoch."""
-        return self._new_cursor().steps_in_epoch
+        return self.cursor().steps_in_epoch
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if not getattr(self, "in_order", True):
             raise _order_error()
-        batches = _BatchIterator(self, self._new_cursor(aside=lightning_is_validating()), self._worker_settings())
+        cursor = self.cursor(aside=lightning_is_validating())
+        if lightning_is_predicting():
+            _refuse_partial_prediction(cursor)
+        kind = _PrefetchedIterator if timm_is_prefetching() else _BatchIterator
+        batches = kind(self, cursor, self._worker_settings())
         batches.begin()
         return batches
 
-    def _new_cursor(self, *, aside: bool = False) -> Cursor:
+    def cursor(self, *, aside: bool = False) -> Cursor:
+        """Returns a pass that has not begun. This is for `ShardTrainer`, and is no part of the public interface."""
         if not isinstance(self.num_workers, int) or self.num_workers < 0:
             raise UsageError(f"num_workers is {self.num_workers!r}.", "Use a whole number of 0 or more.")
         return self.reader.cursor(
@@ -180,6 +208,11 @@ class _BatchIterator(Iterator[Any]):
             raise
 
     def __next__(self) -> Any:
+        delivery = self._next_delivery()
+        self._count_step()
+        return self._batch_of(delivery)
+
+    def _next_delivery(self) -> Delivery:
         if self._cursor.is_open and self._cursor.is_left_behind:
             renewed = self._cursor.renewed()
             self.close()
@@ -197,12 +230,18 @@ class _BatchIterator(Iterator[Any]):
         self._pass.meter.record(
             delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory, delivery.work
         )
+        return delivery
+
+    def _count_step(self) -> None:
+        cursor = self._cursor
         cursor.advance()
         if self._loader._current is not self._pass:
             self._interrupted, self._loader._current = self._loader._current, self._pass
         # The pass ends before its last batch is handed out, since trainers that know the length never ask again.
         if cursor.steps == cursor.steps_in_pass:
             self._finish()
+
+    def _batch_of(self, delivery: Delivery) -> Any:
         self._pass.meter.skips.add(delivery.skipped)
         if isinstance(delivery.batch, Failure):
             raise delivery.batch.take_error()
@@ -258,6 +297,37 @@ class _BatchIterator(Iterator[Any]):
         if keep and self._workers and self._settings.options.get("persistent_workers"):
             self._loader._idle_workers = self._workers
         self._workers = self._deliveries = None
+
+
+class _PrefetchedIterator(_BatchIterator):
+    """Serves a prefetcher that holds one batch back. A step counts at the next call, when training gets its batch."""
+
+    _is_batch_held = False
+
+    def __next__(self) -> Any:
+        if self._is_batch_held and self._cursor.steps + 1 == self._cursor.steps_in_pass:
+            self._count_step()
+            raise StopIteration
+        batch = self._batch_of(self._next_delivery())
+        if self._is_batch_held:
+            self._count_step()
+        self._is_batch_held = True
+        return batch
+
+
+def _announce_epoch(reader: ShardReader, epoch: int) -> None:
+    if fabric_is_counting():
+        reader.cursor().announce_pass(count=epoch)
+    else:
+        reader.set_epoch(epoch)
+
+
+def _refuse_partial_prediction(cursor: Cursor) -> None:
+    if cursor.division.dropped or any(leg.steps for leg in cursor.start.legs):
+        raise UsageError(
+            "Some samples would get no prediction.",
+            'Predict from a new ShardReader with remainder="keep", and leave out drop_last.',
+        )
 
 
 def _order_error() -> UsageError:

@@ -111,3 +111,35 @@ def test_an_epoch_that_lightning_leaves_without_asking_for_a_batch_warns(caplog)
     fit(save_at=("validation", 5), **options)
     assert {epoch for epoch, _ in fit(resume="saved.ckpt", batch=8, **options)} == {1}
     assert "The last 3 steps of epoch 0 are skipped" in caplog.text
+
+
+def predict(make_loader, *, in_hook=False):
+    """Returns the labels that were predicted on, and the loader that Lightning rebuilt for it."""
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def predict_step(self, batch):
+            return batch
+
+        def predict_dataloader(self):
+            return make_loader()
+
+    trainer = lightning.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    batches = trainer.predict(Model(), None if in_hook else make_loader())
+    return sum(batches, []), trainer.predict_dataloaders
+
+
+@pytest.mark.parametrize("in_hook", [False, True])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_predict_gives_each_sample_once_and_keeps_the_settings(workers, in_hook):
+    options = {"num_workers": workers, "collate_fn": labels, "persistent_workers": False, "numa": False}
+    seen, rebuilt = predict(lambda: ShardLoader(ShardReader("data"), 6, **options), in_hook=in_hook)
+    assert sorted(seen) == list(range(40))
+    assert {name: getattr(rebuilt, name) for name in options} == options
+
+
+@pytest.mark.parametrize(("ranks", "drop_last"), [(3, False), (1, True)])
+def test_a_prediction_that_would_leave_samples_out_is_refused(ranks, drop_last):
+    reader = ShardReader("data", rank=0, world_size=ranks)
+    with pytest.raises(UsageError, match="no prediction"):
+        predict(lambda: ShardLoader(reader, 6, num_workers=0, drop_last=drop_last, collate_fn=labels))
