@@ -8,11 +8,12 @@ from typing import Any
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
-from aiinfra_data.reading.feed import Feed, SeededSamples
+from aiinfra_data.reading.feed import Feed
 from aiinfra_data.reading.mailbox import Mailbox
 from aiinfra_data.reading.order.position import Position
 from aiinfra_data.reading.order.state import load_state, save_state
-from aiinfra_data.reading.order.v1 import Arrangement, Division
+from aiinfra_data.reading.order.v1 import Allotment, Arrangement
+from aiinfra_data.reading.supply import SeededSamples
 
 log = logging.getLogger("aiinfra_data")
 
@@ -46,7 +47,7 @@ class Cursor:
         return self.start.legs[-1].arrangement
 
     @cached_property
-    def division(self) -> Division:
+    def division(self) -> Allotment:
         return self._bookmark.feed.divide(self.start)
 
     @property

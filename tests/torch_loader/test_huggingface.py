@@ -1,6 +1,7 @@
 """Resumes Hugging Face's Trainer in this process, and compares what it trains on with a run that was never stopped."""
 
 import json
+import traceback
 from pathlib import Path
 
 import pytest
@@ -100,7 +101,7 @@ def test_max_steps_are_all_taken_with_another_batch_size(batch):
     trainer.train(resume_from_checkpoint=True)
     *full, last = epochs_of(seen + trainer.model.seen)
     assert trainer.state.global_step == 30
-    assert full and all(epoch == list(range(SAMPLES)) for epoch in full)  # noqa: PT018
+    assert {tuple(epoch) for epoch in full} == {tuple(range(SAMPLES))}
     assert len(set(last)) == len(last)
 
 
@@ -151,8 +152,9 @@ def test_a_plain_trainer_is_right_on_one_rank_with_up_to_one_worker(workers):
 def test_a_plain_trainer_with_several_workers_is_refused(start):
     from transformers import Trainer
 
-    with pytest.raises(UsageError, match="ShardTrainer"):
+    with pytest.raises(UsageError, match="ShardTrainer") as caught:
         train(kind=Trainer, workers=2, dataloader_multiprocessing_context=start)
+    traceback.clear_frames(caught.tb)  # Left to the garbage collector, each worker would take 5 s to end.
 
 
 def test_a_plain_trainer_on_several_ranks_is_refused():
@@ -167,8 +169,12 @@ def test_a_plain_trainer_that_is_given_a_shard_loader_cannot_skip():
 
     class OwnLoader(Trainer):
         def get_train_dataloader(self):
-            collate_fn = lambda samples: {"labels": torch.tensor([each["label"] for each in samples])}  # noqa: E731
-            return ShardLoader(self.train_dataset, 4, num_workers=0, collate_fn=collate_fn)
+            return ShardLoader(
+                self.train_dataset,
+                4,
+                num_workers=0,
+                collate_fn=self._get_collator_with_removed_columns(self.data_collator),
+            )
 
     seen = train(kind=OwnLoader).seen
     assert train(11, kind=OwnLoader).seen == seen[SAMPLES:]
