@@ -1,5 +1,6 @@
 """Runs the loader under the real torchrun, Lightning and Accelerate."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -34,6 +35,14 @@ def test_lightning_trains_and_resumes():
     assert reports(run([*command, 2])) == [(0, 0, 60), (0, 1, 60), (1, 0, 60), (1, 1, 60)]
     (checkpoint,) = Path().rglob("*.ckpt")
     assert reports(run([*command, 3, checkpoint])) == [(0, 2, 60), (1, 2, 60)]
+
+
+def test_fabric_resumes_and_lightning_predicts_on_ranks_with_unequal_steps():
+    numbered_dataset(41)
+    run(torchrun(2, Path(__file__).with_name("lightning_on_ranks.py")))
+    first, second = (json.loads(Path(f"seen-{rank}.json").read_text()) for rank in (0, 1))
+    for name in ("trained", "predicted"):
+        assert sorted(first[name] + second[name]) == list(range(41))
 
 
 def test_accelerate_leaves_a_shard_loader_alone():
