@@ -7,16 +7,23 @@ import sys
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 import aiinfra_data
 from aiinfra_data import PackedDataset, ShardReader
 
 SHARES = (0.7, 0.2, 0.1)
 KEYS_LEFT_OUT = 100_000
 
+
+def _unevenly_weighted(data: PackedDataset) -> PackedDataset:
+    return data.weighted(np.random.default_rng(0).lognormal(0, 1, len(data)))
+
+
 READERS: dict[str, Callable[..., ShardReader]] = {
     "plain": ShardReader,
     "half": lambda path: ShardReader(PackedDataset(path).subset(0.5)),
-    "balanced": lambda path: ShardReader(PackedDataset(path).weighted("balanced")),
+    "weights": lambda path: ShardReader(_unevenly_weighted(PackedDataset(path))),
     "mix": lambda *paths: ShardReader(aiinfra_data.Mix(list(zip(map(PackedDataset, paths), SHARES, strict=True)))),
 }
 

@@ -47,7 +47,7 @@ def _rates(bench: Bench, photos: Path) -> None:
     contenders = {
         "plain": epoch("plain", photos),
         "half": epoch("half", photos),
-        "balanced": epoch("balanced", photos),
+        "log-normal weights": epoch("weights", photos),
         "mix of three": epoch("mix", *parts),
     }
     own_code = Bench(bench.work, bench.repeats)  # It has no baseline, which may lack views.

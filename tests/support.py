@@ -24,7 +24,7 @@ from aiinfra_data.cli import main
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard
 from aiinfra_data.dataset.manifest_file import encode_manifest
-from aiinfra_data.stores import open_store
+from aiinfra_data.stores import LocalStore, open_store
 
 ROOT = Path(__file__).parent.parent
 SHAPES = ROOT / "samples/shapes"
@@ -151,6 +151,18 @@ def numbered_dataset(count, output="data", shard="32KB", size=500, **options):
     rows = ({"__key__": str(n), "data": random.Random(n).randbytes(size), "label": n} for n in range(count))
     pack(rows, output, shard_size=shard, workers=1, **options)
     return output
+
+
+def count_local_reads(monkeypatch):
+    """Returns a list that gets the size of each range that is read from a local store."""
+    sizes, read_ranges = [], LocalStore.read_ranges
+
+    def counting(store, name, ranges, **options):
+        sizes.extend(len(buffer) for _, buffer in ranges)
+        return read_ranges(store, name, ranges, **options)
+
+    monkeypatch.setattr(LocalStore, "read_ranges", counting)
+    return sizes
 
 
 def wait_until(condition, seconds=60):

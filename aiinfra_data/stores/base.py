@@ -2,7 +2,7 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from aiinfra_data.base.buffers import Bytes
@@ -63,6 +63,10 @@ class Store(ABC):
     @abstractmethod
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
         """Fills the buffer, or less at the file's end, and returns the count. `again` asks to cache the bytes."""
+
+    def read_ranges(self, name: str, ranges: Sequence[tuple[int, memoryview]], *, again: bool = False) -> int:
+        """Does as `read_into` for each offset and buffer, and returns the sum of the counts."""
+        return sum(self.read_into(name, offset, buffer, again=again) for offset, buffer in ranges)
 
     @abstractmethod
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from aiinfra_data.base.buffers import PAGE
@@ -45,14 +45,22 @@ class LocalStore(Store):
             return file.readall()
 
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
+        return self.read_ranges(name, [(offset, buffer)], again=again)
+
+    def read_ranges(self, name: str, ranges: Sequence[tuple[int, memoryview]], *, again: bool = False) -> int:
+        """Makes one system call for each range, since a thread must wait for Python's lock after each."""
         try:
             descriptor = os.open(self.path(name), os.O_RDONLY)
             try:
-                done = 0
-                if len(buffer) >= _LEAST_DIRECT and not again and not _is_cached(descriptor, offset + len(buffer) // 2):
+                counts = [0] * len(ranges)
+                if not again and _is_worth_reading_directly(descriptor, ranges):
                     with _past_the_page_cache(descriptor):
-                        done = os.preadv(descriptor, [buffer[: len(buffer) // PAGE * PAGE]], offset)
-                return done + read_fully(descriptor, buffer[done:], offset + done)
+                        for number, (offset, buffer) in enumerate(ranges):
+                            counts[number] = os.preadv(descriptor, [buffer[: len(buffer) // PAGE * PAGE]], offset)
+                total = 0
+                for done, (offset, buffer) in zip(counts, ranges, strict=True):
+                    total += done + read_fully(descriptor, buffer[done:], offset + done)
+                return total
             finally:
                 os.close(descriptor)
         except OSError as error:
@@ -181,6 +189,13 @@ def _past_the_page_cache(descriptor: int) -> Iterator[None]:
             raise
     finally:
         fcntl.fcntl(descriptor, fcntl.F_SETFL, 0)
+
+
+def _is_worth_reading_directly(descriptor: int, ranges: Sequence[tuple[int, memoryview]]) -> bool:
+    if sum(len(buffer) for _, buffer in ranges) < _LEAST_DIRECT:
+        return False
+    offset, buffer = ranges[len(ranges) // 2]
+    return not _is_cached(descriptor, offset + len(buffer) // 2)
 
 
 def _is_cached(descriptor: int, offset: int) -> bool:

@@ -16,9 +16,8 @@ import webdataset
 from lmdb import verify as lmdb_verify
 
 from aiinfra_data import PackedDataset, ShardReader, pack
-from aiinfra_data.stores import LocalStore
 from tests.formats.test_contract import ODD_NAMES, mixed_rows
-from tests.support import SHAPES, picture, write_tree
+from tests.support import SHAPES, count_local_reads, picture, write_tree
 
 
 def stock_webdataset(folder):
@@ -88,10 +87,7 @@ def test_parquet_row_groups_are_small_and_only_chosen_columns_are_fetched(monkey
     pack(({"image": bytes(100_000), "caption": f"number {n}"} for n in range(300)), "out", format="parquet")
     metadata = pyarrow.parquet.read_metadata("out/part-00000.parquet")
     assert max(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)) < 9 * 2**20
-    fetched, read_into = [], LocalStore.read_into
-    monkeypatch.setattr(
-        LocalStore, "read_into", lambda *given, **options: fetched.append(len(given[3])) or read_into(*given, **options)
-    )
+    fetched = count_local_reads(monkeypatch)
     assert {sample["caption"] for sample in ShardReader("out", fields=["caption"])} == {
         f"number {n}" for n in range(300)
     }

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from aiinfra_data import CorruptDataError, ShardReader, pack
-from aiinfra_data.stores import LocalStore
-from tests.support import flip, labels, numbered_dataset, run
+from tests.support import count_local_reads, flip, labels, numbered_dataset, run
 
 MB = 2**20
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
@@ -87,12 +86,7 @@ def test_a_large_index_is_checked_whole_and_again_in_each_slice():
 
 
 def test_an_epoch_of_many_windows_reads_the_dataset_about_once(monkeypatch):
-    def counting(store, name, offset, buffer, read_into=LocalStore.read_into, **options):
-        sizes.append(len(buffer))
-        return read_into(store, name, offset, buffer, **options)
-
-    sizes = []
     numbered_dataset(1000, shard="4MB", size=20_000)
-    monkeypatch.setattr(LocalStore, "read_into", counting)
+    sizes = count_local_reads(monkeypatch)
     assert len(list(ShardReader("data", window="4MB", prefetch="2MB"))) == 1000
     assert sum(sizes) < 1.05 * sum(file.stat().st_size for file in Path("data").glob("*.tar"))

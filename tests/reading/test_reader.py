@@ -12,7 +12,7 @@ import pytest
 
 from aiinfra_data import DatasetError, PackedDataset, ShardReader, SourceError, UsageError, decode, pack
 from aiinfra_data.stores import LocalStore
-from tests.support import class_files, made_up_dataset, numbered_dataset, picture, write_tree
+from tests.support import class_files, count_local_reads, made_up_dataset, numbered_dataset, picture, write_tree
 
 
 def labels(samples):
@@ -25,14 +25,7 @@ def ranks_of(world, url="data", **options):
 
 @pytest.fixture
 def bytes_read(monkeypatch):
-    sizes, read_into = [], LocalStore.read_into
-
-    def counting(store, name, offset, buffer, **options):
-        sizes.append(len(buffer))
-        return read_into(store, name, offset, buffer, **options)
-
-    monkeypatch.setattr(LocalStore, "read_into", counting)
-    return sizes
+    return count_local_reads(monkeypatch)
 
 
 def test_validation_gives_each_sample_once(format_name):

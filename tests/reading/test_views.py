@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import random
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -16,13 +17,36 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow.compute import field, match_substring, scalar
 
-from aiinfra_data import CorruptDataError, DatasetError, Layout, PackedDataset, UsageError, index, info, pack, unpack
+from aiinfra_data import (
+    CorruptDataError,
+    DatasetError,
+    Layout,
+    PackedDataset,
+    ShardReader,
+    UsageError,
+    index,
+    info,
+    pack,
+    unpack,
+)
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.choosing.sieve import KeySieve
 from aiinfra_data.reading.fetch import sweep
+from aiinfra_data.reading.fetch.stretches import cut_into_stretches
+from aiinfra_data.reading.fetch.table import Table
 from aiinfra_data.reading.rows import RowMap
-from tests.support import class_files, dataset_bytes, flip, read_tree, tar_bytes, write_tree
+from aiinfra_data.stores import local
+from tests.support import (
+    class_files,
+    count_local_reads,
+    dataset_bytes,
+    flip,
+    numbered_dataset,
+    read_tree,
+    tar_bytes,
+    write_tree,
+)
 
 COUNT = 90
 ROWS = [
@@ -268,6 +292,30 @@ def test_a_row_map_gives_the_true_rows_also_of_repeated_ids(url, chosen, draws, 
     pieces = list(rows.pieces(ids, lambda shard: widest))
     assert [(shard, row) for shard, some in pieces for row in some] == [model[each] for each in ids]
     assert all(some[-1] - some[0] < widest for _, some in pieces)
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_a_sparse_view_reads_little_more_than_its_own_bytes(is_cached, monkeypatch):
+    numbered_dataset(60, shard="4MB", size=150_000, shuffle=False)
+    monkeypatch.setattr(local, "_is_cached", lambda descriptor, offset: is_cached)
+    view, sizes = PackedDataset("data").where([n % 2 == 1 for n in range(60)]), count_local_reads(monkeypatch)
+    found = {sample["label"]: sample["data"] for sample in ShardReader(view)}
+    assert found == {n: random.Random(n).randbytes(150_000) for n in range(1, 60, 2)}
+    assert len(sizes) == 30  # A value that had landed in the wrong place would have been read again.
+    assert sum(sizes) < 1.06 * 30 * 150_000
+    os.truncate("data/part-00000.tar", 2**20)
+    monkeypatch.setattr(StoredDataset, "check_size", lambda dataset, shard: None)  # It is cut after that check.
+    with pytest.raises(CorruptDataError, match=r"part-00000\.tar is damaged: it is shorter"):
+        list(ShardReader(view))
+
+
+@pytest.mark.parametrize("room", [2**20, 4000])
+def test_a_repeated_value_is_held_once_with_or_without_the_gaps(data, room):
+    ids, sizes = np.array([2, 0, 2, 1, 0, 2]), np.full((6, 1), 100)
+    table = Table(ids, Strings.blank(6), {}, ids[:, None] * 5000, sizes, sizes)
+    (stretch,) = cut_into_stretches(table, data.view.rows, room=room, buffer=2**20, is_local=True)
+    apart, size = (5000, 12288) if room > 12288 else (100, 300)
+    assert (stretch.places.ravel().tolist(), stretch.size) == ((ids * apart).tolist(), size)
 
 
 def test_a_pack_of_a_view_keeps_its_samples_classes_and_fields(url, format_name):

@@ -3,6 +3,7 @@
 import io
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -55,7 +56,8 @@ class Fetcher:
         checks_shards: bool = True,
     ) -> None:
         self._cache = cache
-        self._checks_sizes = checks_shards and dataset.store.is_local and not cache  # Elsewhere it costs a request.
+        self.is_local = dataset.store.is_local and not cache
+        self._checks_sizes = checks_shards and self.is_local  # Elsewhere it would cost a request.
         self._dataset, self._fields, self._again = dataset, fields, again
         self._parsers = {field.name: field.parser() for field in fields if not field.is_number}
         self._buffer = ReusedBuffer()
@@ -158,6 +160,20 @@ class Fetcher:
         """Fills the buffer as far as the file goes. The caller must check the bytes."""
         self._with_second_try(file, start, len(buffer), lambda: self._fill(file, start, buffer, self._again))
 
+    def read_ranges(self, file: StoredFile, starts: Ints, sizes: Ints, buffer: memoryview) -> None:
+        """Does as `read_into` for several ranges of a local file, which it lays end to end."""
+        places = (sizes.cumsum() - sizes).tolist()
+        sizes = np.minimum(sizes, file.size - starts)
+        ranges = [
+            (start, buffer[place : place + size])
+            for start, place, size in zip(starts.tolist(), places, sizes.tolist(), strict=True)
+        ]
+        with suppress(MissingFileError):
+            if self._dataset.store.read_ranges(file.name, ranges, again=self._again) == sizes.sum():
+                return
+        for start, target in ranges:  # This finds out what is wrong.
+            self.read_into(file, start, target)
+
     def _check_size(self, shard: Shard) -> None:
         if self._checks_sizes:
             self._dataset.check_size(shard)
@@ -218,12 +234,16 @@ class Fetcher:
 
 def split_into_ranges(values: Ints, starts: Ints, ends: Ints, largest: int) -> list[Ints]:
     """Splits the values, which are sorted by offset, into runs that are each read at once."""
-    if not len(values):
-        return []
+    return np.split(values, firsts_of_ranges(starts, ends, largest)[1:]) if len(values) else []
+
+
+def firsts_of_ranges(starts: Ints, ends: Ints, largest: int) -> Ints:
+    """Returns the number of the first value of each such run. There must be at least one value."""
     apart = np.concatenate([[True], starts[1:] - ends[:-1] > _WIDEST_GAP])
     apart |= ends - starts > largest  # A very large value is read by itself.
     pieces = (starts - np.maximum.accumulate(np.where(apart, starts, 0))) // largest
-    return np.split(values, np.flatnonzero(apart[1:] | (pieces[1:] != pieces[:-1])) + 1)
+    apart[1:] |= pieces[1:] != pieces[:-1]
+    return np.flatnonzero(apart)
 
 
 def _parsed(values: list[Any], parse: Callable[[bytes], Any] | None) -> list[Any]:

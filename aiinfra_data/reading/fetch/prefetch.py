@@ -118,7 +118,11 @@ class Prefetcher:
             for first in range(0, len(ids), room.rows):
                 table = self._lookup.table(ids[first : first + room.rows], self._fields)
                 for stretch in cut_into_stretches(
-                    table, self._row_map, room=room.value_bytes, buffer=self._buffers.read
+                    table,
+                    self._row_map,
+                    room=room.value_bytes,
+                    buffer=self._buffers.read,
+                    is_local=self._fetcher.is_local,
                 ):
                     base = 0 if at_start else (room.value_bytes - stretch.size) // PAGE * PAGE
                     at_start = not at_start
@@ -142,9 +146,12 @@ class Prefetcher:
         if read.kept is None:
             self._fetcher.read_into(file, read.start, memory[place : place + read.size])
             return
+        starts, sizes = read.kept
+        if read.skips_gaps:
+            self._fetcher.read_ranges(file, read.start + starts, sizes, memory[place : place + read.size])
+            return
         buffer = self._buffer.view(read.size)
         self._fetcher.read_into(file, read.start, buffer)
-        starts, sizes = read.kept
         # Going through `data` makes one Python number at a time, where `tolist` would make them all.
         for start, size in zip(starts.data, sizes.data, strict=True):
             memory[place : place + size] = buffer[start : start + size]

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aiinfra_data.base.arithmetic import round_up
 from aiinfra_data.base.buffers import PAGE
 from aiinfra_data.base.hashing import Ints
-from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, split_into_ranges
+from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, firsts_of_ranges, split_into_ranges
 from aiinfra_data.reading.fetch.table import Table
 from aiinfra_data.reading.rows import RowMap
 
 NOT_HELD = -1
+_JOINED_BYTES, _JOINED_RANGES = LARGEST_RANGE, 64
 
 
 class Read(NamedTuple):
@@ -24,6 +24,8 @@ class Read(NamedTuple):
     place: int
     kept: tuple[Ints, Ints] | None = None
     """If the gaps of the range are left out, these are the starts and sizes of what is kept."""
+    skips_gaps: bool = False
+    """Says that only what is kept is read, straight into its place. `size` is then the sum of that."""
 
 
 class Stretch(NamedTuple):
@@ -37,8 +39,11 @@ class Stretch(NamedTuple):
     reads: list[Read]
 
 
-def cut_into_stretches(table: Table, row_map: RowMap, *, room: int, buffer: int) -> Iterator[Stretch]:
-    """Yields stretches of at most `room` bytes. A sample that is larger than that is not held."""
+def cut_into_stretches(table: Table, row_map: RowMap, *, room: int, buffer: int, is_local: bool) -> Iterator[Stretch]:
+    """Yields stretches of at most `room` bytes. A sample that is larger than that is not held.
+
+    On a local disk one read brings many short ranges. Elsewhere each range is a request, which a thread must wait for.
+    """
     if not table.sizes.size:
         yield Stretch(table, first=0, places=table.sizes, size=0, reads=[])
         return
@@ -50,11 +55,13 @@ def cut_into_stretches(table: Table, row_map: RowMap, *, room: int, buffer: int)
     while first < len(ends):
         stop = int(ends.searchsorted(room + (ends[first - 1] if first else 0), side="right"))
         is_held = fits[first:stop, None] & (table.sizes[first:stop] > 0)
-        yield _plan_stretch(table, first, is_held, row_map, room=room, buffer=buffer)
+        yield _plan_stretch(table, first, is_held, row_map, room=room, buffer=buffer, is_local=is_local)
         first = stop
 
 
-def _plan_stretch(table: Table, first: int, is_held: np.ndarray, row_map: RowMap, *, room: int, buffer: int) -> Stretch:
+def _plan_stretch(
+    table: Table, first: int, is_held: np.ndarray, row_map: RowMap, *, room: int, buffer: int, is_local: bool
+) -> Stretch:
     rows = slice(first, first + len(is_held))
     offsets, sizes = table.offsets[rows].ravel(), table.sizes[rows].ravel()
     values = np.flatnonzero(is_held)
@@ -69,17 +76,16 @@ def _plan_stretch(table: Table, first: int, is_held: np.ndarray, row_map: RowMap
         originals = values[(~is_copy).cumsum()[is_copy] - 1]
     numbers, firsts = np.unique(shards, return_index=True)
     by_shard = list(zip(numbers.tolist(), np.split(values, firsts[1:]), strict=False))
-
-    def ranges(largest: int) -> Iterator[tuple[int, Ints]]:
-        for shard, own in by_shard:
-            for run in split_into_ranges(own, offsets[own], offsets[own] + sizes[own], largest):
-                yield shard, run
-
     places = np.full(len(offsets), NOT_HELD)
-    size, reads = _place_with_gaps(ranges(LARGEST_RANGE), offsets, sizes, places)
+    size, reads = _place_with_gaps(by_shard, offsets, sizes, places, is_local)
     if size > room:
         # A range may be twice as long as asked, since its last value is not cut.
-        size, reads = _place_without_gaps(ranges(buffer // 2), offsets, sizes, places)
+        ranges = (
+            (shard, run)
+            for shard, own in by_shard
+            for run in split_into_ranges(own, offsets[own], offsets[own] + sizes[own], buffer // 2)
+        )
+        size, reads = _place_without_gaps(ranges, offsets, sizes, places)
     if len(copies):
         places[copies] = places[originals]
     return Stretch(table, first, places.reshape(is_held.shape), size, reads)
@@ -93,17 +99,37 @@ def _repeats(*columns: Ints) -> np.ndarray:
 
 
 def _place_with_gaps(
-    ranges: Iterator[tuple[int, Ints]], offsets: Ints, sizes: Ints, places: Ints
+    by_shard: list[tuple[int, Ints]], offsets: Ints, sizes: Ints, places: Ints, is_local: bool
 ) -> tuple[int, list[Read]]:
     """Keeps each range as it lies in its shard, which saves a copy. It fills in `places`."""
     used, reads = 0, []
-    for shard, run in ranges:
-        start = int(offsets[run[0]]) // PAGE * PAGE  # Only whole pages can be read past the page cache.
-        size = round_up(int((offsets[run] + sizes[run]).max()) - start, PAGE)
-        places[run] = offsets[run] - start + used
-        reads += _plain_reads(shard, start, size, used)
-        used += size
+    for shard, own in by_shard:
+        own_offsets = offsets[own]
+        own_ends = own_offsets + sizes[own]
+        firsts = firsts_of_ranges(own_offsets, own_ends, LARGEST_RANGE)
+        starts = own_offsets[firsts] // PAGE * PAGE  # Only whole pages can be read past the page cache.
+        lengths = (np.maximum.reduceat(own_ends, firsts) - starts + PAGE - 1) // PAGE * PAGE
+        range_places = used + lengths.cumsum() - lengths
+        places[own] = own_offsets + np.repeat(range_places - starts, np.diff(firsts, append=len(own)))
+        for group in _groups(lengths, _JOINED_BYTES if is_local else 0):
+            start, size, place = int(starts[group.start]), int(lengths[group].sum()), int(range_places[group.start])
+            if group.stop - group.start == 1:
+                reads += _plain_reads(shard, start, size, place)
+            else:
+                reads.append(Read(shard, start, size, place, (starts[group] - start, lengths[group]), skips_gaps=True))
+        used += int(lengths.sum())
     return used, reads
+
+
+def _groups(lengths: Ints, most: int) -> Iterator[slice]:
+    """Groups neighbouring ranges of up to `most` bytes in all. A longer range is a group by itself."""
+    first, total = 0, 0
+    for number, length in enumerate(lengths.tolist()):
+        if total and (total + length > most or number - first == _JOINED_RANGES):
+            yield slice(first, number)
+            first, total = number, 0
+        total += length
+    yield slice(first, len(lengths))
 
 
 def _place_without_gaps(
