@@ -30,10 +30,10 @@ class Skipped(NamedTuple):
 
 
 class SkipCount:
-    """Counts the replacements of one pass. A sample that comes several times counts once towards the limit."""
+    """Logs and limits the replacements of one pass. A sample that comes several times counts once towards the limit."""
 
     def __init__(self, limit: int) -> None:
-        self._limit, self.replaced = limit, 0
+        self._limit = limit
         self._samples: set[tuple[str, int | None]] = set()
 
     def add(self, skipped: Sequence[Skipped]) -> None:
@@ -44,7 +44,6 @@ class SkipCount:
                     f"More than skip_bad={self._limit} samples are bad. The last is {each}",
                     "The log names the others. Mend them, leave them out with without(), or raise skip_bad.",
                 )
-            self.replaced += 1
             log.warning("Replaced the sample %s", each)
 
 

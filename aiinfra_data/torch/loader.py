@@ -228,7 +228,12 @@ class _BatchIterator(Iterator[Any]):
         asked = time.perf_counter()
         delivery = self._receive()
         self._pass.meter.record(
-            delivery.samples, time.perf_counter() - asked, delivery.worker, delivery.memory, delivery.work
+            delivery.samples,
+            time.perf_counter() - asked,
+            delivery.worker,
+            delivery.memory,
+            delivery.work,
+            len(delivery.skipped),
         )
         return delivery
 

@@ -94,14 +94,15 @@ class Meter:
         self._memory_before = before.worker_memory if before else None
         self._started = self._gpu_read = time.perf_counter()
         self._ticks = _cpu_ticks()
-        self._samples, self._waited = 0, 0.0
+        self._samples, self._skipped, self._waited = 0, 0, 0.0
         self._work = Work(0.0, 0.0, 0.0)
         self._first_memory: dict[int, int] = {}
         self._memory: dict[int, int] = {}
         self._gpu: list[float] = []
 
-    def record(self, samples: int, waited: float, worker: int, memory: int, work: Work) -> None:
+    def record(self, samples: int, waited: float, worker: int, memory: int, work: Work, skipped: int) -> None:
         self._samples += samples
+        self._skipped += skipped
         self._work = Work(*(total + more for total, more in zip(self._work, work, strict=True)))
         self._waited += waited
         self._first_memory.setdefault(worker, memory)
@@ -132,7 +133,7 @@ class Meter:
             read_share=self._work.read / busy,
             transform_share=self._work.transform / busy,
             collate_share=self._work.collate / busy,
-            skipped=self.skips.replaced,
+            skipped=self._skipped,
         )
 
 
