@@ -9,8 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-import aiinfra_data
-from aiinfra_data import PackedDataset, ShardReader
+from aiinfra_data import Mix, PackedDataset, ShardReader
 
 SHARES = (0.7, 0.2, 0.1)
 KEYS_LEFT_OUT = 100_000
@@ -24,7 +23,7 @@ READERS: dict[str, Callable[..., ShardReader]] = {
     "plain": ShardReader,
     "half": lambda path: ShardReader(PackedDataset(path).subset(0.5)),
     "weights": lambda path: ShardReader(_unevenly_weighted(PackedDataset(path))),
-    "mix": lambda *paths: ShardReader(aiinfra_data.Mix(list(zip(map(PackedDataset, paths), SHARES, strict=True)))),
+    "mix": lambda *paths: ShardReader(Mix(list(zip(map(PackedDataset, paths), SHARES, strict=True)))),
 }
 
 

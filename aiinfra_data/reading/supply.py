@@ -90,7 +90,9 @@ class Supply:
         """Starts the threads of one worker, which has this much memory."""
         dataset = self.view.dataset
         # Threads hide a network's latency. On a local disk, more of them than CPUs only contend for the GIL.
-        most_threads = max(2, min(_MOST_LOCAL_THREADS, usable_cpus())) if dataset.store.is_local else _MOST_THREADS
+        # But a view's ranges are short, and a disk needs several of those at once.
+        fewest = 2 if self.view.digest is None else _MOST_LOCAL_THREADS
+        most_threads = max(fewest, min(_MOST_LOCAL_THREADS, usable_cpus())) if dataset.store.is_local else _MOST_THREADS
         buffers = plan_buffers(memory, most_threads)
         # Reading past the page cache saves a copy, so the cache is filled only once there is a second epoch.
         own_bytes = int(self.shard_bytes.sum()) // dataset.part.total
