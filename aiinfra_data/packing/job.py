@@ -191,7 +191,7 @@ def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan)
 def _inputs(source: Sources, paths: list[str], layout: Layout) -> list[str]:
     """Lists the sources, and the other files that the options name."""
     tables = [path for pattern in layout.tables_on_disk for path in files_matching(pattern)]
-    others = (layout.classes_file, getattr(source, "dataset_url", None))  # Our own readers say what they read.
+    others = (layout.classes_file, *getattr(source, "dataset_urls", ()))  # Our own readers say what they read.
     return [*paths, *tables, *(os.fspath(path) for path in others if path)]
 
 

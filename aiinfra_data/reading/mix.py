@@ -95,9 +95,9 @@ def _checked_pair(pair: object) -> tuple[PackedDataset, Fraction]:
             "Give a PackedDataset, a view or a URL. For a mix of mixes, list all their sources in one.",
         )
     if not isinstance(share, Real) or not 0 <= float(share) < math.inf:
-        raise UsageError(f"The share of {data.dataset_url} is {share!r}.", "Give a number of 0 or more.")
+        raise UsageError(f"The share of {data.view.dataset.url} is {share!r}.", "Give a number of 0 or more.")
     if not len(data):
-        raise UsageError(f"The view of {data.dataset_url} has no samples.", "Leave it out of the mix.")
+        raise UsageError(f"The view of {data.view.dataset.url} has no samples.", "Leave it out of the mix.")
     return data, Fraction(str(float(share)))  # Through its text, 0.1 is exactly a tenth.
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -104,8 +105,7 @@ class MixFeed(Feed):
         with supply.open(memory, epoch) as opened:
             windows = division.windows(source, *lane, delivered)
             with closing(opened.read(windows, at_once=at_once, batch=math.ceil(arrangement.batch * share))) as samples:
-                for seed, sample in samples:
-                    yield seed, self._in_mix(sample, source)
+                yield from starmap(lambda seed, sample: (seed, self._in_mix(sample, source)), samples)
 
     def _in_mix(self, sample: Sample, source: int) -> Sample:
         sample = self._blank | sample

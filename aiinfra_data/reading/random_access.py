@@ -149,9 +149,9 @@ class PackedDataset:
         return self._with_view(weighted(self._view, weights))
 
     @property
-    def dataset_url(self) -> str:
+    def dataset_urls(self) -> list[str]:
         """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
-        return self._view.dataset.url
+        return [self._view.dataset.url]
 
     @property
     def view(self) -> View:

@@ -155,9 +155,9 @@ class ShardReader(IterableForTorch):
         return self.cursor().steps_in_epoch
 
     @property
-    def dataset_url(self) -> str:
+    def dataset_urls(self) -> list[str]:
         """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
-        return self._feed.datasets[0].url
+        return [dataset.url for dataset in self._feed.datasets]
 
     def __repr__(self) -> str:
         return f"ShardReader({self._feed.name!r}, epoch={self.epoch})"

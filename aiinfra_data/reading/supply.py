@@ -192,7 +192,7 @@ class OpenSupply:
 
     def _seeded(self, epoch: int, ids: Ints, samples: Iterator[Sample]) -> Iterator[tuple[int, Sample]]:
         seeds = order_hash(ids, Purpose.TRANSFORM, self.supply.seed, epoch).tolist()
+        # Unlike `zip`, `map` lets go of one sample before it asks for the next, which matters for large ones.
         if self.supply.marks_padding:
-            marks = (ids < 0).tolist()
-            samples = (sample | {PADDING: mark} for mark, sample in zip(marks, samples, strict=False))
-        return zip(seeds, samples, strict=False)
+            samples = map(lambda mark, sample: sample | {PADDING: mark}, (ids < 0).tolist(), samples)
+        return map(lambda seed, sample: (seed, sample), seeds, samples)

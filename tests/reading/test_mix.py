@@ -150,7 +150,7 @@ def test_what_cannot_work_is_refused_at_once(make, words):
 
 def test_a_mix_is_checked_and_cached_at_a_url(minio, tmp_path):
     url = minio.new_url()
-    stage(dataset("a", 50).dataset_url, url)
+    stage(dataset("a", 50).view.dataset.url, url)
     mix = Mix([(PackedDataset(url).subset(0.5), 1), (dataset("b", 25), 1)])
     assert keys(ShardReader(mix, cache="cache")) == keys(ShardReader(mix, cache="cache")) == keys(ShardReader(mix))
     shard = next(path for path in tmp_path.glob("b/*.tar") if b"b1b1" in path.read_bytes())
