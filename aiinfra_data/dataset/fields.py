@@ -14,6 +14,7 @@ from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import one_line
 
 KEY = "__key__"
+SOURCE, PADDING = "__source__", "__padding__"  # A reader adds these marks, and no dataset stores them.
 LABEL = "label"
 NO_LABEL = -1
 

@@ -213,6 +213,11 @@ def _check(view: View, settings: Settings, name: str) -> None:
             raise UsageError(
                 f"There is no number field called {measure!r} to {verb} by.", f"Use one of: {', '.join(measures)}."
             )
+    if settings.bucket_by and view.weights is not None:
+        log.warning(
+            "bucket_by puts the copies of a sample that are in one window side by side. "
+            "With strong weights, a batch may then hold few different samples."
+        )
     if settings.balance == LABEL:
         log.warning(
             "balance='label' gives batches like sums of the class numbers, and does not even out the classes. "

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from numbers import Real
 from os import PathLike
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 from aiinfra_data.dataset.fields import LABEL
 from aiinfra_data.errors import UsageError, some_of
@@ -77,6 +77,9 @@ class Mix:
     def __len__(self) -> int:
         """Counts the samples of an epoch, over all ranks."""
         return self._samples
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError("A Mix has no order of its own.", "Iterate over ShardReader(mix).")
 
     def __repr__(self) -> str:
         urls = (each.view.dataset.url for each in self.ingredients)

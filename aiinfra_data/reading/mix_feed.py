@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, Purpose, digest, order_hash
-from aiinfra_data.dataset.fields import KEY, LABEL, NO_LABEL, Sample
+from aiinfra_data.dataset.fields import KEY, LABEL, NO_LABEL, SOURCE, Sample
 from aiinfra_data.errors import DatasetError, UsageError, one_line
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.reading.feed import Feed, Settings
@@ -21,7 +21,6 @@ from aiinfra_data.reading.order.mixing import MixDivision, Source, divide_mix
 from aiinfra_data.reading.order.position import Identity, Position
 from aiinfra_data.reading.order.v1 import Arrangement
 from aiinfra_data.reading.seeding import Transform
-from aiinfra_data.reading.skipping import SOURCE
 from aiinfra_data.reading.supply import SeededSamples
 from aiinfra_data.reading.view import View
 
@@ -44,7 +43,8 @@ class MixFeed(Feed):
         self._blank = dict.fromkeys([KEY, *self.fields])
         self.transform = _transform_of([each.transform for each in mix.ingredients])
 
-        recipe = json.dumps([self._samples, self._weights, [view.digest for view in views]])
+        renumbered = [list(each.labels.values()) for each in mix.ingredients if each.labels]
+        recipe = json.dumps([self._samples, self._weights, [view.digest for view in views], *renumbered])
         self.identity = Identity(
             fingerprint="+".join(view.dataset.fingerprint for view in views),
             seed=settings.seed,

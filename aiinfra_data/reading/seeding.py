@@ -2,21 +2,29 @@
 
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from aiinfra_data.dataset.fields import KEY, Sample
+from aiinfra_data.dataset.fields import KEY, PADDING, SOURCE, Sample
 
 Transform = Callable[[Sample], Any]
 
 
 def in_turn(first: Transform | None, second: Transform | None) -> Transform | None:
-    """Returns a transform that calls both, unless the first returns None."""
+    """Returns a transform that calls both, unless the first returns None. The second gets the reader's marks too."""
     if first is None or second is None:
         return second if first is None else first
-    return lambda sample: None if (result := first(sample)) is None else second(result)
+
+    def both(sample: Sample) -> Any:
+        marks = {name: sample[name] for name in (SOURCE, PADDING) if name in sample}
+        result = first(sample)
+        if marks and isinstance(result, MutableMapping):
+            result.update(marks)
+        return None if result is None else second(result)
+
+    return both
 
 
 def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Sequence[int]) -> list[Any]:

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiinfra_data.base.hashing import Purpose, order_hash
-from aiinfra_data.dataset.fields import KEY, Sample
+from aiinfra_data.dataset.fields import KEY, PADDING, SOURCE, Sample
 from aiinfra_data.errors import DatasetError, UsageError, one_line
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.reading.fetch.prefetch import DAMAGE
 from aiinfra_data.reading.seeding import Transform, transform_seeded
-from aiinfra_data.reading.supply import PADDING
 
 log = logging.getLogger("aiinfra_data")
-SOURCE = "__source__"
 _MOST_TRIES = 100
 
 

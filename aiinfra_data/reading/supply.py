@@ -12,7 +12,7 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.dataset.fields import Sample
+from aiinfra_data.dataset.fields import PADDING, Sample
 from aiinfra_data.host.machine import available_memory, usable_cpus
 from aiinfra_data.host.threads import ThreadPool
 from aiinfra_data.reading.fetch.budget import INDEXES_KEPT, Buffers, plan_buffers, plan_room
@@ -24,7 +24,6 @@ from aiinfra_data.reading.order.draws import Draws, Expectations
 from aiinfra_data.reading.order.v1 import Costs, Epoch, without_marks
 from aiinfra_data.reading.view import View
 
-PADDING = "__padding__"
 _MOST_THREADS, _MOST_LOCAL_THREADS = 16, 4
 _MEMORY_FOR_ONE = 8 * MB
 _AT_ONCE = 4096  # This many seeds are Python numbers at a time.

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,10 @@ from transformers import Trainer, TrainerCallback, TrainerState
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import get_last_checkpoint
 
-from aiinfra_data.dataset.fields import Sample
+from aiinfra_data.dataset.fields import PADDING, Sample
 from aiinfra_data.errors import UsageError
 from aiinfra_data.reading.reader import ShardReader
 from aiinfra_data.reading.seeding import Transform
-from aiinfra_data.reading.supply import PADDING
 from aiinfra_data.torch.loader import ShardLoader
 
 __all__ = ["ShardTrainer"]
@@ -260,6 +259,11 @@ def _resume(loader: ShardLoader, saved: TrainerState) -> int:
 
 def _with_padding_mark(transform: Transform | None, sample: Sample) -> tuple[bool, Any] | None:
     """Keeps the mark apart from the sample, since a transform or Trainer's removal of columns may drop it."""
+    if not isinstance(sample, MutableMapping):
+        raise UsageError(
+            f"The dataset's transform returned a {type(sample).__name__}, which cannot carry the mark of padding.",
+            "Let it return a dict, or give it to the ShardReader instead.",
+        )
     is_padding = bool(sample.pop(PADDING, False))
     result = transform(sample) if transform else sample
     return None if result is None else (is_padding, result)

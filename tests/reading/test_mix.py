@@ -159,6 +159,31 @@ def test_a_mix_is_checked_and_cached_at_a_url(minio, tmp_path):
         list(ShardReader(mix))
 
 
+def test_a_state_is_refused_by_a_mix_with_other_class_numbers():
+    pack(write_tree("files", ["cat/1.jpg", "cat/2.jpg", "dog/1.jpg", "dog/2.jpg"]), "a")
+    state = ShardReader(Mix([("a", 1)])).state_dict()
+    with pytest.raises(DatasetError, match="classes"):
+        ShardReader(Mix([("a", 1)], classes=["dog", "cat"])).load_state_dict(state)
+
+
+def test_the_readers_transform_gets_the_marks_that_a_sources_own_left_out():
+    dataset("a", 3)
+    mix = Mix([(PackedDataset("a", transform=lambda sample: {"x": 1}), 1)])
+    ranks = [ShardReader(mix, rank=rank, world_size=2, remainder="pad", transform=dict) for rank in range(2)]
+    marks = Counter((sample["__source__"], sample["__padding__"]) for rank in ranks for sample in rank)
+    assert marks == {(0, False): 3, (0, True): 1}
+
+
+def test_buckets_of_a_weighted_view_warn(caplog):
+    ShardReader(dataset("a", 3).weighted([1, 2, 3]), bucket_by="bytes")
+    assert "few different samples" in caplog.text
+
+
+def test_a_mix_is_packed_only_through_a_reader():
+    with pytest.raises(UsageError, match=r"ShardReader\(mix\)"):
+        pack(Mix([(dataset("a", 3), 1)]), "out")
+
+
 def test_a_pack_never_replaces_a_source_of_the_mix_that_it_reads():
     reader = ShardReader(Mix([(dataset("a", 3), 1), (dataset("b", 3), 1)]))
     with pytest.raises(UsageError):

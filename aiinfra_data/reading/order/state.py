@@ -106,7 +106,7 @@ def load_state(state: Mapping[str, Any], identity: Identity, url: str) -> Positi
         was, now = (each.selection or "the whole dataset" for each in (saved, identity))
         raise DatasetError(
             f"The state is of {was}, and this reader has {now}.",
-            f"Choose the same samples, weights, shares and number of samples as when it was saved. {advice}",
+            f"Choose the same samples, weights, shares, classes and number of samples as when it was saved. {advice}",
         )
     if saved.parts != identity.parts and any(leg.steps for leg in position.legs):
         raise UsageError(
