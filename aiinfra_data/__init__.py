@@ -15,6 +15,7 @@ from aiinfra_data.errors import (
 )
 
 if TYPE_CHECKING:
+    from aiinfra_data.packing.changing.remove import remove
     from aiinfra_data.packing.job import pack
     from aiinfra_data.packing.job_array import pack_commit, pack_task
     from aiinfra_data.packing.report import PackReport
@@ -61,6 +62,7 @@ __all__ = [
     "pack",
     "pack_commit",
     "pack_task",
+    "remove",
     "stage",
     "unpack",
     "verify",
@@ -88,6 +90,7 @@ _HOMES = {
     "pack": "packing.job",
     "pack_commit": "packing.job_array",
     "pack_task": "packing.job_array",
+    "remove": "packing.changing.remove",
     "stage": "staging.job",
     "unpack": "tools.unpack",
     "verify": "tools.verify",

@@ -37,6 +37,8 @@ class Purpose(IntEnum):
     DRAWS = 8
     SOURCES = 9
     STAND_IN = 10
+    MARKS = 11
+    HOLDOUT = 12
 
 
 def order_hash(positions: Ints, purpose: Purpose, *context: int) -> Hashes:

@@ -18,7 +18,7 @@ from aiinfra_data.dataset.index_file import (
     strings_from_columns,
     strings_to_columns,
 )
-from aiinfra_data.dataset.sample_table import MISSING, Numbers
+from aiinfra_data.dataset.sample_table import MISSING, Entries, Numbers, Place, Samples
 
 
 class Spans(NamedTuple):
@@ -75,6 +75,14 @@ class ShardIndex:
             ends = spans.offset.astype(np.int64) + spans.size
             if spans.offset.min() < 0 or spans.size.min() < MISSING or max(spans.size.max(), ends.max()) > shard_bytes:
                 raise ValueError(f"a value of {name} lies outside the shard")
+
+    def samples(self, fields: tuple[Field, ...], place: Place) -> Samples:
+        """Describes the samples as a source's are described, given the place that stands for the shard."""
+        values = {
+            name: Entries.within(place, spans.names, spans.size, offset=spans.offset, checksum=spans.checksum)
+            for name, spans in self.values.items()
+        }
+        return Samples(self.keys, fields, values, self.numbers)
 
     def payload(self) -> NDArray[np.int64]:
         """Returns how many bytes each sample's values take."""

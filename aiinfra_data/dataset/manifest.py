@@ -36,6 +36,18 @@ class Skip(NamedTuple):
     reason: str
 
 
+class Change(NamedTuple):
+    """Records one `append`, `remove` or `update`. It holds no time, so that the same changes give the same bytes."""
+
+    command: str
+    samples: int
+    """Counts the samples that were added, removed or updated."""
+    fields: tuple[str, ...] = ()
+    """Names the fields that an update set, or those that a removal's marks cover."""
+    marks: str = ""
+    """Holds hashes of the samples that were removed, as `marks.py` makes them."""
+
+
 @dataclass(frozen=True)
 class Manifest:
     """A manifest either lists shards, or names splits that each have a manifest of their own."""
@@ -58,6 +70,14 @@ class Manifest:
     """Holds the options with which the source was read, for `verify --source`."""
     version: int = 1
     """The format version that it is stored in. Whoever adds something that version 1 cannot express raises it."""
+    ancestors: tuple[str, ...] = ()
+    """Holds the fingerprints that this manifest had before each change to it, oldest first."""
+    next_id: int = 0
+    """No member of a tar has had this number or a higher one in its name. With 0, they end at `samples`."""
+    changes: tuple[Change, ...] = ()
+    """Only a root has them."""
+    split_manifests: dict[str, str] = field(default_factory=dict)
+    """The root of a changed dataset holds a copy of each split's manifest, so that one write changes them all."""
 
     @property
     def samples(self) -> int:

@@ -8,13 +8,13 @@ from typing import get_args
 import numpy as np
 
 from aiinfra_data.base.hashing import file_checksum
-from aiinfra_data.dataset import manifest_v1
+from aiinfra_data.dataset import manifest_v1, manifest_v2
 from aiinfra_data.dataset.fields import Kind
 from aiinfra_data.dataset.manifest import Manifest, stays_inside
 from aiinfra_data.errors import CorruptDataError, DatasetError
 
 _LARGEST_COUNT = 2**60  # Sums of a few such numbers still fit in 64 bits.
-_VERSIONS = {1: manifest_v1}
+_VERSIONS = {1: manifest_v1, 2: manifest_v2}
 _CHECKSUM = re.compile(rb'\{"checksum":"([0-9a-f]{16})",')
 
 
@@ -59,7 +59,8 @@ def _problems(manifest: Manifest) -> Iterator[str]:
         # Each sample takes at least a byte of its shard's index.
         if not all(map(_is_count, numbers)) or not 0 < shard.samples <= shard.index_bytes or not shard.bytes:
             yield f"{shard.name} cannot have {shard.samples} samples in {shard.bytes} bytes"
-    if not all(map(_is_count, (manifest.samples, manifest.bytes, manifest.shard_size, manifest.unlabelled))):
+    counts = (manifest.samples, manifest.bytes, manifest.shard_size, manifest.unlabelled, manifest.next_id)
+    if not all(map(_is_count, (*counts, *(change.samples for change in manifest.changes)))):
         yield f"its counts are not whole numbers from 0 to {_LARGEST_COUNT:,}"
     for field in manifest.fields:
         if field.kind not in get_args(Kind) or not all(map(_is_count, field.shape)):
@@ -69,6 +70,9 @@ def _problems(manifest: Manifest) -> Iterator[str]:
     names = (manifest.format, manifest.split, *manifest.classes, *(field.name for field in manifest.fields))
     if not all(isinstance(name, str) for name in names) or not isinstance(manifest.layout, dict):
         yield "one of its names is not text"
+    copies = {name: fingerprint(text.encode()) for name, text in manifest.split_manifests.items()}
+    if manifest.version > 1 and copies != manifest.splits:
+        yield "its copies of the splits' manifests are not those that it names"
 
 
 def _is_count(number: object) -> bool:

@@ -70,4 +70,4 @@ def set_aside(store: Store, name: str) -> None:
     target = f"{_SET_ASIDE}/{name.replace('/', '-').lstrip('.')}.{os.urandom(4).hex()}"
     store.move(name, target)
     folder = join_url(store.url, _SET_ASIDE)
-    log.warning(one_line(f"{name} had changed, and is written again. What it held is in {folder}, for you to remove."))
+    log.warning(one_line(f"{name} was not as it had been written. What it held is in {folder}, for you to remove."))

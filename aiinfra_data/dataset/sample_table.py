@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Rows, Strings
-from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
 
 Numbers = np.ma.MaskedArray[Any, Any]
 MISSING = -1
@@ -163,6 +163,18 @@ class Samples:
     def of(keys: Strings, columns: Iterable[tuple[Field, Entries | Numbers]]) -> "Samples":
         return Samples(keys, (), {}, {}).with_fields(columns)
 
+    @staticmethod
+    def concat(pieces: Sequence["Samples"]) -> "Samples":
+        """Joins samples that have the same fields."""
+        first = pieces[0]
+        concat_numbers: Any = np.ma.concatenate
+        return Samples(
+            Strings.concat([piece.keys for piece in pieces]),
+            first.fields,
+            {name: Entries.concat([piece.values[name] for piece in pieces]) for name in first.values},
+            {name: concat_numbers([piece.numbers[name] for piece in pieces]) for name in first.numbers},
+        )
+
     def __len__(self) -> int:
         return len(self.keys)
 
@@ -180,6 +192,10 @@ class Samples:
     def payload(self) -> Ints:
         """Returns how many bytes the values of each sample take."""
         return sum((entries.lengths for entries in self.values.values()), np.zeros(len(self), np.int64))
+
+    def count_unlabelled(self) -> int:
+        labels = self.numbers.get(LABEL)
+        return 0 if labels is None else int((labels.filled(0) == NO_LABEL).sum())
 
     def take(self, rows: Rows) -> "Samples":
         return Samples(

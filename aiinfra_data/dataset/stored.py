@@ -19,6 +19,10 @@ from aiinfra_data.stores import Location, Store, join_url, open_store
 from aiinfra_data.stores.locks import ReadLock
 
 
+class ChangedError(DatasetError):
+    """Samples were appended, removed or updated after the dataset was opened."""
+
+
 class StoredFile(NamedTuple):
     name: str
     size: int
@@ -56,6 +60,11 @@ class StoredDataset:
                 "Check the path. If a pack or stage into it was interrupted, run that command again.\n"
                 "Loose files need `aiinfra-pack` first, and another tool's tar shards `aiinfra index`.",
             ) from None
+        return cls.described_by(data, store)
+
+    @classmethod
+    def described_by(cls, data: bytes, store: Store) -> "StoredDataset":
+        """Opens the dataset that this manifest describes, whichever one the store holds."""
         dataset = cls(store, decode_manifest(data, join_url(store.url, MANIFEST)), data)
         if not store.is_local or store.size(PART_FILE) is None:
             return dataset
@@ -67,6 +76,11 @@ class StoredDataset:
     @property
     def fingerprint(self) -> str:
         return fingerprint(self.encoded_manifest)
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """Lists the fingerprints that the dataset has had, from the one that it was packed with to today's."""
+        return (*self.manifest.ancestors, self.fingerprint)
 
     @cached_property
     def first_ids(self) -> Ints:
@@ -108,16 +122,29 @@ class StoredDataset:
                 f"Its splits are: {', '.join(names)}. Give --split one." if names else "Leave --split out: it has none."
             )
             raise UsageError(f"{self.url} has no split {name!r}.", advice)
-        split = StoredDataset.at(self.store.below(name))
+        return replace(self._open_split(name), siblings=tuple(self.manifest.splits.values()))
+
+    def _open_split(self, name: str) -> "StoredDataset":
+        store = self.store.below(name)
+        if name in self.manifest.split_manifests:
+            return StoredDataset.described_by(self.manifest.split_manifests[name].encode(), store)
+        try:
+            split = StoredDataset.at(store)
+        except DatasetError as error:
+            raise self.stale_error() or error from None
         if split.fingerprint != self.manifest.splits[name]:
             raise self.damaged(name, "it is not the split that was packed with this dataset")
-        return replace(split, siblings=tuple(self.manifest.splits.values()))
+        return split
 
     def split_or_largest(self, name: str | None) -> "StoredDataset":
         return self.split(name) if name else max(self.splits(), key=lambda split: split.manifest.samples)
 
     def splits(self) -> list["StoredDataset"]:
         return [self.split(name) for name in self.manifest.splits] or [self]
+
+    def splits_by_folder(self) -> dict[str, "StoredDataset"]:
+        """A dataset with no splits has the one folder ""."""
+        return {name: self.split(name) for name in self.manifest.splits} or {"": self}
 
     def extras(self) -> "StoredDataset":
         """Opens the source's other files, which are stored as the samples of hidden shards."""
@@ -154,12 +181,26 @@ class StoredDataset:
 
     def damaged(self, name: str, cause: str) -> DatasetError:
         """Returns the error for a file that is not as the manifest says, which may be because the manifest is stale."""
-        if self._was_replaced():
-            return DatasetError(
-                f"The dataset at {self.url} was replaced or removed after it was opened.",
-                "Open it again. Give a new dataset a folder of its own while jobs read the old one.",
+        return self.stale_error() or self._damage(name, cause)
+
+    def stale_error(self) -> DatasetError | None:
+        """Returns the error that says so, if the store no longer holds the dataset that was opened."""
+        try:
+            now = StoredDataset.at(self.store) if self.store.stat(MANIFEST) else None
+        except (StoreError, DatasetError):
+            return None
+        if now and self.fingerprint in now.manifest.ancestors:
+            return ChangedError(
+                f"The dataset at {self.url} was changed after it was opened, and keeps no earlier shards.",
+                "Open it again. Remove or update samples between epochs, or let jobs read a staged copy.",
             )
-        return self._damage(name, cause)
+        # Another part of the same dataset has the same manifest, but other shards.
+        if now and self.fingerprint == now.fingerprint and set(self.shards) <= {*now.shards, *now.manifest.extras}:
+            return None
+        return DatasetError(
+            f"The dataset at {self.url} was replaced or removed after it was opened.",
+            "Open it again. Give a new dataset a folder of its own while jobs read the old one.",
+        )
 
     def _damage(self, name: str, cause: str) -> CorruptDataError:
         return CorruptDataError(
@@ -168,13 +209,10 @@ class StoredDataset:
             "To mend it, stage again with --verify, or pack again with --overwrite.",
         )
 
-    def _was_replaced(self) -> bool:
-        try:
-            if self.store.stat(MANIFEST) is None:
-                return True
-            now = StoredDataset.at(self.store)
-        except (StoreError, DatasetError):
-            return False
-        # Another part of the same dataset has the same manifest, but other shards.
-        same_shards = set(self.shards) <= {*now.shards, *now.manifest.extras}
-        return not same_shards or self.fingerprint not in (now.fingerprint, "")
+
+def open_split(location: Location, name: str | None) -> StoredDataset:
+    """Opens a root and then its split. The first change to a dataset may come between the two, but no later one."""
+    try:
+        return StoredDataset.open(location).split(name)
+    except ChangedError:
+        return StoredDataset.open(location).split(name)

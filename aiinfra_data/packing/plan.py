@@ -110,7 +110,7 @@ class Plan:
 
 def make_plan(corpus: Corpus, options: ShardOptions) -> Plan:
     shard_format = format_named(options.format)(corpus.samples.fields, corpus.classes)
-    _refuse_large_values(corpus.samples, shard_format, options.format)
+    refuse_large_values(corpus.samples, shard_format, options.format)
     shards = []
     for number, split in enumerate(corpus.splits):
         rows = np.flatnonzero(corpus.split == number)
@@ -120,7 +120,7 @@ def make_plan(corpus: Corpus, options: ShardOptions) -> Plan:
             padded = options.pad and stop < len(rows)
             at = ShardPath(split, f"part-{position:05d}.{shard_format.suffix}")
             shards.append(PlannedShard(at, first, rows[first:stop], options.shard_size if padded else size, padded))
-    return Plan(corpus, options, (*shards, *_plan_extras(corpus.extra_samples, options.shard_size)))
+    return Plan(corpus, options, (*shards, *plan_extras(corpus.extra_samples, options.shard_size)))
 
 
 def cut(samples: Samples, rows: Ints, shard_format: Format, cap: int) -> Iterator[tuple[int, int, int]]:
@@ -138,14 +138,14 @@ def cut(samples: Samples, rows: Ints, shard_format: Format, cap: int) -> Iterato
         first, guess = first + count, int(1.1 * count) + 16
 
 
-def _plan_extras(extras: Samples, shard_size: int) -> Iterator[PlannedShard]:
+def plan_extras(extras: Samples, shard_size: int) -> Iterator[PlannedShard]:
     rows = np.arange(len(extras))
     cap = max(shard_size, int(extras.payload().max(initial=0))) + MB
     for position, (first, stop, size) in enumerate(cut(extras, rows, format_named("wds")(EXTRAS_FIELDS, ()), cap)):
         yield PlannedShard(ShardPath("", f"{METADATA}/extras-{position:05d}"), first, rows[first:stop], size)
 
 
-def _refuse_large_values(samples: Samples, shard_format: Format, name: str) -> None:
+def refuse_large_values(samples: Samples, shard_format: Format, name: str) -> None:
     for entries in samples.values.values():
         row = int(entries.size.argmax())
         if entries.size[row] > shard_format.largest_value:

@@ -7,7 +7,7 @@ import numpy as np
 from aiinfra_data.base.buffers import Bytes, ReusedBuffer
 from aiinfra_data.base.hashing import Hashes, Ints, file_checksum
 from aiinfra_data.base.strings import to_bytes
-from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.index import ShardIndex, Spans
 from aiinfra_data.dataset.manifest import Shard, Skip
 from aiinfra_data.dataset.sample_table import Samples
@@ -57,9 +57,7 @@ def write_shard(task: ShardTask) -> Receipt:
         # The rest of the plan stands: this shard is just smaller.
         skipped += skips
         samples = samples.take(np.delete(np.arange(len(samples)), list(failures)))
-    labels = samples.numbers.get(LABEL)
-    unlabelled = 0 if labels is None else int((labels.filled(0) == NO_LABEL).sum())
-    receipt = Receipt(shard, tuple(skipped), unlabelled)
+    receipt = Receipt(shard, tuple(skipped), samples.count_unlabelled())
     place_shard(task.store, task.job, at, receipt, lambda path: task.store.write(path, contents[path]))
     return receipt
 

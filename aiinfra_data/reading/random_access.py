@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from aiinfra_data.base.sizes import GB
+from aiinfra_data.dataset import stored
 from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.selection import Selection
 from aiinfra_data.dataset.stored import StoredDataset
@@ -29,7 +30,7 @@ _INDEX_MEMORY = GB // 2
 
 
 def open_split(url: Location, split: str | None) -> StoredDataset:
-    dataset = StoredDataset.open(url).split(split)
+    dataset = stored.open_split(url, split)
     if dataset.manifest.unlabelled:
         log.warning("%s: %s", dataset.url, unlabelled_note(dataset.manifest.unlabelled, dataset.manifest.split))
     return dataset

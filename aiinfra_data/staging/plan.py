@@ -47,7 +47,7 @@ def plan_stage(dataset: StoredDataset, splits: Mapping[str, StoredDataset], part
         closing[posixpath.join(folder, MANIFEST)] = split.encoded_manifest
     kept = {name: mark for name, mark in dataset.manifest.splits.items() if name in splits}
     everything = kept == dataset.manifest.splits
-    closing[MANIFEST] = (
-        dataset.encoded_manifest if everything else encode_manifest(replace(dataset.manifest, splits=kept))
-    )
+    root_copies = {name: text for name, text in dataset.manifest.split_manifests.items() if name in kept}
+    root = replace(dataset.manifest, splits=kept, split_manifests=root_copies)
+    closing[MANIFEST] = dataset.encoded_manifest if everything else encode_manifest(root)
     return StagePlan(copies, closing, shards, samples)

@@ -1,6 +1,7 @@
 """Reads a packed dataset as a source, so that it can be converted, resharded or added to."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -141,11 +142,7 @@ def _samples_of_shard(dataset: StoredDataset, shard: Shard, prefix: bytes) -> Sa
     # The time tells a downloaded copy that was changed here from a shard that came damaged.
     copy = dataset.store.stat(shard.name) if is_scratch(path) else None
     place = PackedShard(path, modified=int(copy.version) if copy else 0)
+    samples = index.samples(dataset.manifest.fields, place)
     keys = Strings.of(prefix + key for key in index.keys) if prefix else index.keys
-    values = {
-        name: Entries.within(
-            place, spans.names.prefixed(prefix), spans.size, offset=spans.offset, checksum=spans.checksum
-        )
-        for name, spans in index.values.items()
-    }
-    return Samples(keys, dataset.manifest.fields, values, index.numbers)
+    values = {name: replace(each, names=each.names.prefixed(prefix)) for name, each in samples.values.items()}
+    return replace(samples, keys=keys, values=values)

@@ -1,0 +1,175 @@
+"""Carries a dataset from one state to the next. docs/format.md derives the order of the writes.
+
+A change's files wait in a room of their own. One small file then decides the change, and anyone can finish it.
+"""
+
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiinfra_data.base.sealing import seal, unseal
+from aiinfra_data.dataset.incoming import Incoming
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, MANIFEST, stays_inside
+from aiinfra_data.dataset.manifest_file import fingerprint
+from aiinfra_data.dataset.own_files import Written, is_own, set_aside
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile
+from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, StoreError
+from aiinfra_data.host.threads import map_in_threads
+from aiinfra_data.stores import Store, join_url
+from aiinfra_data.stores.temporary import is_temporary, sweep
+
+_FOLDER = f"{JOURNAL_FOLDER}/changes"
+_SUFFIX = ".decided"
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Decision:
+    base: str
+    """The change applies to the dataset with this fingerprint."""
+    job: str
+    root: bytes
+    """This is the new root's manifest."""
+    arriving: list[str]
+    leaving: list[StoredFile]
+
+    @property
+    def name(self) -> str:
+        return _decision_name(self.base)
+
+    def encode(self) -> bytes:
+        return seal([self.base, self.job, self.root.decode(), self.arriving, self.leaving])
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Decision":
+        base, job, root, arriving, leaving = unseal(data)
+        decision = cls(base, job, root.encode(), arriving, [StoredFile(*file) for file in leaving])
+        if not all(map(stays_inside, [base, job, *arriving, *(file.name for file in decision.leaving)])):
+            raise ValueError("a name leads outside the dataset")
+        return decision
+
+
+def room_of(store: Store, base: str, job: str) -> Incoming:
+    return Incoming(store, f"{_FOLDER}/{base}/{job}")
+
+
+def is_overtaken(dataset: StoredDataset, job: str = "") -> bool:
+    """Says whether a change other than this job was decided after the dataset was opened."""
+    decision = _read(dataset.store, _decision_name(dataset.fingerprint))
+    return decision.job != job if decision else _fingerprint_now(dataset.store) != dataset.fingerprint
+
+
+def overtaken_error(store: Store) -> DatasetError:
+    return DatasetError(
+        f"Another command changed {store.url} at the same time, so this one changed nothing.",
+        "Run it again when the other has ended.",
+    )
+
+
+def commit_change(store: Store, decision: Decision) -> None:
+    """Makes the change, whose files are in its room, or refuses because another was decided first."""
+    # A write that is retried meets its own first try, so the outcome is read back.
+    with suppress(FileConflictError):
+        store.write(decision.name, decision.encode(), exclusive=True)
+    if _read(store, decision.name) == decision:
+        _finish(store, decision)
+    if fingerprint(decision.root) not in StoredDataset.at(store).lineage:
+        room_of(store, decision.base, decision.job).clear()
+        raise overtaken_error(store)
+
+
+def settle(store: Store) -> bool:
+    """Finishes a change that was decided and then killed, and says whether there was one."""
+    decisions = list(filter(None, (_read(store, name) for name in decision_names(store))))
+    for decision in decisions:
+        _finish(store, decision)
+    return bool(decisions)
+
+
+def decision_names(store: Store) -> list[str]:
+    return [file.name for file in store.list(_FOLDER) if file.name.endswith(_SUFFIX)]
+
+
+def clear_rooms(store: Store) -> None:
+    """Removes the waiting files of all changes that began on an earlier dataset, since none of them can be made."""
+    files = store.list(_FOLDER, recursive=True)
+    current = _fingerprint_now(store)  # It is read after the listing, so that a newer change's room is never hit.
+    for file in files:
+        base, _, rest = file.name.removeprefix(f"{_FOLDER}/").partition("/")
+        if (rest and base != current) or (is_temporary(base) and current not in base):
+            store.delete(file.name)
+
+
+def _finish(store: Store, decision: Decision) -> None:
+    """Each step may be done again, also by another machine at the same time."""
+    if _fingerprint_now(store) == decision.base:
+        room = room_of(store, decision.base, decision.job)
+        list(map_in_threads(lambda name: _move_in(store, room, name, decision), decision.arriving, _THREADS))
+    if _fingerprint_now(store) == decision.base:  # Moving may have taken long.
+        store.write(MANIFEST, decision.root)
+    if _fingerprint_now(store) == fingerprint(decision.root):
+        manifests = StoredDataset.described_by(decision.root, store).manifest.split_manifests
+        for folder, text in manifests.items():
+            _replace_manifest(store, posixpath.join(folder, MANIFEST), text.encode())
+        # The manifest of a split that has gone is removed before its shards are.
+        for is_manifest in (True, False):
+            files = [file for file in decision.leaving if file.name.endswith(MANIFEST) == is_manifest]
+            list(map_in_threads(lambda file: _remove(store, file), files, _THREADS))
+        Incoming(store).clear()  # A killed pack or stage may have left removed samples there.
+        sweep(store, [MANIFEST, *decision.arriving])
+    clear_rooms(store)
+    store.delete(decision.name)
+
+
+def _move_in(store: Store, room: Incoming, name: str, decision: Decision) -> None:
+    try:
+        room.move_in(name)
+    except StoreError:
+        if room.stat(name):
+            raise
+        if not store.stat(name) and _fingerprint_now(store) == decision.base:
+            raise DatasetError(
+                f"An interrupted change to {store.url} cannot be finished, since its new {name} has gone.",
+                f"The dataset is as it was. Remove {join_url(store.url, decision.name)}, and make the change again.",
+            ) from None
+
+
+def _replace_manifest(store: Store, name: str, data: bytes) -> None:
+    found = store.stat(name)
+    if found and found.size == len(data) and store.read(name) == data:
+        return
+    if found and not is_own(store, found):
+        set_aside(store, name)
+    store.write(name, data)
+
+
+def _remove(store: Store, file: StoredFile) -> None:
+    with suppress(MissingFileError):
+        if found := store.stat(file.name):
+            if is_own(store, found, Written(file.size, file.checksum)):
+                store.delete(file.name)
+            else:
+                set_aside(store, file.name)
+
+
+def _decision_name(base: str) -> str:
+    return f"{_FOLDER}/{base}{_SUFFIX}"
+
+
+def _read(store: Store, name: str) -> Decision | None:
+    try:
+        return Decision.decode(store.read(name))
+    except MissingFileError:
+        return None
+    except (ValueError, TypeError, AttributeError):
+        raise DatasetError(
+            f"The record of an interrupted change, {join_url(store.url, name)}, is damaged.",
+            "Remove it, and run `aiinfra verify` to see what the change left.",
+        ) from None
+
+
+def _fingerprint_now(store: Store) -> str:
+    try:
+        return fingerprint(store.read(MANIFEST))
+    except MissingFileError:
+        return ""

@@ -1,0 +1,1 @@
+"""Appends, removes and updates samples of a packed dataset in place."""
