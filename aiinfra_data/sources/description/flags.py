@@ -3,14 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from aiinfra_data.errors import UsageError
 from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.description.shares import shares_of_options
 from aiinfra_data.sources.description.shipped import load_layout
 from aiinfra_data.sources.description.toml_text import inline_toml
 
-_REPEATED = {"--layout": "layout", "--field": "fields", "--table": "tables", "--rows": "rows", "--exclude": "exclude"}
+_REPEATED = {
+    "--layout": "layout",
+    "--field": "fields",
+    "--table": "tables",
+    "--rows": "rows",
+    "--exclude": "exclude",
+    "--holdout": "holdout",
+}
 _SINGLE = {
     "--splits": "splits",
     "--other-split": "other_split",
@@ -19,9 +28,14 @@ _SINGLE = {
     "--zip-encoding": "zip_encoding",
 }
 OPTIONS = (*_REPEATED.values(), *_SINGLE.values())
+# Remove these two lines once cli/pack.py has the option. Until then the command would fail on its name.
+if '"--holdout"' not in (Path(__file__).parents[2] / "cli/pack.py").read_text():
+    OPTIONS = tuple(name for name in OPTIONS if name != "holdout")
 
 
-def layout_of_options(layout: Sequence[str] = (), fields: Sequence[str] = (), **others: Any) -> Layout:
+def layout_of_options(
+    layout: Sequence[str] = (), fields: Sequence[str] = (), holdout: Sequence[str] = (), **others: Any
+) -> Layout:
     """Takes the values of the options as they were typed. The other options add to those of `--layout`."""
     patterns = defaultdict(list)
     for field in fields:
@@ -29,7 +43,8 @@ def layout_of_options(layout: Sequence[str] = (), fields: Sequence[str] = (), **
         if not pattern:
             raise UsageError("Each --field needs a name and a pattern.", "For example: --field 'image=img/{id}.jpg'")
         patterns[name].append(pattern)
-    return reduce(Layout.merged, [*map(load_layout, layout), Layout(fields=patterns, **others)], Layout())
+    flags = Layout(fields=patterns, holdout=shares_of_options(holdout), **others)
+    return reduce(Layout.merged, [*map(load_layout, layout), flags], Layout())
 
 
 def layout_of_flags(flags: Sequence[str]) -> Layout:
@@ -55,6 +70,7 @@ def flags_of(layout: Layout) -> tuple[str, ...]:
         flags += _each(flag, (value for value in values if isinstance(value, str)))
         if described := [value for value in values if not isinstance(value, str)]:
             rest[_REPEATED[flag]] = described
+    flags += _each("--holdout", (f"{name}={share}" for name, share in rest.pop("holdout", {}).items()))
     for flag, name in _SINGLE.items():
         if isinstance(rest.get(name), str | int):
             flags += [flag, str(rest.pop(name))]

@@ -16,6 +16,7 @@ from aiinfra_data.sources.description.checks import (
     require_type,
     wrong_type,
 )
+from aiinfra_data.sources.description.shares import as_shares
 from aiinfra_data.sources.description.table import ONLY_FOR_JOINS, SOURCE, Table, described
 from aiinfra_data.stores import Location
 
@@ -40,6 +41,8 @@ class Layout:
         split_names: Renames splits, such as `{"0": "train"}`. Several may get one name.
         other_split: Names the split of the samples that have none.
         label_names: Renames labels, such as `{"0": "cat"}`. The name `""` stands for no label.
+        holdout: Makes splits from a share of each class, such as `{"val": 0.1}` or `{"val": "10%"}`. They are taken
+            from `train`, or from the only split, and the rest is `train`. Equal files land on one side.
     """
 
     fields: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
@@ -54,6 +57,7 @@ class Layout:
     split_names: Mapping[str, str] = field(default_factory=dict)
     other_split: str | None = None
     label_names: Mapping[str, str] = field(default_factory=dict)
+    holdout: Mapping[str, float | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in ("tables", "rows"):
@@ -62,6 +66,7 @@ class Layout:
             object.__setattr__(self, name, as_texts(name, getattr(self, name)))
         for name in ("split_names", "label_names"):
             object.__setattr__(self, name, as_text_mapping(name, getattr(self, name)))
+        object.__setattr__(self, "holdout", as_shares(self.holdout))
         for name in ("label", "other_split"):
             require_type(name, getattr(self, name), str, "a text")
         require_type("fields", self.fields, Mapping, "a pattern for each field")
@@ -100,6 +105,11 @@ class Layout:
         return {name: as_texts(f"the field {name}", given) for name, given in (self.fields or {}).items()}
 
     @property
+    def shares(self) -> dict[str, float]:
+        """Returns the share of each split of `holdout`, as a fraction of 1."""
+        return {name: float(share) for name, share in self.holdout.items()}
+
+    @property
     def classes_file(self) -> str | None:
         return os.fspath(self.classes) if isinstance(self.classes, str | os.PathLike) else None
 
@@ -133,7 +143,7 @@ class Layout:
         merged = own | added
         for name in ("exclude", "optional_fields"):
             merged[name] = [*own.get(name, ()), *added.get(name, ())]
-        for name in ("split_names", "label_names"):
+        for name in ("split_names", "label_names", "holdout"):
             merged[name] = own.get(name, {}) | added.get(name, {})
         merged["fields"] = {
             name: _one_or_many(dict.fromkeys((*self.patterns.get(name, ()), *other.patterns.get(name, ()))))
