@@ -1,5 +1,6 @@
-"""Defines `aiinfra info`, `verify`, `unpack` and `index`."""
+"""Defines `aiinfra info`, `ls`, `verify`, `unpack` and `index`."""
 
+import sys
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
@@ -17,6 +18,7 @@ from aiinfra_data.cli.running import (
     counted,
     note,
     report_data,
+    stream,
     table,
 )
 from aiinfra_data.errors import some_of
@@ -32,6 +34,29 @@ _MOST_PROBLEMS = 100
 def info(dataset: str) -> Outcome:
     """Show a dataset's splits, samples, fields, classes and shards."""
     return _describe(aiinfra_data.info(dataset))
+
+
+@command
+@argument("dataset", "List the packed dataset at this path or URL.")
+@click.option("--split", metavar="NAME", help="List only this split.")
+@click.option(
+    "--equal",
+    is_flag=True,
+    help="List only the samples whose picture, or other main file, equals another's. They come in groups, and the "
+    "column copy is 0 for the first of each.",
+)
+def ls(dataset: str, split: str | None, equal: bool) -> Outcome:
+    """List a dataset's samples as CSV: key, split, shard, numbers, size and checksum.
+
+    Only the indexes are read. Filter or edit the list, and give it to `remove --keys`, `unpack --keys` or `update`.
+    """
+    from aiinfra_data.tools.listing import open_listing
+    from aiinfra_data.tools.listing_text import csv_pieces, json_pieces
+
+    listing = open_listing(dataset, split=split, equal=equal)
+    as_json = click.get_current_context().meta["json"]
+    stream(json_pieces(listing) if as_json else csv_pieces(listing, for_terminal=sys.stdout.isatty()))
+    return Outcome(None, "")
 
 
 @command

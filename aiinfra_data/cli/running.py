@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, cast
 
@@ -31,9 +31,12 @@ PATH = click.Path(readable=False)  # It may be a URL, so click does not check it
 
 
 class Outcome(NamedTuple):
-    """A command prints `data` with `--json` and `text` without it, and then exits with `status`."""
+    """A command prints `data` with `--json` and `text` without it, and then exits with `status`.
 
-    data: dict[str, Any]
+    A command that has printed its result by `stream` gives no data.
+    """
+
+    data: dict[str, Any] | None
     text: str
     status: int = 0
 
@@ -85,7 +88,7 @@ class Command(click.Command):
         try:
             with machine_trouble_explained():
                 outcome = super().invoke(ctx)
-            if as_json:
+            if as_json and outcome.data is not None:
                 click.echo(json.dumps(outcome.data, indent=2))
             elif outcome.text:
                 click.echo(printable(outcome.text))
@@ -147,6 +150,15 @@ def offers_data(offers: Sequence[Offer], command: Sequence[str]) -> list[dict[st
 def show_early(text: str) -> None:
     """Prints a result while the command still runs. With `--json` it goes to stderr, so that stdout stays JSON."""
     click.echo(printable(text), err=click.get_current_context().meta["json"])
+
+
+def stream(pieces: Iterable[str]) -> None:
+    """Prints a result that is too large to hold. It is UTF-8 whatever the locale, and is not made printable."""
+    for piece in pieces:
+        left = memoryview(piece.encode("utf-8", "backslashreplace"))
+        while left:  # With PYTHONUNBUFFERED, a write may take only a part.
+            left = left[sys.stdout.buffer.write(left) :]
+    sys.stdout.buffer.flush()
 
 
 def note(text: str) -> None:
