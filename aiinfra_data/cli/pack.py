@@ -111,6 +111,13 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 )
 @click.option("--other-split", metavar="NAME", help="Put the samples that are in no split into this one.")
 @click.option(
+    "--holdout",
+    metavar="NAME=SHARE",
+    multiple=True,
+    help="Put this share of each class into the split NAME, as in val=10%, and the rest into train. The option may be "
+    "repeated.",
+)
+@click.option(
     "--exclude",
     metavar="GLOB",
     multiple=True,
@@ -167,6 +174,16 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "--overwrite",
     is_flag=True,
     help="Replace a dataset in the output that was packed from another source or with other options.",
+)
+@click.option(
+    "--append",
+    is_flag=True,
+    help="Add the samples that the dataset in the output lacks, in new shards. The source is read as the dataset's "
+    "own was, unless other options are given.",
+)
+@click.option("--split", metavar="NAME", help="With --append, put the samples that have no split into this one.")
+@click.option(
+    "--include-removed", is_flag=True, help="With --append, also add samples that were removed from the dataset."
 )
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @click.option(
@@ -259,7 +276,7 @@ def _outcome(report: "PackReport", text: str) -> Outcome:
 def _command_to_redo() -> list[str]:
     """Returns the command to which an offer's flags are added. By then, this run's dataset is in the way."""
     context = click.get_current_context()
-    is_free = context.params.get("overwrite") or context.params.get("dry_run")
+    is_free = any(map(context.params.get, ("overwrite", "dry_run", "append")))
     return [*context.meta["command"], *([] if is_free else ["--overwrite"])]
 
 
@@ -276,6 +293,7 @@ def _show_plan(report: "PackReport") -> None:
     is_decoded = click.get_current_context().params["pixels"]
     rows = {
         "Samples": f"{report.samples:,} ({splits})" if splits else f"{report.samples:,}",
+        "Known": f"{report.passed_over:,} more, which are passed over" if report.passed_over else "",
         "Fields": some_of(report.fields, _MOST_FIELDS),
         "Classes": class_list(report.classes),
         "Example": some_of([f"{name}={value}" for name, value in report.example.items()], _MOST_FIELDS),
@@ -304,6 +322,9 @@ def _summary(report: "PackReport") -> str:
     skipped = f" Skipped {counted(len(report.skipped), 'file')}." if report.skipped else ""
     if report.status == "planned":
         return "Dry run: nothing was written."
+    if click.get_current_context().params["append"]:
+        nothing = "Finished the interrupted change." if report.status == "appended" else "Already up to date."
+        return f"Appended {what}, in {report.seconds:.1f} s.{skipped}" if report.samples else nothing + skipped
     if report.status == "up to date":
         return f"Already up to date: {what}.{skipped}"
     reused = report.shards - report.shards_written

@@ -6,8 +6,9 @@ While a dataset is in the output, new shards wait beside it. Nothing of it is to
 import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from aiinfra_data.dataset.decision import settle
 from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
 from aiinfra_data.dataset.overlap import paths_to_compare, require_unread
@@ -18,7 +19,14 @@ from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.commit import Outline, commit, make_manifests, withdraw
 from aiinfra_data.packing.journal import JOURNAL, Journal, read_journal
 from aiinfra_data.packing.plan import ShardPath
-from aiinfra_data.packing.receipts import Receipt, finished_shards, place_shard, receipt_name, written_files
+from aiinfra_data.packing.receipts import (
+    Receipt,
+    finished_shards,
+    place_shard,
+    receipt_name,
+    record_shard,
+    written_files,
+)
 from aiinfra_data.sources.corpus import describe_files
 from aiinfra_data.stores import Store, open_store
 from aiinfra_data.stores.base import list_beside
@@ -59,6 +67,7 @@ class Claim:
     def commit(self, outline: Outline, receipts: dict[str, Receipt]) -> tuple[dict[str, Manifest], bool]:
         """Makes the dataset. Returns its manifests, and whether any of them had to be written."""
         manifests, incoming = make_manifests(outline, receipts), Incoming(self.store)
+        self._require_no_new_changes()
         if self.beside and not self.overwrite:
             self._require_no_new_skips(manifests[""])
         waiting = self._waiting(outline.shards)
@@ -76,6 +85,12 @@ class Claim:
         changed = commit(self.store, manifests)
         incoming.clear()
         return manifests, changed or bool(waiting)
+
+    def _require_no_new_changes(self) -> None:
+        """Another machine may have changed the dataset since the output was claimed, and a job array takes long."""
+        changed, journal = _changed_dataset(self.store), read_journal(self.store)
+        if changed and not (journal and journal.plan == _job_of(changed)):
+            raise _would_undo_changes(self.store)
 
     def _require_no_new_skips(self, root: Manifest) -> None:
         """Refuses to drop samples that the dataset holds. It may be their only copy that can still be read."""
@@ -100,6 +115,7 @@ class Claim:
 
 def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int, inputs: Sequence[str]) -> Claim:
     """Makes the output this job's, or refuses. The job writes `needed` bytes, and reads the paths or URLs `inputs`."""
+    _account_for_changes(store, overwrite)
     earlier, incoming = read_journal(store), Incoming(store)
     has_dataset = store.stat(MANIFEST) is not None
     if (waiting := read_journal(incoming)) and not journal.is_same_job(waiting):
@@ -128,6 +144,45 @@ def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int
         if (earlier := read_journal(store)) and not journal.is_same_job(earlier):
             raise _different_pack(store, earlier, journal) from None
     return Claim(store, journal.job, beside=False, replaces=False)
+
+
+def _account_for_changes(store: Store, overwrite: bool) -> None:
+    """Refuses to undo changes without --overwrite. With it, the journal is made to name the dataset's present files."""
+    if not (dataset := _changed_dataset(store)):
+        return
+    if not overwrite:
+        raise _would_undo_changes(store)
+    if not (earlier := read_journal(store)):
+        return
+    holders = [*dataset.splits_by_folder().items(), ("", dataset.extras())]
+    shards = {ShardPath(folder, shard.name): shard for folder, holder in holders for shard in holder.manifest.shards}
+    manifests = [MANIFEST, *(posixpath.join(folder, MANIFEST) for folder in dataset.manifest.splits)]
+    files = [*manifests, *(path for at in shards for path in (at.path, at.index_path))]
+    job = _job_of(dataset)
+    list(map_in_threads(lambda at: record_shard(store, job, at, shards[at]), shards, _THREADS))
+    for name in set(earlier.files).difference(files):
+        store.delete(receipt_name(name))
+    store.write(JOURNAL, replace(earlier, plan=job, source="", files=files).encode())
+
+
+def _changed_dataset(store: Store) -> StoredDataset | None:
+    settle(store)
+    try:
+        dataset = StoredDataset.at(store)
+    except DatasetError:
+        return None
+    return dataset if dataset.manifest.changes else None
+
+
+def _job_of(changed: StoredDataset) -> str:
+    return f"changed to {changed.fingerprint}"
+
+
+def _would_undo_changes(store: Store) -> DatasetError:
+    return DatasetError(
+        f"The dataset in {store.url} was changed after it was packed, and a new pack would undo that.",
+        "Add --append to add what is new in the source, or --overwrite to replace the dataset.",
+    )
 
 
 def _remove_pack(store: Store, new_job: str) -> None:

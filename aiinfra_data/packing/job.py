@@ -4,16 +4,22 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
 
 from aiinfra_data.base.progress import progress_bar
-from aiinfra_data.base.sizes import parse_size
+from aiinfra_data.base.sizes import MB, parse_size
+from aiinfra_data.dataset.equal_files import equal_file_notes
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest
+from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import DatasetError, StoreError, UsageError, one_line, with_arguments
 from aiinfra_data.formats import format_named
 from aiinfra_data.host.processes import LocalEngine
+from aiinfra_data.packing.changing.append import AppendOptions, append_corpus, options_like
+from aiinfra_data.packing.changing.append_fit import scan_like
+from aiinfra_data.packing.changing.editor import editing
 from aiinfra_data.packing.claim import Claim, claim_output
 from aiinfra_data.packing.commit import Outline
 from aiinfra_data.packing.job_array import discard_array, write_array
@@ -28,6 +34,7 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.shipped import load_layout
 from aiinfra_data.sources.files.discover import named_sources
+from aiinfra_data.sources.kinds.packed import is_packed
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import ImageOptions, lacks_original_sizes
 from aiinfra_data.sources.scan import scan_rows, scan_selections, scan_sources
@@ -36,6 +43,7 @@ from aiinfra_data.stores import Location, Store, open_store
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]] | Sequence[Iterable[Mapping[str, Any]]]
 log = logging.getLogger("aiinfra_data")
+_DEFAULTS = ShardOptions("wds", 128 * MB, pad=False, shuffle=True, seed=0)
 
 
 def log_notes(report: PackReport) -> None:
@@ -58,6 +66,9 @@ def pack(
     images: ImageOptions | None = None,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
+    append: bool = False,
+    split: str | None = None,
+    include_removed: bool = False,
     dry_run: bool = False,
     workers: int | None = None,
     scratch: Location | None = None,
@@ -83,6 +94,9 @@ def pack(
         images: Checks, shrinks or decodes the pictures.
         on_error: With `"fail"` a bad file stops the pack. With `"skip"` it is left out, and listed in the report.
         overwrite: Replaces a different pack that is in the output.
+        append: Adds the source's new samples to the dataset in the output, in its format and its size of shards.
+        split: The split to which an append adds the samples that have none.
+        include_removed: Lets an append bring back samples that were removed from the dataset.
         dry_run: Makes the plan and returns it, without writing to the output.
         workers: The number of processes, or of Ray tasks at once. By default it follows the CPUs and the memory.
         scratch: The folder for what must be copied before it can be packed. By default it is the temporary one.
@@ -102,6 +116,10 @@ def pack(
         raise UsageError(f"--engine is {engine!r}.", "Use 'local' or 'ray'; --ray-address needs --engine ray.")
     if tasks is not None and tasks < 1:
         raise UsageError(f"--tasks is {tasks}.", "Use 1 or more, or leave it out.")
+    if append and (overwrite or tasks):
+        raise UsageError(f"--append does not go with {'--overwrite' if overwrite else '--tasks'}.", "Leave one out.")
+    if not append and (split is not None or include_removed):
+        raise UsageError("--split and --include-removed are for --append.", "To name a split, use --other-split.")
     layout = layout if isinstance(layout, Layout) else load_layout(layout) if layout else Layout()
     selections = selections_of(source)
     paths, rows = ([each.dataset.url for each in selections], ()) if selections else _paths_or_rows(source)
@@ -109,6 +127,8 @@ def pack(
         default_output([] if selections else paths, format) if output is None else output, replication=replication
     )
     require_apart(store, [""], paths)
+    if append:
+        options = options_like(_root_to_append_to(store), options, _DEFAULTS)
     shared = all(each.is_seen_by_other_processes for each in (store, *map(open_store, paths)))
     local_workers = worker_count(workers, options.shard_size) if shared else 1
     cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None
@@ -116,6 +136,7 @@ def pack(
     with (
         closing(cluster or LocalEngine(local_workers)) as runner,
         closing(Scratch(scratch, lasting=tasks is not None)) as scratch_space,
+        editing(store, dry_run=dry_run) if append else nullcontext() as editor,
     ):
         if cluster:
             cluster.require_same_view(paths, None if dry_run else store)
@@ -124,12 +145,21 @@ def pack(
         elif cluster:
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
-        if scan.images.resize and not overwrite and _was_begun_without_sizes(store):
+        if editor:
+            is_packed_only = bool(paths) and all(map(is_packed, paths))
+            has_files = bool(paths) and not is_packed_only
+            scan = scan_like(editor.dataset.manifest, scan, has_files=has_files, is_packed=is_packed_only)
+        elif scan.images.resize and not overwrite and _was_begun_without_sizes(store):
             scan = replace(scan, records_sizes=False)
         if selections:
             corpus = scan_selections(selections, scan)
         else:
             corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
+        if editor:
+            wishes = AppendOptions(
+                shards=options, split=split, holdout={}, include_removed=include_removed, dry_run=dry_run
+            )
+            return _closed(append_corpus(editor, corpus, scan, wishes, on_plan), store, started)
         plan = make_plan(corpus, options)
         report = report_plan(plan, store.url, scratch_space.bytes_used())
         on_plan(report)
@@ -150,8 +180,23 @@ def pack(
             if tasks:
                 write_array(claim, plan, report, tasks, scan, replication)
                 return replace(report, status="awaiting tasks")
-            report = _write_and_commit(claim, plan, report, scan)
-    return replace(report, seconds=round(time.monotonic() - started, 3))
+            return _closed(_write_and_commit(claim, plan, report, scan), store, started)
+
+
+def _root_to_append_to(store: Store) -> Manifest:
+    if store.stat(MANIFEST) is None:
+        raise UsageError(
+            f"There is no dataset in {store.url} to append to.", "Name it with -o, or leave --append out to make one."
+        )
+    return StoredDataset.at(store).manifest
+
+
+def _closed(report: PackReport, store: Store, started: float) -> PackReport:
+    """Adds what only the finished dataset shows."""
+    notes = equal_file_notes(StoredDataset.at(store)) if report.status in ("packed", "appended") else []
+    for note in notes:
+        log.warning(note)
+    return replace(report, equal_files=notes, seconds=round(time.monotonic() - started, 3))
 
 
 def _was_begun_without_sizes(store: Store) -> bool:

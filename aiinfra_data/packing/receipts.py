@@ -45,6 +45,11 @@ def place_shard(store: Store, job: str, at: ShardPath, receipt: Receipt, put: Ca
     _write(store, job, at, receipt, versions=[file.version if file else None for file in map(store.stat, files)])
 
 
+def record_shard(store: Store, job: str, at: ShardPath, shard: Shard) -> None:
+    """Leaves a receipt for a shard that a manifest lists, so that it can be proven ours when that has gone."""
+    _write(store, job, at, Receipt(shard, skipped=(), unlabelled=0), versions=[None, None])
+
+
 def finished_shards(
     store: Store, job: str, shards: Sequence[ShardPath], stat: Callable[[str], FileInfo | None]
 ) -> dict[str, Receipt]:

@@ -1,6 +1,7 @@
 """What a pack will do and what it did, as plain data."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +20,8 @@ _LONGEST_EXAMPLE = 60
 class PackReport:
     """What `pack` will do, or what it did. The attributes are the keys of `aiinfra pack --json`.
 
+    For an append, `samples`, `shards`, `bytes` and `splits` count what is added.
+
     Attributes:
         output: The folder or URL of the dataset.
         format: The format of the shards.
@@ -36,9 +39,11 @@ class PackReport:
         notes: Things about the source that deserve a look.
         offers: Other ways to pack the source that were tried, and that would make more use of it.
         scratch_bytes: How much scratch space the scan took.
-        status: It is `"planned"`, `"awaiting tasks"`, `"packed"` or `"up to date"`.
+        status: It is `"planned"`, `"awaiting tasks"`, `"packed"`, `"appended"` or `"up to date"`.
         shards_written: How many shards this run wrote.
         seconds: How long the run took.
+        passed_over: How many samples of an append's source the dataset holds already, or held until they were removed.
+        equal_files: Says in sentences how many files are in the dataset more than once.
     """
 
     output: str
@@ -60,6 +65,8 @@ class PackReport:
     shards_written: int = 0
     seconds: float = 0.0
     offers: list[Offer] = field(default_factory=list)
+    passed_over: int = 0
+    equal_files: list[str] = field(default_factory=list)
 
 
 def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
@@ -99,18 +106,23 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
 
 def report_outcome(planned: PackReport, manifests: dict[str, Manifest]) -> PackReport:
     """Corrects the planned figures for the bad files that turned up only while the shards were written."""
-    late = manifests[""].skipped[len(planned.skipped) :]
-    files = planned.files
-    moved = min(len(late), files["packed"])
     return replace(
-        planned,
+        with_late_skips(planned, manifests[""].skipped[len(planned.skipped) :]),
         samples=sum(manifest.samples for manifest in manifests.values()),
         shards=sum(len(manifest.shards) for manifest in manifests.values()),
         bytes=sum(manifest.bytes for manifest in manifests.values()),
         splits={name: manifest.samples for name, manifest in manifests.items() if name},
+    )
+
+
+def with_late_skips(planned: PackReport, late: Sequence[Skip]) -> PackReport:
+    files = planned.files
+    moved = min(len(late), files["packed"])
+    return replace(
+        planned,
         files={**files, "packed": files["packed"] - moved, "skipped": files["skipped"] + moved},
         left_out=dict(Counter(planned.left_out) + Counter(skip.reason for skip in late)),
-        skipped=list(manifests[""].skipped),
+        skipped=[*planned.skipped, *late],
     )
 
 

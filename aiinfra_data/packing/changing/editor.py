@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.decision import Decision, commit_change, is_overtaken, overtaken_error, room_of, settle
@@ -33,6 +33,8 @@ class Editor:
     """Gives each split by its folder, and the extras under `EXTRAS`. With no splits, the folder is ""."""
     finished_earlier: bool
     """Says whether a change that had been killed was finished on opening."""
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+    """Says for each shard that `apply` planned what became of it, by its path."""
     _job: str = ""
     _is_committing: bool = False
 
@@ -58,7 +60,7 @@ class Editor:
         paths = [path for planned, _ in revision.new_shards for path in (planned.at.path, planned.at.index_path)]
         taken = [*paths, *(posixpath.join(folder, MANIFEST) for folder in revision.lists.keys() - self.holders)]
         refuse_foreign_files(store, list_beside(store, taken).keys() & taken, revision.draft.change.command)
-        receipts = self._write(revision, engine, progress, skip_errors)
+        receipts = self.receipts = self._write(revision, engine, progress, skip_errors)
         root = revision.new_root(receipts)
         written = [planned.at for planned, _ in revision.new_shards if receipts[planned.at.path].shard]
         if not (written or any(revision.draft.rewrites.values())):

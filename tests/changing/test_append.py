@@ -1,0 +1,200 @@
+"""Appending to a packed dataset."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from aiinfra_data import (
+    DatasetError,
+    ImageOptions,
+    Layout,
+    PackedDataset,
+    SourceError,
+    UsageError,
+    pack,
+    pack_commit,
+    pack_task,
+    remove,
+    unpack,
+    verify,
+)
+from tests.support import (
+    class_files,
+    class_names,
+    cli,
+    cli_json,
+    dataset_bytes,
+    picture,
+    read_tree,
+    samples_of,
+    split_sizes,
+    stored_files,
+    write_tree,
+)
+
+WEEK_2 = {"c1/new.jpg": b"one", "a/new.jpg": b"two"}
+
+
+def first_week(output="data", **options):
+    pack(write_tree("src", class_files(12)), output, shard_size="32KB", **options)
+    return output
+
+
+def append(files, output="data", **options):
+    folder = f"week{len(os.listdir())}"
+    return pack(write_tree(folder, files), output, append=True, **options)
+
+
+def images_of(url):
+    return {key: sample["image"] for key, sample in samples_of(url).items()}
+
+
+def shards_of(url):
+    return {name: data for name, data in stored_files(url).items() if "part-" in name}
+
+
+def test_it_writes_new_shards_only_and_keeps_keys_and_ids(new_url, format_name):
+    url = first_week(new_url(), format=format_name)
+    before = shards_of(url)
+    report = append(WEEK_2, url)
+    assert (report.status, report.samples, report.classes) == ("appended", 2, ["c0", "c1", "c2", "a"])
+    assert images_of(url) == class_files(12) | WEEK_2
+    assert class_names(url) == {key: key.split("/")[0] for key in class_files(12) | WEEK_2}
+    assert shards_of(url).items() > before.items()
+    assert verify(url).ok
+
+
+def test_the_grown_folder_and_the_same_week_again_are_passed_over():
+    first_week()
+    write_tree("src", WEEK_2)
+    assert "Appended 2 samples" in cli("pack", "src", "-o", "data", "--append").stdout
+    before = dataset_bytes("data")
+    again = cli_json("pack", write_tree("week2", WEEK_2), "-o", "data", "--append")
+    assert (again["status"], again["samples"], again["passed_over"]) == ("up to date", 0, 2)
+    assert dataset_bytes("data") == before
+
+
+def test_a_dry_run_writes_nothing():
+    before = read_tree(first_week())
+    assert append(WEEK_2, dry_run=True).samples == 2
+    assert read_tree("data") == before
+
+
+def test_a_week_with_one_class_keeps_its_label():
+    first_week()
+    append({"c2/new.jpg": b"x"})
+    assert class_names("data")["c2/new.jpg"] == "c2"
+
+
+def test_a_key_with_other_bytes_is_refused_until_it_is_removed():
+    before = dataset_bytes(first_week())
+    other = {"c0/0.jpg": bytes(3000), "c1/new.jpg": b"x"}
+    with pytest.raises(SourceError, match=r"other values in image: c0/0.jpg(.|\n)*aiinfra remove \S*data --keys"):
+        append(other)
+    assert dataset_bytes("data") == before
+    remove("data", ["c0/0.jpg"])
+    append(other)
+    assert images_of("data") == class_files(12) | other
+
+
+def test_removed_samples_stay_out_until_they_are_asked_for():
+    remove(first_week(), ["c0/0.jpg"])
+    report = pack("src", "data", append=True)
+    assert (report.samples, "c0/0.jpg" in report.notes[-1]) == (0, True)
+    assert pack("src", "data", append=True, include_removed=True).samples == 1
+    assert images_of("data") == class_files(12)
+
+
+def test_a_source_without_splits_must_be_told_where_it_goes():
+    pack(write_tree("src", ["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg"]), "data")
+    val = Path("data/val/.aiinfra/manifest.json").read_bytes()
+    with pytest.raises(UsageError, match="--split NAME"):
+        append(["a/2.jpg", "b/2.jpg"])
+    append(["a/2.jpg", "b/2.jpg"], split="train")
+    append(["a/3.jpg", "b/3.jpg"], split="test")
+    append(["train/a/4.jpg", "test/b/4.jpg"])
+    assert split_sizes("data") == {"test": 3, "train": 5, "val": 1}
+    assert len(PackedDataset("data/test")) == 3
+    assert Path("data/val/.aiinfra/manifest.json").read_bytes() == val
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        (WEEK_2, {"split": "val"}, "has no splits"),
+        (WEEK_2, {"format": "lmdb"}, "--format is wds"),
+        (WEEK_2, {"overwrite": True}, "does not go with"),
+        (WEEK_2, {"output": "nowhere"}, "no dataset"),
+        (["1.jpg", "2.jpg"], {}, "gives none"),
+        (["c0/a.jpg", "c0/a.txt", "c1/b.jpg", "c1/b.txt"], {}, "fields that the dataset lacks"),
+        ({"c0/large.jpg": bytes(40_000), "c1/a.jpg": b"a"}, {}, "larger shards"),
+    ],
+)
+def test_what_does_not_fit_is_refused(files, options, message):
+    before = read_tree(first_week())
+    with pytest.raises((UsageError, SourceError), match=message):
+        append(files, **options)
+    assert read_tree("data") == before
+
+
+def test_values_take_the_datasets_kinds_only_where_nothing_is_lost(format_name):
+    first = {"__key__": "a", "score": 0.5, "name": "x", "count": 1, "vector": np.zeros(2, "f4")}
+    pack([first], "data", format=format_name)
+    pack([{"__key__": "b", "score": 2, "name": 12}], "data", append=True)
+    assert PackedDataset("data")["b"] == {"__key__": "b", "score": 2.0, "name": "12", "count": None, "vector": None}
+    for odd in ({"count": 1.5}, {"vector": np.zeros(3, "f4")}, {"score": "high"}):
+        with pytest.raises(SourceError, match="the dataset has"):
+            pack([{"__key__": "c", **odd}], "data", append=True)
+
+
+def test_the_recorded_options_are_used_again():
+    layout, images = Layout(fields={"photo": "{label}/x_{id}.jpg"}), ImageOptions(resize=8)
+    pack(write_tree("src", {"a/x_1.jpg": picture(), "b/x_2.jpg": picture()}), "data", layout=layout, images=images)
+    write_tree("src", {"b/x_3.jpg": picture((32, 16))})
+    assert pack("src", "data", append=True).samples == 1
+    assert sorted(sample["original_width"] for sample in PackedDataset("data")) == [16, 16, 32]
+
+
+def test_an_extra_that_differs_takes_the_name_and_the_earlier_one_is_kept():
+    pack(write_tree("src", class_files(6) | {"LICENSE": "one"}), "data")
+    append(WEEK_2 | {"LICENSE": "two"})
+    assert pack("src", "data", append=True).status == "up to date"
+    unpack("data", "back")
+    assert read_tree("back") == class_files(6) | WEEK_2 | {"LICENSE": b"two", "LICENSE.before-r1": b"one"}
+
+
+def test_a_skipped_file_is_added_when_it_is_mended():
+    first_week()
+    write_tree("week", WEEK_2 | {"c0/empty.jpg": b""})
+    cli("pack", "week", "-o", "data", "--append", "--on-error", "skip", status=3)
+    write_tree("week", {"c0/empty.jpg": b"mended"})
+    assert pack("week", "data", append=True).samples == 1
+    assert cli_json("info", "data")["skipped"] == []
+
+
+def test_padded_shards_stay_padded():
+    first_week(pad=True)
+    append({f"new/{key}": value for key, value in class_files(12).items()}, layout=Layout(label="folder"))
+    assert Path(min(Path("data").glob("*-r1.tar"))).stat().st_size == 32 * 1024
+
+
+def test_a_new_pack_undoes_changes_only_with_overwrite():
+    before = dataset_bytes(first_week())
+    append(WEEK_2)
+    remove("data", ["c0/0.jpg"])
+    with pytest.raises(DatasetError, match="would undo"):
+        first_week()
+    first_week(overwrite=True)
+    assert dataset_bytes("data") == before
+
+
+def test_a_job_array_that_was_planned_before_a_change_does_not_undo_it():
+    first_week()
+    pack("src", "data", shard_size="32KB", tasks=1)
+    append(WEEK_2)
+    pack_task("data", 0)
+    with pytest.raises(DatasetError, match="would undo"):
+        pack_commit("data")
+    assert images_of("data") == class_files(12) | WEEK_2
