@@ -67,7 +67,7 @@ def scan_selections(selections: Sequence[Selection], scan: Scan) -> Corpus:
 
 
 def _refuse_unused_layout(scan: Scan) -> None:
-    if unused := [name for name in scan.layout.to_json() if name != "classes"]:
+    if unused := [name for name in scan.layout.to_json() if name not in ("classes", "holdout")]:
         raise UsageError(
             f"A packed dataset is taken as it is, so {', '.join(unused)} would do nothing.", "Leave that out."
         )

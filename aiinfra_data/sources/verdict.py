@@ -44,7 +44,7 @@ class Judge:
         if stopping := [doubt for doubt in doubts if stops(doubt, self._scan.layout)]:
             proposed = trials.of_proposals(stopping[0].proposals(), better_than=None, files=files)
             raise AmbiguousSourceError(stopping[0].text, offers=best_of(shipped, proposed))
-        if shipped and _corrects(shipped[0], guess) and self._scan.layout == Layout(exclude=self._scan.layout.exclude):
+        if shipped and _corrects(shipped[0], guess) and _leaves_all_to_guesses(self._scan.layout):
             as_guessed = [Proposal("The guess is right all the same", _stating(guess), overrules=True)]
             proposed = trials.of_proposals(as_guessed, better_than=None, files=files)
             problem = f"{_WELL_KNOWN}, and a guess would give {guess.gives}."
@@ -93,6 +93,10 @@ class Judge:
         corpus = self._read_listing(listing, scan)
         assert corpus.origin, "Every kind of source records where its samples came from."
         return Evidence(corpus, corpus.origin, scan, stated=self._scan.layout)
+
+
+def _leaves_all_to_guesses(layout: Layout) -> bool:
+    return layout == Layout(exclude=layout.exclude, holdout=layout.holdout)
 
 
 def _is_plain(evidence: Evidence) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.steps.holdout import hold_out
 from aiinfra_data.sources.steps.notes import note_unusual_values, note_what_is_incomplete
 
 Step = Callable[[Corpus, Scan], Corpus]
@@ -17,5 +18,5 @@ def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
     return process_images(corpus, scan)
 
 
-# The notes come last, so that they describe the samples that are really packed.
-STEPS: tuple[Step, ...] = (check_and_resize_images, note_unusual_values, note_what_is_incomplete)
+# The holdout and the notes come last, so that they go by the samples that are really packed.
+STEPS: tuple[Step, ...] = (check_and_resize_images, hold_out, note_unusual_values, note_what_is_incomplete)
