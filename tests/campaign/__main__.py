@@ -9,13 +9,14 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from tests.campaign.changes import ChangeTrial
 from tests.campaign.losses import LossTrial
 from tests.campaign.trials import Trial
 from tests.campaign.world import World
 from tests.servers.hdfs import Hdfs
 from tests.servers.minio import Minio
 
-KINDS = [(kind, fault) for kind in (Trial, LossTrial) for fault in kind.FAULTS]
+KINDS = [(kind, fault) for kind in (Trial, LossTrial, ChangeTrial) for fault in kind.FAULTS]
 
 parser = argparse.ArgumentParser(description="Kill jobs, fill disks, cut connections and damage files at random.")
 parser.add_argument("--trials", type=int, default=2000)
@@ -64,7 +65,7 @@ with ExitStack() as stack:
     outcomes = sum((results.get() for job in jobs if job.exitcode == 0), Counter())
 
 for (fault, outcome), count in sorted(outcomes.items()):
-    print(f"{count:5}  {fault:<13}{outcome}")
+    print(f"{count:5}  {fault:<16}{outcome}")
 passed = sum(count for (_, outcome), count in outcomes.items() if outcome != "FAILED")
 print(f"{arguments.trials} trials, {arguments.trials - passed} failed")
 sys.exit(passed < arguments.trials)
