@@ -121,6 +121,8 @@ def pack(
     if not append and (split is not None or include_removed):
         raise UsageError("--split and --include-removed are for --append.", "To name a split, use --other-split.")
     layout = layout if isinstance(layout, Layout) else load_layout(layout) if layout else Layout()
+    if split is not None and layout.shares:
+        raise UsageError("--split and --holdout both say where the new samples go.", "Leave one out.")
     selections = selections_of(source)
     paths, rows = ([each.dataset.url for each in selections], ()) if selections else _paths_or_rows(source)
     store = open_store(
@@ -157,7 +159,7 @@ def pack(
             corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
         if editor:
             wishes = AppendOptions(
-                shards=options, split=split, holdout={}, include_removed=include_removed, dry_run=dry_run
+                shards=options, split=split, holdout=layout.shares, include_removed=include_removed, dry_run=dry_run
             )
             return _closed(append_corpus(editor, corpus, scan, wishes, on_plan), store, started)
         plan = make_plan(corpus, options)

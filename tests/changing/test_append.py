@@ -120,6 +120,15 @@ def test_a_source_without_splits_must_be_told_where_it_goes():
     assert Path("data/val/.aiinfra/manifest.json").read_bytes() == val
 
 
+def test_a_holdout_goes_on_and_moves_no_sample():
+    first_week(layout=Layout(holdout={"val": 0.25}))
+    before = {split: {each["__key__"] for each in PackedDataset("data", split=split)} for split in ("train", "val")}
+    write_tree("src", class_files(36))
+    pack("src", "data", append=True)
+    assert split_sizes("data") == {"train": 27, "val": 9}
+    assert all(key in PackedDataset("data", split=split) for split, keys in before.items() for key in keys)
+
+
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [

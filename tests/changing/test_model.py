@@ -150,7 +150,8 @@ class Changes(RuleBasedStateMachine):
         try:
             self.watched(run, moment, interfere)
         except DatasetError as error:
-            assert "at the same time" in str(error)
+            if "at the same time" not in str(error):
+                raise
         else:
             self.become(effect(self.model))
 

@@ -14,10 +14,12 @@ from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.packing.changing.append_fit import with_classes_of, with_fields_of, with_splits_of
 from aiinfra_data.packing.changing.append_known import Known, find_known, new_extras
 from aiinfra_data.packing.changing.editor import Editor
+from aiinfra_data.packing.changing.holdout import continue_holdout
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Revision
 from aiinfra_data.packing.plan import Plan, ShardOptions
 from aiinfra_data.packing.report import PackReport, report_plan, with_late_skips
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.labels import LABEL_FIELD
 
 
@@ -77,7 +79,12 @@ def _require_labels(root: Manifest, given_fields: list[str], scan: Scan) -> None
 
 
 def _with_splits(editor: Editor, new: Corpus, options: AppendOptions) -> Corpus:
-    return with_splits_of(editor.dataset.manifest, new, options.split)
+    root = editor.dataset.manifest
+    holdout = options.holdout or Layout(holdout=root.layout.get("holdout", {})).shares
+    if holdout and options.split is None:
+        stored = {folder: Samples.concat(list(editor.shards(folder))) for folder in editor.folders}
+        new = continue_holdout(new, stored, holdout)
+    return with_splits_of(root, new, options.split)
 
 
 def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: ShardOptions) -> Draft:
