@@ -16,6 +16,8 @@ from aiinfra_data.errors import (
 
 if TYPE_CHECKING:
     from aiinfra_data.packing.changing.remove import remove
+    from aiinfra_data.packing.changing.report import ChangeReport
+    from aiinfra_data.packing.changing.update import update
     from aiinfra_data.packing.job import pack
     from aiinfra_data.packing.job_array import pack_commit, pack_task
     from aiinfra_data.packing.report import PackReport
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AiinfraError",
     "AmbiguousSourceError",
+    "ChangeReport",
     "CorruptDataError",
     "DatasetError",
     "ImageOptions",
@@ -65,11 +68,13 @@ __all__ = [
     "remove",
     "stage",
     "unpack",
+    "update",
     "verify",
 ]
 
 # These names are imported on first use, so that the import and `aiinfra --help` are instant.
 _HOMES = {
+    "ChangeReport": "packing.changing.report",
     "ImageOptions": "sources.options",
     "InfoReport": "tools.info",
     "Layout": "sources.description.layout",
@@ -93,6 +98,7 @@ _HOMES = {
     "remove": "packing.changing.remove",
     "stage": "staging.job",
     "unpack": "tools.unpack",
+    "update": "packing.changing.update",
     "verify": "tools.verify",
 }
 

@@ -2,6 +2,7 @@
 
 import click
 
+from aiinfra_data.cli.changes import remove, update
 from aiinfra_data.cli.datasets import index, info, unpack, verify
 from aiinfra_data.cli.layouts import layouts
 from aiinfra_data.cli.pack import pack, pack_commit, pack_task
@@ -17,7 +18,22 @@ class _InOrderOfUse(click.Group):
 
 @click.group(
     cls=_InOrderOfUse,
-    commands=[pack, layouts, stage, info, verify, unpack, index, preview, doctor, bench, pack_task, pack_commit],
+    commands=[
+        pack,
+        layouts,
+        stage,
+        info,
+        verify,
+        unpack,
+        remove,
+        update,
+        index,
+        preview,
+        doctor,
+        bench,
+        pack_task,
+        pack_commit,
+    ],
     context_settings=SETTINGS,
 )
 @click.version_option(package_name="aiinfra-data")

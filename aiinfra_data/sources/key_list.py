@@ -42,10 +42,10 @@ def as_key(cell: object) -> str:
     return str(cell)
 
 
-def read_columns(location: Location, note: Callable[[str], None]) -> Batch:
-    """Reads a whole table of any kind. The cells of a text table come as they were written."""
+def read_columns(location: Location, note: Callable[[str], None], text: Iterable[str] = ()) -> Batch:
+    """Reads a whole table of any kind. A text table gives text, with decimal commas as points except in `text`."""
     name = os.fspath(location)
-    return _columns(_read_file(name), name, note)
+    return _columns(_read_file(name), name, note, text)
 
 
 def _keys_in(name: str) -> list[str]:
@@ -83,7 +83,7 @@ def _read_file(name: str) -> bytes:
         raise UsageError(f"Cannot read the file {one_line(name)}: {cause}.", "Check its path.") from None
 
 
-def _columns(data: bytes, name: str, note: Callable[[str], None]) -> Batch:
+def _columns(data: bytes, name: str, note: Callable[[str], None], text: Iterable[str] = ()) -> Batch:
     kind = table_kind(name) or "csv"
     # Keys need not be UTF-8. Latin-1 carries each byte through the reader, which takes only valid text.
     has_raw_bytes = kind == "csv" and not name.endswith(_COMPRESSED) and _is_broken_utf8(data)
@@ -93,7 +93,7 @@ def _columns(data: bytes, name: str, note: Callable[[str], None]) -> Batch:
         copy.write(data.removeprefix(b"\xef\xbb\xbf") if has_raw_bytes else data)
         copy.flush()
         # As text, a key such as `1,5` is never taken for a number with a decimal comma.
-        table = Table(name, encoding="latin-1" if has_raw_bytes else None, text=[KEY] if kind == "csv" else [])
+        table = Table(name, encoding="latin-1" if has_raw_bytes else None, text=[KEY, *text] if kind == "csv" else [])
         length = 0
         for batch in read_table(copy.name, name, lambda _: False, note, losses.setdefault, table, kind=kind):
             for column in dict.fromkeys([*columns, *batch]):
