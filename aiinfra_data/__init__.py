@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from aiinfra_data.staging.job import StageReport, stage
     from aiinfra_data.tools.adopt import index
     from aiinfra_data.tools.info import InfoReport, info
+    from aiinfra_data.tools.listing import ls
     from aiinfra_data.tools.unpack import UnpackReport, unpack
     from aiinfra_data.tools.verify import VerifyReport, verify
 
@@ -62,6 +63,7 @@ __all__ = [
     "info",
     "layouts",
     "load_layout",
+    "ls",
     "pack",
     "pack_commit",
     "pack_task",
@@ -92,6 +94,7 @@ _HOMES = {
     "info": "tools.info",
     "layouts": "sources.description.shipped",
     "load_layout": "sources.description.shipped",
+    "ls": "tools.listing",
     "pack": "packing.job",
     "pack_commit": "packing.job_array",
     "pack_task": "packing.job_array",

@@ -3,7 +3,7 @@
 import click
 
 from aiinfra_data.cli.changes import remove, update
-from aiinfra_data.cli.datasets import index, info, unpack, verify
+from aiinfra_data.cli.datasets import index, info, ls, unpack, verify
 from aiinfra_data.cli.layouts import layouts
 from aiinfra_data.cli.pack import pack, pack_commit, pack_task
 from aiinfra_data.cli.running import SETTINGS
@@ -23,6 +23,7 @@ class _InOrderOfUse(click.Group):
         layouts,
         stage,
         info,
+        ls,
         verify,
         unpack,
         remove,

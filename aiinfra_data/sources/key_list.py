@@ -5,6 +5,8 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Any
 
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.fields import KEY
@@ -19,6 +21,7 @@ from aiinfra_data.stores import Location, open_store
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _HEADER = re.compile(rf'(?:^|[,;\t|])\s*"?{KEY}"?\s*(?:[,;\t|]|$)', re.I)
+_ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 _HEADER_LINES = 8  # A spreadsheet may have a title above its header.
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
@@ -30,6 +33,10 @@ def read_keys(keys: Location | Iterable[str]) -> list[str]:
     """
     if isinstance(keys, str | os.PathLike):
         keys = _keys_in(os.fspath(keys))
+    elif hasattr(keys, "columns"):  # Going through a table would give its columns.
+        return read_keys(_key_column(keys))
+    elif hasattr(keys, "to_pylist"):
+        keys = keys.to_pylist()
     elif isinstance(keys, bytes) or not isinstance(keys, Iterable):
         raise UsageError(f"The keys are given as {type(keys).__name__}.", "Give a list of keys, or a file's path.")
     return list(dict.fromkeys(map(as_key, keys)))
@@ -37,15 +44,31 @@ def read_keys(keys: Location | Iterable[str]) -> list[str]:
 
 def as_key(cell: object) -> str:
     """Takes a whole number too, since a typed table stores the key `17` as one."""
-    if isinstance(cell, bool) or not isinstance(cell, str | int):
+    if isinstance(cell, bool) or not isinstance(cell, str | Integral):
         raise UsageError(f"{one_line(repr(cell)):.80} is not a key.", "Give keys as text, as `aiinfra ls` prints them.")
-    return str(cell)
+    key = str(cell)
+    # `aiinfra ls` writes a byte that is not UTF-8 as `\xe9`.
+    return _ESCAPED_BYTE.sub(lambda match: chr(0xDC00 + int(match[1], 16)), key) if "\\x" in key else key
+
+
+def spellings(key: bytes) -> tuple[bytes, bytes, bytes]:
+    """Returns the keys that a given one may stand for, the likeliest first.
+
+    The second is for a key that really has a backslash where `as_key` saw a byte, and the third for stray spaces.
+    """
+    return key, key if key.isascii() else key.decode(errors="backslashreplace").encode(), key.strip()
 
 
 def read_columns(location: Location, note: Callable[[str], None], text: Iterable[str] = ()) -> Batch:
     """Reads a whole table of any kind. A text table gives text, with decimal commas as points except in `text`."""
     name = os.fspath(location)
     return _columns(_read_file(name), name, note, text)
+
+
+def _key_column(table: Any) -> Any:
+    if KEY not in list(getattr(table, "column_names", table.columns)):
+        raise UsageError(f"The table of keys has no column {KEY}.", "Give the column that holds the keys.")
+    return table[KEY]
 
 
 def _keys_in(name: str) -> list[str]:

@@ -122,10 +122,9 @@ def _values_of(
 def _converted(field: Field, cells: list[Any], fixes: Fixes) -> list[Any]:
     convert, values = converter(field, is_text=fixes.is_text), []
     for key, cell in zip(fixes.keys, cells, strict=True):
+        is_empty = cell is None or (field.is_number and isinstance(cell, str) and not cell)
         try:
-            values.append(
-                None if cell is None or (field.is_number and isinstance(cell, str) and not cell) else convert(cell)
-            )
+            values.append(None if is_empty else convert(cell))
         except UnfitCellError as error:
             raise UsageError(
                 f"In {fixes.name}, {one_line(field.name)} of {one_line(to_text(key))} is {one_line(repr(cell)):.80}.",
@@ -176,8 +175,8 @@ def _draft(
             by_split[split_name(editor, folder)] += int(changed.sum())
     for name, count in rounded.items():
         report.notes.append(
-            f"{count:,} values of {name} differ from the stored ones only past the sixth digit, as after a spreadsheet, "
-            "and were left as they are. To set them, give a table of only the keys and that column."
+            f"{count:,} values of {name} differ from the stored ones only past the sixth digit, as after a "
+            "spreadsheet, and were left as they are. To set them, give a table of only the keys and that column."
         )
     if not rewrites:
         return None, report

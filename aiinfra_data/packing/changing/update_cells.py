@@ -18,26 +18,7 @@ from aiinfra_data.sources.tables.python_values import ValueCopier
 _WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,18}))(?:\.00?)?", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.I)
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
-_TEXT_FILES = frozenset(
-    [
-        "txt",
-        "text",
-        "caption",
-        "cap",
-        "md",
-        "lab",
-        "cls",
-        "csv",
-        "tsv",
-        "xml",
-        "html",
-        "yaml",
-        "yml",
-        "srt",
-        "vtt",
-        "json",
-    ]
-)
+_TEXT_FILES = re.compile("txt|text|caption|md|lab|cls|[ct]sv|xml|html|ya?ml|srt|vtt|json")
 
 
 class UnfitCellError(ValueError):
@@ -121,7 +102,7 @@ def _as_file(field: Field, cell: Any) -> bytes:
         raise UnfitCellError(f"{extension} files, which are not updated. Remove the sample, and append its new file")
     if isinstance(cell, bytes):
         return cell
-    if extension not in _TEXT_FILES:
+    if not _TEXT_FILES.fullmatch(extension):
         raise UnfitCellError("bytes, which only Parquet, Arrow and Python can give")
     if extension != "json":
         return _as_text(cell)

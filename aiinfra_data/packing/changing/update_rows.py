@@ -13,6 +13,7 @@ from aiinfra_data.packing.changing.editor import Editor
 from aiinfra_data.packing.changing.missing_keys import unknown_keys_error
 from aiinfra_data.packing.changing.report import chosen_folders, split_name
 from aiinfra_data.packing.changing.update_table import Fixes
+from aiinfra_data.sources.key_list import spellings
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Targets:
 
 
 def find_targets(editor: Editor, fixes: Fixes, split: str | None, *, ignore_missing: bool) -> Targets:
-    wanted = {*fixes.keys, *(key.strip() for key in fixes.keys)}
+    wanted = {spelling for key in fixes.keys for spelling in spellings(key)}
     shards = []
     found: dict[str, set[bytes]] = {folder: set() for folder in chosen_folders(editor, split)}
     for folder in found:
@@ -42,13 +43,13 @@ def find_targets(editor: Editor, fixes: Fixes, split: str | None, *, ignore_miss
             if here := wanted.intersection(samples.keys):
                 shards.append((folder, number, samples))
                 found[folder] |= here
+    present = {key for keys in found.values() for key in keys}
     names = {folder: split_name(editor, folder) for folder in found}
     rows: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
     kept: list[int] = []
     repeats, missing = [], []
     for row, (given, stated) in enumerate(zip(fixes.keys, fixes.splits, strict=True)):
-        # Spaces round a key are passed over only where no sample has them.
-        key = given if any(given in keys for keys in found.values()) else given.strip()
+        key = next(filter(present.__contains__, spellings(given)), given)
         if not (folders := [folder for folder, keys in found.items() if key in keys]):
             missing.append(to_text(given))
             continue

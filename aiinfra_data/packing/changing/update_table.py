@@ -20,7 +20,7 @@ from aiinfra_data.sources.tables.python_values import ValueCopier
 from aiinfra_data.sources.tables.table_files import has_text_cells
 
 _SPLIT = "__split__"
-_LISTED = ("__shard__", "__size__", "__checksum__")
+_BOOKKEEPING = ("shard", "size", "checksum")
 _RESERVED = re.compile(r"__\w+__")
 # The readers, pandas and spreadsheets give such names to a column that had none.
 _UNNAMED = re.compile(r"column\d+|Unnamed: \d+|__index_level_\d+__|")
@@ -42,8 +42,11 @@ def read_fixes(table: Any, fields: tuple[Field, ...], note: Callable[[str], None
     is_file = isinstance(table, str | os.PathLike)
     name = one_line(os.fspath(table)) if is_file else "the table"
     is_text = is_file and has_text_cells(os.fspath(table))
+    listed = _listed_columns(fields)
     if is_file:
-        columns = read_columns(table, note, [_SPLIT, *(field.name for field in fields if not field.is_number)])
+        columns = read_columns(
+            table, note, [_SPLIT, listed["split"], *(field.name for field in fields if not field.is_number)]
+        )
     else:
         columns = _columns_in_memory(table, note)
     if not any(columns.values()):
@@ -62,21 +65,44 @@ def read_fixes(table: Any, fields: tuple[Field, ...], note: Callable[[str], None
     keys = columns.pop(find_column(KEY, columns, name))
     if None in keys:
         raise UsageError(f"In {name}, row {keys.index(None) + 1:,} of the data has no key.", "Fill it, or remove it.")
-    splits = columns.pop(find_column(_SPLIT, columns, name)) if matching_columns(_SPLIT, columns) else []
+    is_listing = sum(listed[column] in columns for column in _BOOKKEEPING) > 1
+    known = [field.name for field in fields]
+    split_columns = [each for wanted in (_SPLIT, listed["split"]) for each in matching_columns(wanted, columns)]
+    split_columns = [each for each in split_columns if not matching_columns(each, known) or each == listed["split"]]
+    _refuse_twins(["the split"] * len(split_columns), name)
+    splits = columns.pop(split_columns[0]) if split_columns else []
+    _drop_bookkeeping(columns, listed, is_listing, note)
     return Fixes(
         name=name,
         keys=[to_bytes(as_key(key)) for key in keys],
         splits=[as_name(split) or None for split in splits] or [None] * len(keys),
         columns=_by_field(columns, fields, name, note),
         is_text=is_text,
-        is_listing=any(column in columns for column in _LISTED),
+        is_listing=is_listing,
     )
+
+
+def _listed_columns(fields: tuple[Field, ...]) -> dict[str, str]:
+    """Gives the names under which `aiinfra ls` prints its own columns, which make way for the fields."""
+    known, names = {field.name for field in fields}, {}
+    for column in ("split", "shard", "size", "checksum", "group", "copy"):
+        names[column] = column
+        while names[column] in known:
+            names[column] += "_"
+    return names
+
+
+def _drop_bookkeeping(columns: Batch, listed: dict[str, str], is_listing: bool, note: Callable[[str], None]) -> None:
+    has_groups = listed["group"] in columns and listed["copy"] in columns
+    for column in (*_BOOKKEEPING, *(("group", "copy") if has_groups else ())):
+        if columns.pop(listed[column], None) and not is_listing:
+            note(f"The column {listed[column]} was passed over, since `aiinfra ls` prints one. To store it, rename it.")
 
 
 def _columns_in_memory(table: Any, note: Callable[[str], None]) -> Batch:
     if hasattr(table, "to_pylist") or hasattr(table, "to_arrow") or hasattr(table, "iloc"):
         return _columns_of_frame(table, note)
-    rows = list(table) if isinstance(table, Iterable) and not isinstance(table, Mapping | bytes) else [None]
+    rows: list[Any] = list(table) if isinstance(table, Iterable) and not isinstance(table, Mapping | bytes) else [None]
     if not all(isinstance(row, Mapping) and all(isinstance(name, str) for name in row) for row in rows):
         raise UsageError(
             f"The table is a {type(table).__name__} that gives no rows.",
@@ -121,12 +147,10 @@ def _by_field(columns: Batch, fields: tuple[Field, ...], name: str, note: Callab
             )
         if matches:
             named.append((matches[0], cells))
-        elif column in _LISTED or all(cell is None for cell in cells):
+        elif all(cell is None for cell in cells):
             continue
         elif _UNNAMED.fullmatch(column) or _RESERVED.fullmatch(column):
-            note(
-                f"In {name}, the column {column or 'with no name'} was passed over. To store it, give it another name."
-            )
+            note(f"The column {column or 'with no name'} was passed over. To store it, rename it.")
         else:
             if close := difflib.get_close_matches(column, known, 1, 0.75):
                 note(f"The column {column} is a new field. Its name is close to that of the field {close[0]}.")
