@@ -34,12 +34,17 @@ from aiinfra_data.cli.running import Outcome, argument, command, contents, repor
 @click.option(
     "--replication", type=int, help="Keep this many copies of each file on HDFS. By default the cluster decides."
 )
-@click.option("--overwrite", is_flag=True, help="Replace another dataset or part that was staged there.")
+@click.option(
+    "--overwrite",
+    is_flag=True,
+    help="Replace another dataset or part that was staged there, or undo the copy's own changes.",
+)
 @click.option("--verify", is_flag=True, help="Read the files that are already there, and mend any damage.")
 def stage(source: str, destination: str, **options: Any) -> Outcome:
     """Copy a packed dataset from one place to another, and check every byte.
 
-    Run the same command again to finish an interrupted copy, or to learn that the copy is up to date.
+    Run the same command again to finish an interrupted copy, to copy what has changed since, or to learn that the
+    copy is up to date.
     """
     report = aiinfra_data.stage(source, destination, **options)
     what = contents(report.samples, report.shards, report.bytes)

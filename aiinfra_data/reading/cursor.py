@@ -11,7 +11,7 @@ from aiinfra_data.host.launchers import Rank
 from aiinfra_data.reading.feed import Feed
 from aiinfra_data.reading.mailbox import Mailbox
 from aiinfra_data.reading.order.position import Position
-from aiinfra_data.reading.order.state import load_state, save_state
+from aiinfra_data.reading.order.state import FINISHED, save_state
 from aiinfra_data.reading.order.v1 import Allotment, Arrangement
 from aiinfra_data.reading.supply import SeededSamples
 
@@ -66,6 +66,21 @@ class Cursor:
     @property
     def position(self) -> Position:
         return Position(self.start.epoch + 1) if self._ended_epoch else self.start.after(self.steps)
+
+    @property
+    def has_used_up_epoch(self) -> bool:
+        """Says whether the position is still in its epoch, but nothing of that is left to read."""
+        legs = self.position.legs
+        if not any(leg.steps for leg in legs) or self.steps < self.steps_in_pass:
+            return False
+        # All ranks give one answer after the same step, even if some have fewer steps than others.
+        return self.is_finished or legs[-1].steps >= self.division.steps(int(self.division.counts.argmax()))
+
+    def is_used_up_by(self, worker: int) -> bool:
+        """Says whether this worker of a plain DataLoader, whose samples alone are counted here, has no more."""
+        arrangement, steps = self.start.legs[-1]
+        lane = self.rank.number, (worker + steps) % arrangement.workers
+        return bool(self.division.delivered(steps)[lane] + self.steps >= self.division.lane_sizes[lane])
 
     @property
     def is_followed(self) -> bool:
@@ -134,6 +149,8 @@ class Bookmark:
         self.mailbox = Mailbox()
         """Tells the workers of a plain DataLoader where to start."""
         self.last_moved: Cursor | None = None
+        self._used_up: Position | None = None
+        """This is the last position that was loaded, if nothing of its epoch was left."""
         self._passes_begun = 0
         self._count_is_epoch = True
 
@@ -155,7 +172,7 @@ class Bookmark:
     def save(self, owner: object = None) -> dict[str, Any]:
         followed = self.followed(owner)
         if followed is None:
-            return save_state(self.feed.identity, self.start)
+            return save_state(self.feed.identity, self.start, finished=self.start == self._used_up)
         for rival in self._rivals_of(followed):
             if rival.number < followed.number and rival.position != followed.position:
                 log.warning(
@@ -163,10 +180,11 @@ class Bookmark:
                     f"at step {rival.steps}. Close iterators that you are done with, and look at batches with "
                     "next(iter(loader)) or through another ShardReader."
                 )
-        return save_state(self.feed.identity, followed.position)
+        return save_state(self.feed.identity, followed.position, finished=followed.has_used_up_epoch)
 
     def load(self, state: Mapping[str, Any]) -> None:
-        position = load_state(state, self.feed.identity, self.feed.name)
+        position = self.feed.load_state(state)
+        self._used_up = position if state.get(FINISHED) else None
         self._count_is_epoch = False
         self._start_at(position)
         self._keep([each for each in self.passes if each.is_open and each.steps and each.position == position])

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -15,7 +16,8 @@ from aiinfra_data.errors import UsageError
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.reading.fetch.cache import CacheSettings
 from aiinfra_data.reading.order.position import Identity, Position
-from aiinfra_data.reading.order.v1 import Allotment, Arrangement, Costs, Division, Remainder, divide
+from aiinfra_data.reading.order.state import FINISHED, load_state
+from aiinfra_data.reading.order.v1 import Allotment, Arrangement, Costs, Division, Leg, Remainder, divide
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.skipping import SkipCount
 from aiinfra_data.reading.supply import SeededSamples, Supply
@@ -114,9 +116,22 @@ class Feed(ABC):
     @abstractmethod
     def shard_names(self, position: Position, rank: Rank) -> list[str]: ...
 
+    def load_state(self, state: Mapping[str, Any]) -> Position:
+        """Returns the position that a saved state stands for here."""
+        position = load_state(state, self.identity, self.name)
+        has_changed = state["fingerprint"] != self.identity.fingerprint
+        return self._end_of(position.epoch) if has_changed and state.get(FINISHED) else position
+
+    def _end_of(self, epoch: int) -> Position:
+        """Returns a position in this epoch after which no arrangement has anything left to read."""
+        plain = self.arrangement(Rank(0, 1))._replace(
+            balance=None, bucket_by=None, whole_shards=False, remainder="repeat"
+        )
+        return Position(epoch, (Leg(plain, self.divide(Position(epoch).under(plain)).steps(0)),))
+
     def warn_about(self, position: Position, division: Allotment) -> None:
         whole_shards = self.settings.whole_shards
-        if whole_shards and len(position.legs) > 1:
+        if whole_shards and len(position.legs) > 1 and division.size:
             log.warning("The layout changed in mid-epoch, so ranks may share shards until the epoch ends.")
         elif whole_shards and division.dropped + division.repeated > _COSTLY_IMBALANCE * division.size:
             log.warning(
@@ -147,7 +162,9 @@ class ViewFeed(Feed):
         self._supply = settings.supply(view, settings.seed)
         self.settings, self.supplies, self.transform = settings, [self._supply], transform
         selection = f"the view {view.digest}" if view.digest else None
-        self.identity = Identity(dataset.fingerprint, settings.seed, settings.shuffle, dataset.part.total, selection)
+        self.identity = Identity(
+            dataset.fingerprint, settings.seed, settings.shuffle, dataset.part.total, selection, (dataset.lineage,)
+        )
         self.classes, self.fields = list(dataset.manifest.classes), [field.name for field in view.fields]
         self.sample_bytes = self._supply.sample_bytes
 

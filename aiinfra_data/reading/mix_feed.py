@@ -51,6 +51,7 @@ class MixFeed(Feed):
             shuffle=settings.shuffle,
             parts=1,
             selection=f"the mix {digest(recipe.encode())}",
+            lineages=tuple(view.dataset.lineage for view in views),
         )
         flows = [share * supply.sample_bytes for share, supply in zip(mix.shares, self.supplies, strict=True)]
         self.sample_bytes = sum(flows)

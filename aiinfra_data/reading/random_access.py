@@ -1,7 +1,6 @@
 """Gives random access to a packed dataset, and makes views of it."""
 
 import copy
-import logging
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,10 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from aiinfra_data.base.sizes import GB
-from aiinfra_data.dataset import stored
-from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.selection import Selection
-from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.reading.choosing.arrays import as_mask
 from aiinfra_data.reading.choosing.keys import KEY_TYPES, Key, KeyFinder, key_set, key_text, mask_of_keys
@@ -20,20 +16,13 @@ from aiinfra_data.reading.choosing.subset import random_mask
 from aiinfra_data.reading.choosing.weights import narrowed, weighted
 from aiinfra_data.reading.fetch.fetcher import Fetcher, choose_fields
 from aiinfra_data.reading.holding import hold
+from aiinfra_data.reading.opening import open_split
 from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.view import View
 from aiinfra_data.stores import Location
 
-log = logging.getLogger("aiinfra_data")
 _INDEX_MEMORY = GB // 2
-
-
-def open_split(url: Location, split: str | None) -> StoredDataset:
-    dataset = stored.open_split(url, split)
-    if dataset.manifest.unlabelled:
-        log.warning("%s: %s", dataset.url, unlabelled_note(dataset.manifest.unlabelled, dataset.manifest.split))
-    return dataset
 
 
 class PackedDataset:

@@ -18,10 +18,11 @@ from aiinfra_data.reading.fetch.fetcher import choose_fields
 from aiinfra_data.reading.frameworks import IterableForTorch, Worker, current_worker, refuse_second_sharding
 from aiinfra_data.reading.mix import Mix
 from aiinfra_data.reading.mix_feed import MixFeed
+from aiinfra_data.reading.opening import open_split
 from aiinfra_data.reading.order.position import Position
-from aiinfra_data.reading.order.state import load_state, save_state
+from aiinfra_data.reading.order.state import save_state
 from aiinfra_data.reading.order.v1 import Remainder
-from aiinfra_data.reading.random_access import PackedDataset, open_split
+from aiinfra_data.reading.random_access import PackedDataset
 from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.samples import SampleIterator
 from aiinfra_data.reading.seeding import Transform
@@ -108,6 +109,7 @@ class ShardReader(IterableForTorch):
         self.classes, self.fields = list(self._feed.classes), list(self._feed.fields)
         for dataset in self._feed.datasets:
             if settings.cache:
+                settings.cache.drop_replaced(dataset)
                 settings.cache.try_out(dataset)
             if shuffle and dataset.manifest.shard_size and not dataset.manifest.shuffled:
                 log.warning(
@@ -194,7 +196,8 @@ class ShardReader(IterableForTorch):
         if worker := current_worker():  # torchdata's StatefulDataLoader asks each worker.
             cursor = self._worker_cursor
             start, steps = (cursor.start, cursor.steps) if cursor else (self._bookmark.mailbox.peek(), 0)
-            return save_state(self._feed.identity, start) | {"worker": [*self._place(worker), steps]}
+            finished = cursor is not None and cursor.is_used_up_by(worker.number)
+            return save_state(self._feed.identity, start, finished=finished) | {"worker": [*self._place(worker), steps]}
         return self.state_of(owner=None)
 
     def state_of(self, owner: object) -> dict[str, Any]:
@@ -210,18 +213,19 @@ class ShardReader(IterableForTorch):
         """Makes the next pass start at `state`, which `state_dict` returned.
 
         With the same ranks, workers, batch size and window, the sequence goes on as it would have. With any others,
-        each remaining sample comes once.
+        each remaining sample comes once. If the dataset was changed since, the state must be from an epoch's end.
         """
         worker = current_worker()
         if not worker and not (isinstance(state, Mapping) and "worker" in state):
             self._bookmark.load(state)
             return
-        position = load_state(state, self._feed.identity, self._feed.name)
+        position = self._feed.load_state(state)
         *place, steps = state.get("worker", [0])
         if worker and place == self._place(worker):
             cursor = self._cursor_in_worker(worker, position)
-            if not position.legs or position.legs[-1].arrangement == cursor.arrangement:
-                cursor.steps = steps
+            has_changed = state["fingerprint"] != self._feed.identity.fingerprint  # The epoch is over then.
+            if has_changed or not position.legs or position.legs[-1].arrangement == cursor.arrangement:
+                cursor.steps = 0 if has_changed else steps
                 self._worker_cursor, self._worker_resumes = cursor, True
                 return
         raise UsageError(

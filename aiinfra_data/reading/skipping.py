@@ -8,6 +8,7 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Purpose, order_hash
 from aiinfra_data.dataset.fields import KEY, PADDING, SOURCE, Sample
+from aiinfra_data.dataset.stored import ChangedError
 from aiinfra_data.errors import DatasetError, UsageError, one_line
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.reading.fetch.prefetch import DAMAGE
@@ -86,7 +87,7 @@ class Replacer:
         key = sample[KEY]
         try:
             (result,) = transform_seeded(self._transform, [sample], [seed])
-        except UsageError:
+        except (UsageError, ChangedError):  # The transform may read the dataset too.
             raise
         except Exception as error:
             stop_on_machine_trouble(error, one_line(key))

@@ -11,7 +11,7 @@ from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError
 from aiinfra_data.host.threads import map_in_threads, pause
 from aiinfra_data.stores import Store
-from aiinfra_data.stores.stream import StoredStream
+from aiinfra_data.stores.stream import StoredStream, is_intact
 
 _REPORT_EVERY = 60.0  # After a kill, the files of up to this many seconds are read and checked again.
 
@@ -43,6 +43,16 @@ class Copier:
                     on_copied(copied)
                 raise
         on_copied(copied)
+
+    def copy_lacking(self, files: list[StoredFile], target: Store) -> None:
+        """Copies those of the files that an earlier run has not left in the target."""
+        lacking = [
+            file
+            for file in files
+            if not is_intact(target, target.stat(file.name), file.size, file.checksum, known_version=None)
+        ]
+        if lacking:
+            self.copy_all(lacking, target)
 
     def _copy(self, target: Store, file: StoredFile) -> StoredFile:
         stream = StoredStream(self.source.store, *file, read_size=self._read_size, on_read=self._count)

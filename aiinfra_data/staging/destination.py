@@ -2,10 +2,12 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
+from aiinfra_data.dataset.decision import clear_rooms
 from aiinfra_data.dataset.incoming import Incoming
-from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.dataset.manifest import MANIFEST, METADATA
+from aiinfra_data.dataset.manifest_file import fingerprint
 from aiinfra_data.dataset.overlap import require_unread
 from aiinfra_data.dataset.own_files import changed_files, refuse_foreign_files, set_aside
 from aiinfra_data.dataset.parts import PART_FILE
@@ -25,8 +27,10 @@ class Destination:
     def __init__(self, store: Store, plan: StagePlan, job: Record, earlier: Record | None) -> None:
         self.store, self.incoming, self._plan = store, Incoming(store), plan
         self.holds_other_job = earlier is not None and not job.is_same_job(earlier)
-        own, checked = (earlier.own, earlier.checked) if earlier else ([], {})
-        self._record = Record(job.fingerprint, job.part, list(own), dict(checked))
+        self._earlier = earlier or job
+        own, checked, roots = self._earlier.own, self._earlier.checked, self._earlier.roots
+        self._record = Record(job.fingerprint, job.part, list(own), dict(checked), roots)
+        self._record.note_root(fingerprint(plan.closing[MANIFEST]), job.fingerprint)
         self._written = self._record.written()
         self._names = [RECORD, *(file.name for file in plan.files), *own]
         self._found = list_beside(store, self._names)
@@ -41,7 +45,8 @@ class Destination:
             wrong |= {MANIFEST} - own  # A part file would change what someone else's dataset means.
         refuse_foreign_files(self.store, wrong - own, "stage")
         if self.holds_other_job:  # What cannot be right is not worth reading.
-            wrong |= {file.name for file in there if file.name in own and not self._is_vouched_for(file)}
+            wrong |= own & {file.name for file in there if not self._record.expects(file)}
+            wrong |= own & self._plan.closing.keys()
         doubtful = [file for file in there if file.name not in wrong and (verify or not self._is_vouched_for(file))]
         for file, intact in zip(doubtful, map_in_threads(self._reads_intact, doubtful, threads), strict=True):
             if not intact:
@@ -58,12 +63,29 @@ class Destination:
 
     def require_replaceable(self, due: list[StoredFile], source: Store) -> None:
         """Refuses unless the other job's files are all as stage wrote them, and nobody reads them."""
-        doomed = self._doomed(due)
-        paths = [join_url(source.url, file.name) for file in self._plan.files] if source.is_local else []
-        folders = {posixpath.dirname(posixpath.dirname(name)) for name in self._plan.closing}
-        with self._without_readers():
-            require_unread(self.store, doomed, paths, map(source.below, folders))
-        self._require_unchanged(doomed, trust_times=True)
+        with self._without_readers(self._record.own):
+            self._require_no_source(self._doomed(due), source)
+        self._require_unchanged(self._doomed(due), trust_times=True)
+
+    def leaving(self) -> list[StoredFile]:
+        """Lists stage's files that the plan no longer has, with the checksums that they were written with."""
+        planned = {file.name for file in self._plan.files}
+        return [
+            StoredFile(name, self._found[name].size, self._written[name].checksum if name in self._written else "")
+            for name in self._record.own
+            if name in self._found and name not in planned
+        ]
+
+    def require_removable(self, names: Sequence[str], source: Store) -> None:
+        """Refuses unless these files are as stage wrote them, and nobody reads them."""
+        with self.without_readers_of(names):
+            self._require_no_source([*names, *(self._plan.closing.keys() & self._found)], source)
+        self._require_unchanged(names, trust_times=True)
+
+    def without_readers_of(self, names: Sequence[str]) -> AbstractContextManager[None]:
+        """Keeps readers out of the splits that these files are shards of. Those of other splits go on."""
+        folders = {posixpath.dirname(name) for name in names if METADATA not in name.split("/")}
+        return self._without_readers([posixpath.join(folder, MANIFEST) for folder in sorted(folders)])
 
     def can_keep_other_job(self, due: list[StoredFile]) -> bool:
         """Says whether a whole dataset is here, and the new files fit beside it."""
@@ -75,13 +97,16 @@ class Destination:
         self._found = list_beside(self.store, self._names)
         doomed = self._doomed(due)
         self._require_unchanged(doomed, trust_times=False)
-        with self._without_readers():
+        with self._without_readers(self._record.own):
+            self._earlier.write(self.store)  # Once the manifests have gone, only the record names the files.
             for name in doomed:
                 self.store.delete(name)
                 del self._found[name]
-        self._record.own = [name for name in self._record.own if name in self._found]
-        self._record.checked = {name: mark for name, mark in self._record.checked.items() if name in self._found}
+        self._record.keep_only(self._found)
         self.holds_other_job = False
+
+    def disown(self, files: list[StoredFile]) -> None:
+        self._record.keep_only({*self._record.own, *self._record.checked} - {file.name for file in files})
 
     def is_taken(self, file: StoredFile) -> bool:
         """Says whether the copy must wait beside the dataset, since it replaces something that is there."""
@@ -111,9 +136,7 @@ class Destination:
 
     def finish(self, due: list[StoredFile], waiting: list[StoredFile], threads: int) -> None:
         """Moves the waiting copies in, and then writes the files that make a dataset of all."""
-        replaced = [self._found[file.name] for file in due if file.name in self._found]
-        for name in changed_files(self.store, replaced, written={}):
-            set_aside(self.store, name)
+        self.set_damaged_aside(due)
         if waiting:
             list(map_in_threads(self.incoming.move_in, (file.name for file in waiting), threads))
             self.note_copied(waiting)
@@ -121,6 +144,12 @@ class Destination:
             if file.name in self._plan.closing:
                 self.store.write(file.name, self._plan.closing[file.name])
         self.incoming.clear()
+        clear_rooms(self.store)
+
+    def set_damaged_aside(self, due: list[StoredFile]) -> None:
+        replaced = [self._found[file.name] for file in due if file.name in self._found]
+        for name in changed_files(self.store, replaced, written={}):
+            set_aside(self.store, name)
 
     def sweep(self) -> None:
         for store in (self.store, self.incoming):
@@ -132,17 +161,25 @@ class Destination:
         names = (name for name in self._record.own if name in self._found and name not in kept)
         return sorted(names, key=lambda name: (name != MANIFEST, not name.endswith(MANIFEST)))
 
+    def _require_no_source(self, names: Sequence[str], source: Store) -> None:
+        paths = [join_url(source.url, file.name) for file in self._plan.files] if source.is_local else []
+        folders = {posixpath.dirname(posixpath.dirname(name)) for name in self._plan.closing}
+        require_unread(self.store, names, paths, map(source.below, folders))
+
     def _require_unchanged(self, names: Sequence[str], *, trust_times: bool) -> None:
         files = (self._found[name] for name in names)
         changed = changed_files(self.store, files, self._written, trust_times=trust_times)
         refuse_foreign_files(self.store, changed, "stage")
 
     @contextmanager
-    def _without_readers(self) -> Iterator[None]:
-        """Refuses if a reader on this machine holds the lock of a manifest, and keeps new ones out meanwhile."""
-        manifests = [name for name in self._record.own if name.endswith(MANIFEST)] if self.store.is_local else []
+    def _without_readers(self, names: Sequence[str]) -> Iterator[None]:
+        """Refuses if a reader on this machine holds a manifest among these names, and keeps new ones out meanwhile.
+
+        A reader locks the manifest's folder, which outlasts a change. One of an earlier release locks the file alone.
+        """
+        manifests = [name for name in names if name.endswith(MANIFEST)] if self.store.is_local else []
         with ExitStack() as locks:
-            for name in manifests:
+            for name in (*map(posixpath.dirname, manifests), *manifests):
                 with suppress(FileNotFoundError):
                     if locks.enter_context(locked(join_url(self.store.url, name), wait=False)) is None:
                         raise DatasetError(

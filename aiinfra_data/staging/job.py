@@ -1,25 +1,30 @@
 """`stage()`, which makes a checked copy of a packed dataset and can go on after an interruption."""
 
+import logging
 import posixpath
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from aiinfra_data.base.buffers import PAGE
 from aiinfra_data.base.sizes import KB, MB, parse_size
+from aiinfra_data.dataset.decision import settle
 from aiinfra_data.dataset.manifest import MANIFEST
-from aiinfra_data.dataset.parts import WHOLE, parse_part
-from aiinfra_data.dataset.stored import StoredDataset, StoredFile
-from aiinfra_data.errors import DatasetError, UsageError
+from aiinfra_data.dataset.parts import WHOLE, Part, parse_part
+from aiinfra_data.dataset.stored import ChangedError, StoredDataset, StoredFile
+from aiinfra_data.errors import DatasetError, UsageError, one_line
 from aiinfra_data.host.machine import available_memory
+from aiinfra_data.staging.catch_up import catch_up
 from aiinfra_data.staging.copier import Copier
 from aiinfra_data.staging.destination import Destination
+from aiinfra_data.staging.held import Held
 from aiinfra_data.staging.plan import StagePlan, plan_stage
 from aiinfra_data.staging.record import Record
 from aiinfra_data.stores import Location, Store, open_store
 from aiinfra_data.stores.locks import writer_lock
-from aiinfra_data.stores.stream import is_intact
 
+log = logging.getLogger("aiinfra_data")
 _THREADS = 8  # One connection to S3 gives about a gigabit a second.
 
 
@@ -68,6 +73,8 @@ def stage(
 ) -> StageReport:
     """Copies a dataset between any two stores. Of the callers on one machine, one copies and the others wait.
 
+    Onto an earlier copy of a dataset that was changed since, it copies only what is new, and deletes what has gone.
+
     Args:
         source: The folder or URL of a packed dataset.
         destination: The folder or URL of the copy.
@@ -78,7 +85,8 @@ def stage(
         bandwidth: The most that is read in a second, as such a size.
         workers: How many files are copied at once. By default it is 8, or fewer where memory is short.
         replication: How many copies of each file HDFS keeps. By default the cluster decides.
-        overwrite: Replaces another dataset or part that was staged to the destination.
+        overwrite: Replaces another dataset or part that was staged to the destination, or a copy with changes that
+            the source lacks.
         verify: Reads the files that are there already, to find and mend damage that left no trace.
         progress: Shows a progress bar if stderr is a terminal.
     """
@@ -93,27 +101,14 @@ def stage(
     if share != WHOLE and not store.is_local:
         raise UsageError(f"A part is one node's share, and {store.url} is not local.", "Give a folder, or no --part.")
     dataset = StoredDataset.open(source)
-    splits = _open_splits(dataset, [split] if isinstance(split, str) else split or dataset.manifest.splits)
-    job = Record(dataset.fingerprint, str(share))
-
-    with writer_lock(store, wait=True):
-        earlier = Record.read(store)
-        replacing = earlier is not None and not job.is_same_job(earlier)
-        if earlier and not replacing:  # Splits that were staged before stay.
-            others = [name for name in dataset.manifest.splits if name not in splits]
-            staged = [name for name in others if store.size(posixpath.join(name, MANIFEST))]
-            splits |= _open_splits(dataset, staged) if staged else {}
-        elif earlier and not overwrite:
-            other = "another dataset" if earlier.fingerprint != job.fingerprint else f"part {earlier.part} of it"
-            raise DatasetError(
-                f"Cannot stage {dataset.url}: {store.url} holds {other}.",
-                "Add --overwrite to replace that, or choose another destination.",
-            )
-        plan = plan_stage(dataset, splits, share)
-        place = Destination(store, plan, job, earlier)
-        due = place.find_due(threads, verify)
-        if due:
-            _copy_and_commit(Copier(dataset, read_size, limit, threads, progress), place, plan, due)
+    names = [split] if isinstance(split, str) else split or dataset.manifest.splits
+    with _noticing_changes(dataset):
+        splits = _open_splits(dataset, names)
+        with writer_lock(store, wait=True):
+            copier = Copier(dataset, read_size, limit, threads, progress)
+            splits, plan, due = _stage(copier, store, splits, share, overwrite=overwrite, verify=verify)
+    if due and dataset.stale_error():
+        log.warning(f"{_changed_meanwhile(dataset)} The copy is whole, but older: run the same command again.")
     due_bytes = sum(file.size for file in due)
     return StageReport(
         destination=store.url,
@@ -129,12 +124,40 @@ def stage(
     )
 
 
-def _copy_and_commit(copier: Copier, place: Destination, plan: StagePlan, due: list[StoredFile]) -> None:
+def _stage(
+    copier: Copier, store: Store, splits: dict[str, StoredDataset], share: Part, *, overwrite: bool, verify: bool
+) -> tuple[dict[str, StoredDataset], StagePlan, list[StoredFile]]:
+    """Returns the splits that are there afterwards, all their files, and those of the files that it wrote."""
+    settle(store)
+    dataset = copier.source
+    job, held = Record(dataset.fingerprint, str(share)), Held.find(store, dataset)
+    earlier = held.record
+    is_behind = earlier is not None and held.is_earlier and earlier.part == job.part
+    if earlier and (is_behind or job.is_same_job(earlier)):  # Splits that were staged before stay.
+        others = [name for name in dataset.manifest.splits if name not in splits]
+        staged = [name for name in others if store.size(posixpath.join(name, MANIFEST))]
+        splits = splits | _open_splits(dataset, staged) if staged else splits
+    elif earlier and not overwrite:
+        raise held.refusal(earlier, store)
+    plan = plan_stage(dataset, splits, share)
+    place = Destination(store, plan, job, earlier)
+    due = place.find_due(copier.threads, verify)
+    if is_behind and held.dataset:
+        if not catch_up(copier, place, plan, due, base=held.dataset.fingerprint):
+            _copy_and_commit(copier, place, plan, due, may_fit_beside=False)
+    elif due:
+        _copy_and_commit(copier, place, plan, due)
+    return splits, plan, due
+
+
+def _copy_and_commit(
+    copier: Copier, place: Destination, plan: StagePlan, due: list[StoredFile], *, may_fit_beside: bool = True
+) -> None:
     """Copies whatever replaces a file to a place beside the dataset, so that a failure leaves the dataset as it was."""
     place.sweep()
     if place.holds_other_job:
         place.require_replaceable(due, copier.source.store)
-        if not place.can_keep_other_job(due):
+        if not (may_fit_beside and place.can_keep_other_job(due)):
             place.clear_other_job(due)
     if not place.holds_other_job:
         place.store.require_space(sum(file.size for file in due))
@@ -144,8 +167,7 @@ def _copy_and_commit(copier: Copier, place: Destination, plan: StagePlan, due: l
     try:
         if direct := [file for file in copies if not place.is_taken(file)]:
             copier.copy_all(direct, place.store, on_copied=place.note_copied)
-        if lacking := [file for file in waiting if not _is_there(place.incoming, file)]:
-            copier.copy_all(lacking, place.incoming)
+        copier.copy_lacking(waiting, place.incoming)
     except BaseException:
         place.sweep()
         raise
@@ -155,8 +177,19 @@ def _copy_and_commit(copier: Copier, place: Destination, plan: StagePlan, due: l
     place.finish(due, waiting, copier.threads)
 
 
-def _is_there(store: Store, file: StoredFile) -> bool:
-    return is_intact(store, store.stat(file.name), file.size, file.checksum, known_version=None)
+@contextmanager
+def _noticing_changes(source: StoredDataset) -> Iterator[None]:
+    """A source that was changed after it was opened would seem damaged, or older than its copy."""
+    try:
+        yield
+    except DatasetError:
+        if source.stale_error():
+            raise ChangedError(_changed_meanwhile(source), "Run the same command again.") from None
+        raise
+
+
+def _changed_meanwhile(source: StoredDataset) -> str:
+    return f"The dataset at {one_line(source.url)} was changed or replaced while it was being staged."
 
 
 def _read_size(prefetch: int, bandwidth: int | None) -> int:

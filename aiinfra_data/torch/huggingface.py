@@ -14,7 +14,8 @@ from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import get_last_checkpoint
 
 from aiinfra_data.dataset.fields import PADDING, Sample
-from aiinfra_data.errors import UsageError
+from aiinfra_data.dataset.stored import ChangedError
+from aiinfra_data.errors import UsageError, first_line
 from aiinfra_data.reading.reader import ShardReader
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.torch.loader import ShardLoader
@@ -245,7 +246,11 @@ def _resume(loader: ShardLoader, saved: TrainerState) -> int:
             "The checkpoint holds no position in the data, since no ShardTrainer saved it from a ShardReader.",
             "Set ignore_data_skip=True to begin its epoch again.",
         )
-    loader.load_state_dict(position)
+    try:
+        loader.load_state_dict(position)
+    except ChangedError as error:
+        advice = "Resume from a checkpoint of an epoch's end, or set ignore_data_skip=True to begin an epoch afresh."
+        raise ChangedError(first_line(error), advice) from None
     if not loader.cursor().steps_in_pass:  # Fewer samples are left than there are ranks.
         loader.set_epoch(loader.epoch + 1)
     batches_left = loader.cursor().steps_in_pass

@@ -44,8 +44,15 @@ class CacheSettings:
                 return
             with suppress(OSError):
                 os.utime(entries.url)
-            space = CacheSpace(os.path.dirname(entries.url), self.limit, {dataset.fingerprint, *dataset.siblings})
+            space = CacheSpace(os.path.dirname(entries.url), self.limit, {dataset.lineage[0], *dataset.siblings})
             yield Cache(dataset, entries, space, step, self.note)
+
+    def drop_replaced(self, dataset: StoredDataset) -> None:
+        """Removes the chunks of shards that a changed dataset no longer has, unless a job is reading it just now."""
+        if dataset.manifest.ancestors:
+            folder = self._folder_of(dataset)
+            current = {each for shard in dataset.manifest.shards for each in (shard.checksum, shard.index_checksum)}
+            CacheSpace(os.path.dirname(folder), self.limit, spared=()).keep_only(folder, current)
 
     def try_out(self, dataset: StoredDataset) -> None:
         """Notes at once a cache that cannot be written. Otherwise each worker would find out and note it."""
@@ -64,8 +71,12 @@ class CacheSettings:
                 "dataset in each epoch. Give cache= a folder that you can write to and that has room."
             )
 
+    def _folder_of(self, dataset: StoredDataset) -> str:
+        """A dataset keeps its folder through all changes. Chunks are named by content, so they cannot be confused."""
+        return os.path.join(self.folder, _OWN_FOLDER, dataset.lineage[0])
+
     def _hold(self, dataset: StoredDataset, stack: ExitStack) -> LocalStore | None:
-        folder = os.path.join(self.folder, _OWN_FOLDER, dataset.fingerprint)
+        folder = self._folder_of(dataset)
         try:
             while True:
                 os.makedirs(folder, exist_ok=True)

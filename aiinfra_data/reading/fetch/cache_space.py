@@ -57,6 +57,14 @@ class CacheSpace:
         with suppress(OSError), locked(self._folder):
             self._remove(path)
 
+    def keep_only(self, folder: str, checksums: Collection[str]) -> None:
+        """Removes a dataset's entries of all other files, if nobody is reading it."""
+        with suppress(OSError), locked(self._folder), locked(folder, wait=False) as unused:
+            if unused is not None:
+                for entry in _entries(folder):
+                    if entry.name.partition("-")[0] not in checksums:
+                        self._remove(entry.path)
+
     def _over_limit(self, size: int) -> int:
         return max(0, self._used()[0] + size - self._limit) if self._limit else 0
 

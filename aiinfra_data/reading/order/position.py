@@ -1,5 +1,6 @@
 """Says where a reader is in its epochs."""
 
+from operator import contains
 from typing import NamedTuple
 
 from aiinfra_data.reading.order.v1 import Arrangement, Leg
@@ -35,3 +36,15 @@ class Identity(NamedTuple):
     parts: int
     selection: str | None = None
     """Names the view or the mix. It is None for a whole dataset."""
+    lineages: tuple[tuple[str, ...], ...] = ()
+    """Holds all fingerprints that each dataset has had, oldest first."""
+
+    @property
+    def packed_as(self) -> str:
+        """Returns the fingerprint from before any change."""
+        return "+".join(lineage[0] for lineage in self.lineages)
+
+    def descends_from(self, saved: "Identity") -> bool:
+        """Says whether each dataset is the saved one, or what changes have made of that."""
+        fingerprints = str(saved.fingerprint).split("+")
+        return len(fingerprints) == len(self.lineages) and all(map(contains, self.lineages, fingerprints))
