@@ -42,6 +42,20 @@ def _shared_options(function: Callable[..., Outcome]) -> Callable[..., Outcome]:
     "from the standard input.",
 )
 @click.option("--split", metavar="NAME", help="Remove them from this split only. By default they leave every split.")
+@click.option(
+    "--drop-extra",
+    "drop_extras",
+    metavar="NAME",
+    multiple=True,
+    help="Take this extra, a kept file that is in no sample, out whole. It may be a glob, and may be repeated.",
+)
+@click.option(
+    "--keep-extra",
+    "keep_extras",
+    metavar="NAME",
+    multiple=True,
+    help="Let this extra stay although it mentions a removed sample. It may be a glob, and may be repeated.",
+)
 @_shared_options
 def remove(dataset: str, **options: Any) -> Outcome:
     """Take samples out of a dataset, with their rows in its kept tables.

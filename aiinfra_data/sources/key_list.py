@@ -31,15 +31,14 @@ def read_keys(keys: Location | Iterable[str]) -> list[str]:
 
     The file has one key a line, or is a table with a `__key__` column. Spaces at the ends of a key are part of it.
     """
-    if isinstance(keys, str | os.PathLike):
-        keys = _keys_in(os.fspath(keys))
-    elif hasattr(keys, "columns"):  # Going through a table would give its columns.
-        return read_keys(_key_column(keys))
-    elif hasattr(keys, "to_pylist"):
-        keys = keys.to_pylist()
-    elif isinstance(keys, bytes) or not isinstance(keys, Iterable):
+    cells: Any = _keys_in(os.fspath(keys)) if isinstance(keys, str | os.PathLike) else keys
+    if hasattr(cells, "columns"):  # Going through a table would give its columns.
+        cells = _key_column(cells)
+    if hasattr(cells, "to_pylist"):
+        cells = cells.to_pylist()
+    if isinstance(cells, bytes) or not isinstance(cells, Iterable):
         raise UsageError(f"The keys are given as {type(keys).__name__}.", "Give a list of keys, or a file's path.")
-    return list(dict.fromkeys(map(as_key, keys)))
+    return list(dict.fromkeys(map(as_key, cells)))
 
 
 def as_key(cell: object) -> str:
