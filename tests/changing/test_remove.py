@@ -186,7 +186,8 @@ def test_an_extra_that_cannot_be_scrubbed_stops_the_removal(name, content):
         removed([SECRET])
     assert name in removed([SECRET], keep_extras=[name]).notes[0]
     assert removed([SECRET], drop_extras=name).dropped_extras == [name]
-    assert not is_anywhere("secret") and verify("out").ok
+    assert not is_anywhere("secret")
+    assert verify("out").ok
     assert removed([SECRET], drop_extras=name).status == "up to date"
 
 
@@ -194,13 +195,17 @@ def test_what_cannot_be_searched_and_equal_files_are_named():
     extras = {"sheet.xlsx": b"PK\3\4\0", "README.md": "nosecret.jpg", "img/twin.jpg": PICTURES[SECRET]}
     packed(PICTURES | extras, fields={"image": "img/{id}.jpg"})
     notes = "\n".join(removed([SECRET]).notes)
-    assert "sheet.xlsx" in notes and "img/twin.jpg" in notes and "cache" in notes and "README" not in notes
+    assert "sheet.xlsx" in notes
+    assert "img/twin.jpg" in notes
+    assert "cache" in notes
+    assert "README" not in notes
 
 
 def test_a_name_among_the_skipped_files_goes():
     pack(write_tree("src", PICTURES | {"img/lost.jpg": "", "img/other.jpg": ""}), "out", on_error="skip", workers=1)
     removed([SECRET, "img/lost.jpg"], ignore_missing=True)
-    assert not is_anywhere("lost") and is_anywhere("img/other.jpg")
+    assert not is_anywhere("lost")
+    assert is_anywhere("img/other.jpg")
 
 
 def test_a_damaged_sample_leaves_its_damaged_shard():
@@ -210,7 +215,8 @@ def test_a_damaged_sample_leaves_its_damaged_shard():
     with pytest.raises(DatasetError, match="damaged"):
         removed(["img/a.jpg"])
     assert "set-aside" in removed([SECRET]).notes[-1]
-    assert verify("out").ok and set(samples_of("out")) == {"img/a.jpg", "img/b.jpg"}
+    assert verify("out").ok
+    assert set(samples_of("out")) == {"img/a.jpg", "img/b.jpg"}
 
 
 def test_the_command_reports_in_words_and_in_json():

@@ -34,7 +34,8 @@ def test_only_shards_in_which_a_value_changes_are_replaced(format_name, new_url)
     pack(write_tree("src", files), url, format=format_name, shard_size="64KB", workers=1)
     labels = {key: "c0" if key == "c1/4.jpg" else key[:2] for key in files}
     table, before = [{"__key__": key, "label": label} for key, label in labels.items()], stored_files(url)
-    assert updated(table, url, dry_run=True).samples == 1 and stored_files(url) == before
+    assert updated(table, url, dry_run=True).samples == 1
+    assert stored_files(url) == before
     report = updated(table, url)
     assert (report.status, report.fields, report.shards_replaced) == ("updated", {"label": 1}, 1)
     assert {sample["__key__"]: (f"c{sample['label']}", sample["image"]) for sample in PackedDataset(url)} == {
@@ -55,7 +56,8 @@ def test_new_columns_reach_every_shard_and_split(format_name):
     given = {"val/c0/0.jpg": (1.5, "007"), "val/c1/1.jpg": (2.0, "12")}
     found = {key: (each["score"], each["id"], each["image"]) for key, each in samples_of("out").items()}
     assert found == {key: (*given.get(key, (None, None)), data) for key, data in files.items()}
-    assert verify("out").ok and updated(table).status == "up to date"
+    assert verify("out").ok
+    assert updated(table).status == "up to date"
 
 
 def test_cells_get_the_kind_of_their_field():
@@ -167,7 +169,8 @@ def test_a_sidecar_keeps_its_name_and_a_picture_takes_no_text():
     packed({"a.jpg": "A", "a.txt": "old", "b.jpg": "B", "b.txt": "stays", "metadata.csv": table})
     Path("fixes.csv").write_text("__key__,txt,n\na.jpg,new,1\n")
     report = cli_json("update", "out", "--table", "fixes.csv", "--workers", 1)
-    assert report["fields"] == {"txt": 1} and "metadata.csv" in report["notes"][0]
+    assert report["fields"] == {"txt": 1}
+    assert "metadata.csv" in report["notes"][0]
     unpack("out", "back")
     assert [Path("back", name).read_text() for name in ("a.txt", "b.txt")] == ["new", "stays"]
     with pytest.raises(UsageError, match="Remove the sample"):
