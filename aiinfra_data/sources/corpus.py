@@ -1,6 +1,6 @@
 """Defines what a scan is given, what it learns on the way, and the corpus that it returns."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -148,6 +148,8 @@ class Corpus:
     """Only loose files have one, and only until they have been audited."""
     size_fields: tuple[str, ...] = ()
     """Names the two fields in which a pack recorded the width and height that each sample had before it was resized."""
+    holdout: Mapping[str, float] = field(default_factory=dict)
+    """Gives the share of each split that was held out, now or in a packed source. Appends keep to these shares."""
 
     @property
     def extra_samples(self) -> Samples:

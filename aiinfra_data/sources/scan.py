@@ -14,13 +14,21 @@ from aiinfra_data.dataset.selection import Selection
 from aiinfra_data.errors import DatasetError, SourceError, UsageError
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.checks import as_texts
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.discover import discover
 from aiinfra_data.sources.files.download import local_source
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.kinds.choice import corpus_of_listing
+from aiinfra_data.sources.kinds.iterable import corpus_of_iterable
 from aiinfra_data.sources.kinds.packed import corpus_of_dataset, corpus_of_selection, is_packed
-from aiinfra_data.sources.kinds.rows import corpus_of_iterable
+from aiinfra_data.sources.kinds.packed_edits import (
+    edited,
+    note_idle_globs,
+    refuse_unused_layout,
+    takes_other_labels,
+    without_excluded,
+)
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_classes, with_labels
 from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
@@ -41,17 +49,18 @@ def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     packed = {source: corpus_of_dataset(source, name, scan) for source, name in named if is_packed(source)}
     loose = [(source, name) for source, name in named if source not in packed]
     if not loose:
-        _refuse_unused_layout(scan)
+        refuse_unused_layout(scan.layout)
+        beside = replace(scan, layout=scan.layout.beside(named[0][0]))
+        return _finish(_of_packed(list(packed.values()), beside, are_views=False), scan)
 
     def read_listing(listing: Listing, scan: Scan) -> Corpus:
         layout = scan.layout.beside(loose[0][0])
         scan = _with_known_classes(replace(scan, layout=layout), list(packed.values()), listing)
         corpus = corpus_of_listing(listing, scan)
-        return replace(_as_one([*packed.values(), corpus], scan), origin=corpus.origin)
+        kept = [without_excluded(each, scan) for each in packed.values()]
+        return replace(_as_one([*kept, corpus], scan), origin=corpus.origin)
 
-    if not loose:
-        corpus = _as_one(list(packed.values()), _with_known_classes(scan, list(packed.values())))
-    elif scan.audited:
+    if scan.audited:
         corpus = Judge(loose, scan, read_listing).accepted_corpus()
     else:
         corpus = read_listing(discover(loose, scan), scan)
@@ -60,17 +69,20 @@ def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
 
 def scan_selections(selections: Sequence[Selection], scan: Scan) -> Corpus:
     """Scans views of packed datasets."""
-    _refuse_unused_layout(scan)
+    refuse_unused_layout(scan.layout)
     with _scratch_checked(scan):
         corpora = [corpus_of_selection(each, local_source(each.dataset.url, scan), scan) for each in selections]
-        return _finish(_as_one(corpora, _with_known_classes(scan, corpora)), scan)
+        return _finish(_of_packed(corpora, scan, are_views=True), scan)
 
 
-def _refuse_unused_layout(scan: Scan) -> None:
-    if unused := [name for name in scan.layout.to_json() if name not in ("classes", "holdout")]:
-        raise UsageError(
-            f"A packed dataset is taken as it is, so {', '.join(unused)} would do nothing.", "Leave that out."
-        )
+def _of_packed(corpora: list[Corpus], scan: Scan, *, are_views: bool) -> Corpus:
+    """Joins sources that are all packed, and applies the layout to them."""
+    scan = _with_known_classes(scan, corpora)
+    # With labels from another column, `--classes` lists the new classes and says nothing of the stored ones.
+    as_stored = replace(scan, layout=Layout()) if takes_other_labels(scan.layout) else scan
+    corpus = edited(_as_one(corpora, as_stored), scan, is_view=are_views)
+    note_idle_globs(corpus, scan)
+    return with_classes(corpus, scan.known_classes) if scan.layout.classes else corpus
 
 
 def scan_rows(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
@@ -118,6 +130,8 @@ def _finish(corpus: Corpus, scan: Scan) -> Corpus:
     for step in STEPS:
         corpus = step(corpus, scan)
     layout = scan.layout.to_json() | scan.images.to_json()
+    if corpus.holdout:
+        layout["holdout"] = dict(sorted(corpus.holdout.items()))
     if scan.records_sizes and (scan.images.resize or corpus.size_fields):
         layout[SIZE_FIELDS_KEY] = list(corpus.size_fields)
     return replace(

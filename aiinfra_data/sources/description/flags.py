@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 from aiinfra_data.errors import UsageError
@@ -28,9 +27,6 @@ _SINGLE = {
     "--zip-encoding": "zip_encoding",
 }
 OPTIONS = (*_REPEATED.values(), *_SINGLE.values())
-# Remove these two lines once cli/pack.py has the option. Until then the command would fail on its name.
-if '"--holdout"' not in (Path(__file__).parents[2] / "cli/pack.py").read_text():
-    OPTIONS = tuple(name for name in OPTIONS if name != "holdout")
 
 
 def layout_of_options(

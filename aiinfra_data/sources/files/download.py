@@ -117,7 +117,10 @@ def files_of_dataset(dataset: StoredDataset) -> list[FileInfo]:
     files = []
     for piece in (dataset, dataset.extras(), *(dataset.splits() if dataset.manifest.splits else ())):
         folder = "" if piece.store is dataset.store else piece.manifest.split
-        own = [*piece.files(), (MANIFEST, len(piece.encoded_manifest), "")]
+        own: list[tuple[str, int, str]] = [*piece.files()]
+        # A changed root holds its splits' manifests. After a killed change, the files of those are out of date.
+        if folder not in dataset.manifest.split_manifests:
+            own.append((MANIFEST, len(piece.encoded_manifest), ""))
         files += [FileInfo(posixpath.join(folder, name), size, checksum) for name, size, checksum in own]
     return list(dict.fromkeys(files))
 

@@ -90,9 +90,12 @@ class Sieve:
     def reason(self, name: str) -> str | None:
         if _LITTER.search(name):
             return LITTER
-        if self._excluded and self._excluded.match(name):
+        if self.excludes(name):
             return EXCLUDED
         return HIDDEN if _HIDDEN.search(name) else None
+
+    def excludes(self, name: str) -> bool:
+        return bool(self._excluded and self._excluded.match(name))
 
     def sift(self, listing: Listing) -> tuple[Listing, list[Skip]]:
         suspects = np.flatnonzero(listing.where(lambda group: self._excluded or self._is_suspect(group)))

@@ -46,16 +46,26 @@ def corpus_of_dataset(source: str, name: str, scan: Scan) -> Corpus:
     extras = Entries.concat([each.values["data"] for each in _shard_samples(dataset.extras(), prefix)])
     _count_what_it_lacks(dataset, to_text(prefix), scan)
     _note_unrecorded_sizes(dataset, scan)
-    size_fields = tuple(dataset.manifest.layout.get(SIZE_FIELDS_KEY, ()))
-    return Corpus(samples, split_names, split, dataset.manifest.classes, extras, len(shards), size_fields=size_fields)
+    _note_forgotten_removals(dataset, scan)
+    return Corpus(
+        samples,
+        split_names,
+        split,
+        dataset.manifest.classes,
+        extras,
+        packed=len(shards),
+        size_fields=tuple(dataset.manifest.layout.get(SIZE_FIELDS_KEY, ())),
+        holdout=dataset.manifest.layout.get("holdout", {}),
+    )
 
 
 def corpus_of_selection(selection: Selection, source: str, scan: Scan) -> Corpus:
     """Takes a view's samples from `source`, which is its dataset or a local copy of that."""
     dataset = StoredDataset.open(source).whole()
     if dataset.fingerprint != selection.dataset.fingerprint:
+        how = "changed" if selection.dataset.fingerprint in dataset.lineage else "replaced"
         raise DatasetError(
-            f"The dataset at {selection.dataset.url} was replaced after it was opened.",
+            f"The dataset at {selection.dataset.url} was {how} after it was opened.",
             "Open it again, and make the view anew.",
         )
     scan.findings.add_stamp(dataset.fingerprint + file_checksum(np.packbits(selection.chosen).data))
@@ -70,6 +80,7 @@ def corpus_of_selection(selection: Selection, source: str, scan: Scan) -> Corpus
     if carried := [name for each in _shard_samples(dataset.extras(), b"") for name in each.keys.texts()]:
         scan.findings.note(f"These files describe the whole dataset, so a view leaves them behind: {some_of(carried)}.")
     _note_unrecorded_sizes(dataset, scan)
+    _note_forgotten_removals(dataset, scan)
     size_fields = tuple(manifest.layout.get(SIZE_FIELDS_KEY, ()))
     return Corpus(
         samples,
@@ -79,6 +90,14 @@ def corpus_of_selection(selection: Selection, source: str, scan: Scan) -> Corpus
         packed=len(shards),
         size_fields=size_fields if names.issuperset(size_fields) else (),
     )
+
+
+def _note_forgotten_removals(dataset: StoredDataset, scan: Scan) -> None:
+    if removed := sum(change.samples for change in dataset.manifest.changes if change.command == "remove"):
+        scan.findings.note(
+            f"{removed:,} {'sample was' if removed == 1 else 'samples were'} removed from the packed source, which "
+            "the new dataset does not record. Appending a source that still holds their files would bring them back."
+        )
 
 
 def _note_unrecorded_sizes(dataset: StoredDataset, scan: Scan) -> None:

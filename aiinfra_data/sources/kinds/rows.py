@@ -1,46 +1,39 @@
-"""Reads samples that are the rows of tables, or of a Python iterable."""
+"""Reads samples that are the rows of tables."""
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from aiinfra_data.base.hashing import Ints, digest
-from aiinfra_data.base.progress import progress_bar
-from aiinfra_data.base.strings import to_bytes
-from aiinfra_data.dataset.fields import KEY, LABEL, Kind
+from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import LABEL, Kind
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
+from aiinfra_data.errors import SourceError, one_line, some_of
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.description.table import described
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import read_values
 from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.kinds.parquet_classes import with_common_classes
 from aiinfra_data.sources.kinds.row_files import RowFile, described_row_files, guessed_row_files
 from aiinfra_data.sources.kinds.row_reading import (
     LISTS_WITH_NULLS,
     TableContent,
-    empty_columns,
     label_column,
     read_row_files,
 )
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_labels import SampleFolders, label_samples
 from aiinfra_data.sources.layout.folder_names import guess_splits, meaningful_paths, split_in_name
-from aiinfra_data.sources.layout.labels import promote_label
 from aiinfra_data.sources.layout.row_splits import splits_of_tables
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
 from aiinfra_data.sources.scratch import Spool
-from aiinfra_data.sources.tables.batches import batch_length, batch_rows
-from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, parsed_values, store_column, tabulate
+from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, parsed_values, store_column
 from aiinfra_data.sources.tables.columns import find_column, matching_columns
 from aiinfra_data.sources.tables.hive import partition_values
-from aiinfra_data.sources.tables.python_values import ValueCopier
 
 _LONGEST_NUMBER = 32
 
@@ -255,56 +248,3 @@ def _with_numbers_parsed(samples: Samples, names: Collection[str], spool: Spool)
             if parsed is not cells and (stored := store_column(field.name, parsed, spool)):
                 columns.append(stored)
     return samples.with_fields(columns)
-
-
-def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
-    spool, pieces, count = scan.scratch.new_spool(), [], 0
-    copier = ValueCopier()
-    columns: dict[str, None] = {}
-    with progress_bar("Reading", None, scan.progress, " samples") as advance:
-        for batch in batch_rows(_snapshots(rows, copier)):
-            length = batch_length(batch)
-            given = batch.pop(KEY, [None] * length)
-            keys = [str(count + number) if key is None else key for number, key in enumerate(given)]
-            pieces.append(tabulate(keys, batch, spool))
-            columns |= dict.fromkeys(batch)
-            count += length
-            advance(length)
-    samples = concat_samples(pieces, spool) if pieces else None
-    if not samples or not samples.fields:
-        raise SourceError(
-            "The source gave no samples, or none with a value.", "Give a path, or dicts with at least one field."
-        )
-    scan.findings.note(*copier.notes)
-    if empty := empty_columns(columns, samples):
-        scan.findings.note(f"Left out, being None in every sample: {some_of(empty)}.")
-    seen: set[bytes] = set()
-    for key in samples.keys:
-        if key in seen:
-            raise SourceError(
-                f"Two samples have the key {key.decode(errors='replace')!r}.", f"Give each its own {KEY}, or none."
-            )
-        seen.add(key)
-    for entries in samples.values.values():  # An iterable has no file times, so its content stands in for them.
-        scan.findings.add_stamp(digest(*(digest(value or b"").encode() for value in read_values(entries))))
-    samples, classes = promote_label(samples, scan)
-    return Corpus(samples, ("",), np.zeros(len(samples), np.int64), classes)
-
-
-def _snapshots(rows: Iterable[Any], copier: ValueCopier) -> Iterator[dict[str, Any]]:
-    for row in rows:
-        if not isinstance(row, Mapping) or not all(isinstance(name, str) and name for name in row):
-            raise UsageError(
-                f"A sample must be a dict with names for keys; found {row!r:.60}.", "Yield one dict a sample."
-            )
-        yield {name: _key_text(value) if name == KEY else copier.copy(name, value) for name, value in row.items()}
-
-
-def _key_text(key: Any) -> str | None:
-    if key is None:
-        return None
-    try:
-        to_bytes(str(key))
-    except UnicodeError:
-        raise SourceError(f"The key {one_line(str(key))} is not valid Unicode.", f"Give another {KEY}.") from None
-    return str(key)

@@ -26,9 +26,14 @@ class NameMatcher:
         split_names: Sequence[str],
         split_of_sample: Ints,
         further_media: Mapping[str, NDArray[np.bool_]] | None = None,
+        *,
+        are_packed: bool = False,
     ) -> None:
-        """`further_media` says for each medium which samples have such a file, beside the one that is their key."""
-        self.keys = keys
+        """`further_media` says for each medium which samples have such a file, beside the one that is their key.
+
+        If the samples `are_packed`, a table may name them by a column of their keys.
+        """
+        self.keys, self.are_packed = keys, are_packed
         self._starts, self._ends = keys.starts.data, keys.ends.data  # Views are quicker to index than arrays.
         self._split_of_sample = split_of_sample
         self._starts_of_splits = [list(accumulate(name)) for name in split_names]
@@ -58,6 +63,12 @@ class NameMatcher:
         if len(found) > 1 and split:
             found = found.having(self._starts_of_split, split) or found
         return found
+
+    def find_key(self, cell: Any) -> Candidates:
+        """Returns the samples that have exactly this key."""
+        if isinstance(cell, bool) or not isinstance(cell, str | int):
+            return _NONE
+        return self._all.having(self._path, str(cell))
 
     def in_other_splits(self, samples: Ints, uses: Uses) -> NDArray[np.bool_]:
         """Says which of these samples lie in a split that serves none of the uses. The sample -1 does not."""

@@ -14,7 +14,7 @@ from aiinfra_data.sources.layout.renames import note_unused_renames
 from aiinfra_data.sources.layout.spelling import as_name, column_called
 from aiinfra_data.sources.tables.cells import column_values
 
-_MOST_SPLITS = 1000
+MOST_SPLITS = 1000
 
 
 def with_described_splits(corpus: Corpus, scan: Scan) -> Corpus:
@@ -49,9 +49,9 @@ def _split_column(samples: Samples, wanted: str) -> tuple[Sequence[str], Ints]:
             f"There is no column {wanted!r} to take the splits from.", f"Give --splits none, a folder level{among}."
         )
     of_sample, cells = categorise("" if value is None else as_name(value) for value in column_values(samples, name))
-    if None in cells or len(cells) > _MOST_SPLITS:
+    if None in cells or len(cells) > MOST_SPLITS:
         raise UsageError(
             f"The column {one_line(name)} cannot give the splits.",
-            f"Give --splits a column of names or whole numbers, with at most {_MOST_SPLITS:,} different ones.",
+            f"Give --splits a column of names or whole numbers, with at most {MOST_SPLITS:,} different ones.",
         )
     return [(cell or "").strip() for cell in cells], of_sample

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.errors import SourceError, one_line, some_of
 from aiinfra_data.sources.corpus import Scan
@@ -83,6 +84,8 @@ def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Colle
     """Returns None, with a note, for a table that may be left out. `ids` are what a key can be under `through`."""
 
     def is_data(row: Row) -> bool:
+        if matcher.are_packed and KEY in row:
+            return False
         return _is_data(row, table.description, lambda cell: cell in ids or matcher.find(cell))
 
     losses: dict[str, None] = {}

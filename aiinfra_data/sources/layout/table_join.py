@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.errors import SourceError, first_line, one_line, some_of
 from aiinfra_data.sources.corpus import Findings, Scan
 from aiinfra_data.sources.layout.coco import Coco, MalformedCocoError, read_coco
@@ -18,7 +19,7 @@ from aiinfra_data.sources.layout.split_uses import are_at_odds
 from aiinfra_data.sources.layout.table_contents import Content, Matched, read_content, take_rows
 from aiinfra_data.sources.layout.table_fields import table_fields
 from aiinfra_data.sources.layout.table_ids import IdTable, find_id_tables, ids_in, in_order_of_need, match_ids
-from aiinfra_data.sources.layout.table_keys import match_rows
+from aiinfra_data.sources.layout.table_keys import match_keys, match_rows
 from aiinfra_data.sources.layout.table_merge import merge_columns
 from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.layout.table_splits import uses_of_table
@@ -183,6 +184,8 @@ class _Join:
                 table, content.columns[content.key], ids or ids_in(sources, content.key), self._scan
             )
             content = take_rows(content, rows)
+        elif content.key == KEY and self._matcher.are_packed:
+            samples = match_keys(table, content.columns[KEY], self._matcher, self._scan)
         else:
             samples = match_rows(table, content.columns[content.key], self._matcher, self._is_contradicted, self._scan)
         if table.path in self._with_ids:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.errors import SourceError, one_line, some_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.layout.candidates import Candidates
@@ -31,6 +32,8 @@ def key_column(table: FoundTable, columns: Batch, matcher: NameMatcher) -> str:
         return find_column(description.key, list(columns), table.name)
     if description.through:
         return next(iter(columns))
+    if matcher.are_packed and KEY in columns:
+        return KEY
     further = {find_column(name, list(columns), table.name) for name in description.files.values()}
     columns = {name: cells for name, cells in columns.items() if name not in further} or columns
     if name := column_called(FILE_NAME, columns):
@@ -104,6 +107,22 @@ def match_rows(
         scan.findings.note(f"{one_line(table.name)} was not joined: none of the files that it names is here.")
     else:
         report_unmatched(table, lost, len(cells), "name no sample", scan)
+    return samples
+
+
+def match_keys(table: FoundTable, cells: list[Any], matcher: NameMatcher, scan: Scan) -> Ints:
+    """Works like `match_rows` for a column of keys, in which nothing is guessed."""
+    samples = np.full(len(cells), -1)
+    for row, cell in enumerate(cells):
+        found = matcher.find_key(cell).samples
+        if len(found) > 1:
+            raise SourceError(
+                f"The key {cell!r} in {one_line(table.name)} belongs to {len(found):,} samples.",
+                "Pack a view of each split with its own table.",
+            )
+        if found:
+            samples[row] = found[0]
+    report_unmatched(table, [cells[row] for row in np.flatnonzero(samples < 0)], len(cells), "name no sample", scan)
     return samples
 
 

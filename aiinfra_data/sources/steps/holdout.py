@@ -22,6 +22,7 @@ from aiinfra_data.sources.steps.main_files import equal_groups, main_fields
 def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
     """A comparison with the source leaves this out, since a sample's side depends on when it was packed."""
     shares = scan.layout.shares
+    corpus = replace(corpus, holdout={name: share for name, share in corpus.holdout.items() if name in corpus.splits})
     if not (shares and scan.audited):
         return corpus
     if taken := [name for name in shares if name in corpus.splits]:
@@ -38,7 +39,10 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
     divided = divide(corpus, {}, shares, rest, scan.engine, scan.progress)
     if empty := [name for name in (*shares, rest) if name not in divided.splits]:
         raise _empty_side(corpus, empty[0], rest, shares)
-    return divided
+    # The new shares are of what an earlier holdout left.
+    left = 1 - sum(corpus.holdout.values())
+    scaled = {name: round(share * left, 12) if corpus.holdout else share for name, share in shares.items()}
+    return replace(divided, holdout={**corpus.holdout, **scaled})
 
 
 def split_to_divide(splits: Collection[str]) -> str | None:
