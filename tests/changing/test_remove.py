@@ -56,12 +56,13 @@ def test_a_key_that_finds_no_sample_stops_everything():
 
 
 def test_a_key_leaves_all_splits_unless_one_is_named():
-    rows = [{"__key__": key, "__split__": split, "n": 1} for split in ("train", "val") for key in "abc"]
-    pack(rows, "out", workers=1)
+    for split in ("train", "val"):
+        pack(({"__key__": key, "__split__": split, "n": 1} for key in f"ab{split}"[:4]), split, workers=1)
+    pack([PackedDataset("train"), PackedDataset("val")], "out", workers=1)
     assert removed(["a"]).splits == {"train": 1, "val": 1}
     assert removed(["b"], split="val").splits == {"val": 1}
     with pytest.raises(UsageError, match="it is in train"):
-        remove(pack(rows[:4], "other", workers=1).output, ["b"], split="val")
+        removed(["t"], split="val")
 
 
 @pytest.mark.parametrize(
@@ -143,6 +144,7 @@ def test_rows_that_join_through_ids_go_unless_another_sample_has_the_id():
         "images.csv": "id,file,speaker\n1,a.jpg,x\n2,secret.jpg,x\n3,b.jpg,y\n",
         "boxes.csv": "id,left\n2,10\n1,2\n2,30\n3,2\n",
         "speakers.csv": "speaker,age\nx,30\ny,40\n",
+        "unjoined.txt": "1 0.5\n2 0.25\n",
     }
     described = [
         Table("boxes.csv", through="images.csv", into="boxes"),
@@ -150,7 +152,7 @@ def test_rows_that_join_through_ids_go_unless_another_sample_has_the_id():
         Table("images.csv", key="file"),
     ]
     packed(PICTURES | tables, tables=described)
-    removed([SECRET, "img/b.jpg"])
+    assert "unjoined.txt" in removed([SECRET, "img/b.jpg"]).notes[0]
     assert extra("boxes.csv") == b"id,left\n1,2\n"
     assert Path("back/speakers.csv").read_text() == "speaker,age\nx,30\n"
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aiinfra_data import Layout, PackedDataset, UsageError, info, ls, pack, unpack, update, verify
+from aiinfra_data import PackedDataset, UsageError, info, ls, pack, unpack, update, verify
 from tests.support import class_files, class_names, cli, cli_json, packed, samples_of, stored_files, write_tree
 
 ROW = {"n": 1, "x": 0.1 + 0.2, "ok": False, "text": "old", "doc": {"a": [1]}, "vec": np.zeros(2, np.uint8)}
@@ -148,12 +148,10 @@ def test_names_are_not_mixed_into_labels_that_are_plain_numbers():
 
 
 def test_an_edited_listing_works_as_it_is():
-    rows = [
-        {"__key__": key, "__split__": split, "label": name, "size": 3, "x": 1 / 3, "data": b"equal" * 40}
-        for split in ("train", "val")
-        for key, name in (("caf\udce9", "1"), ("b", "2"))
-    ]
-    pack(rows, "out", layout=Layout(label_names={"1": "1"}), workers=1)
+    for split in ("train", "val"):
+        row = {"__split__": split, "size": 3, "x": 1 / 3, "data": b"equal" * 40}
+        pack([{"__key__": "caf\udce9", "label": "1", **row}, {"__key__": "b", "label": "2", **row}], split, workers=1)
+    pack([PackedDataset("train"), PackedDataset("val")], "out", workers=1)
     assert updated(ls("out")).status == updated(cli("ls", "out", "--equal").stdout).status == "up to date"
     frame = pd.read_csv(io.StringIO(cli("ls", "out").stdout))
     frame.loc[(frame["split"] == "val") & (frame["__key__"] != "b"), ["label", "size"]] = [1, 4]

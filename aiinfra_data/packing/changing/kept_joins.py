@@ -24,6 +24,7 @@ from aiinfra_data.sources.tables.lines import is_number
 from aiinfra_data.stores import Location
 
 _EARLIER = re.compile(r"\.before-r\d+(?=(\.[^./]*)?$)")  # An append renames the file whose name it needs.
+_CELL_END = re.compile(r"[\s,;|]")
 _UNDESCRIBED = Table("*")
 
 
@@ -83,6 +84,8 @@ class Joins:
             by_path = {table.path: table for table in tables}
             self.in_order = [by_path[path] for path in in_order_of_need(by_path, id_tables)]
             self._id_tables = id_tables
+        self.in_order.sort(key=lambda table: not is_described(table))
+        self._gone_ids: set[str] = set()
         self._with_ids: dict[str, IdTable | None] = {path: None for each in self._id_tables.values() for path in each}
 
     def match(self, table: FoundTable, rows: KeptRows | None) -> Match:
@@ -95,6 +98,9 @@ class Joins:
         match = match or Match()
         if rows and not is_described(table):
             match.gone |= self._by_mention(table, rows)
+            staying = (text for row, text in enumerate(rows.texts) if row not in match.gone)
+            if self._gone_ids and not self._gone_ids.isdisjoint(_CELL_END.split(text, 1)[0] for text in staying):
+                match.doubt = "a row starts like the id of a removed sample, but may mean something else"
         return match
 
     def _by_key(self, table: FoundTable, rows: KeptRows) -> Match | None:
@@ -115,6 +121,7 @@ class Joins:
             return None
         if description.through:
             ids = ids or ids_in(sources, content.key).samples
+            self._gone_ids.update(name for name, fates in ids.items() if fates == [Fate.GOES])
             # A row stays while any sample that has its id stays.
             fates = [min(ids.get((as_name(cell) or "").strip()) or [Fate.NONE]) for cell in cells]
         else:

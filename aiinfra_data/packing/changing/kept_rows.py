@@ -69,6 +69,9 @@ class _TextFile(NamedTuple):
             if data.startswith(b"\xef\xbb\xbf") and encoding.lower().replace("-", "") == "utf8":
                 encoding = "utf-8-sig"
             text = data.decode(encoding, "surrogateescape")
+            # Many a binary file would pass for UTF-16 with no byte order mark.
+            if encoding.endswith(("-le", "-be")) and not (table_kind(table.name) or table.name.endswith(".txt")):
+                return None
         except (UnicodeError, *DECOMPRESSION_ERRORS):
             return None
         return None if "\0" in text else cls(text, encoding, compression)

@@ -27,6 +27,7 @@ from aiinfra_data.packing.changing.report import (
     split_name,
 )
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Rewrite
+from aiinfra_data.packing.journal import JOURNAL, read_journal
 from aiinfra_data.sources.key_list import read_keys, spellings
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Location, Store, join_url, open_store
@@ -84,6 +85,8 @@ def remove(
                 report.notes.append("The list of keys is empty.")
             draft, report = _draft(editor, found, goes, report, scratch, _listed(drop_extras), _listed(keep_extras))
             report = carry_out(editor, draft, report, dry_run=dry_run, workers=workers, progress=progress)
+            if draft and not dry_run:
+                _forget_skipped(editor, draft)
             if report.samples and not dry_run:
                 report.notes.append(_ELSEWHERE)
             report.notes.extend(_notes_on_set_aside(store))
@@ -158,6 +161,15 @@ def _draft(
 def _tells_of(skip: Skip, names: Names | None, missing: list[str]) -> bool:
     mentions = names.mentions(f"{skip.name}\n{skip.reason}", "") if names else ()
     return skip.name in missing or any(fate is Fate.GOES for _, fate in mentions)
+
+
+def _forget_skipped(editor: Editor, draft: Draft) -> None:
+    """The pack's journal has the names of skipped files too."""
+    store = editor.dataset.store
+    names = {skip.name for skip in editor.dataset.manifest.skipped} - {skip.name for skip in draft.skipped or ()}
+    if names and (journal := read_journal(store)):
+        bad_files = [name for name in journal.bad_files if name not in names]
+        store.write(JOURNAL, replace(journal, bad_files=bad_files).encode())
 
 
 def _notes_on_equal_files(editor: Editor, goes: Goes, gone: Samples) -> Iterator[str]:
