@@ -57,8 +57,8 @@ def test_a_key_that_finds_no_sample_stops_everything():
 
 def test_a_key_leaves_all_splits_unless_one_is_named():
     for split in ("train", "val"):
-        pack(({"__key__": key, "__split__": split, "n": 1} for key in f"ab{split}"[:4]), split, workers=1)
-    pack([PackedDataset("train"), PackedDataset("val")], "out", workers=1)
+        pack(({"__key__": key, "__split__": split, "n": 1} for key in ("a", "b", split[0])), split, workers=1)
+    pack([PackedDataset(split).subset(1.0) for split in ("train", "val")], "out", workers=1)
     assert removed(["a"]).splits == {"train": 1, "val": 1}
     assert removed(["b"], split="val").splits == {"val": 1}
     with pytest.raises(UsageError, match="it is in train"):

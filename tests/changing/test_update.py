@@ -62,7 +62,7 @@ def test_new_columns_reach_every_shard_and_split(format_name):
 
 def test_cells_get_the_kind_of_their_field():
     pack_rows()
-    updated('__key__;n;x;ok;text;doc;vec\n007;9007199254740993;1,5;TRUE;1,50;"[1, ""007""]";[1, 2]\na;2.0;;;;;\n')
+    updated('__key__;n;x;ok;text;doc;vec\n007;9007199254740993;1,5;TRUE;1,50;"[1, ""007""]";[1, 2]\na;2.0;NA;;;;\n')
     samples = samples_of("out")
     assert samples["007"].pop("vec").tolist() == [1, 2]
     assert samples["007"] == {"__key__": "007", "n": 2**53 + 1, "x": 1.5, "ok": True, "text": "1,50", "doc": [1, "007"]}
@@ -151,7 +151,7 @@ def test_an_edited_listing_works_as_it_is():
     for split in ("train", "val"):
         row = {"__split__": split, "size": 3, "x": 1 / 3, "data": b"equal" * 40}
         pack([{"__key__": "caf\udce9", "label": "1", **row}, {"__key__": "b", "label": "2", **row}], split, workers=1)
-    pack([PackedDataset("train"), PackedDataset("val")], "out", workers=1)
+    pack([PackedDataset(split).subset(1.0) for split in ("train", "val")], "out", workers=1)
     assert updated(ls("out")).status == updated(cli("ls", "out", "--equal").stdout).status == "up to date"
     frame = pd.read_csv(io.StringIO(cli("ls", "out").stdout))
     frame.loc[(frame["split"] == "val") & (frame["__key__"] != "b"), ["label", "size"]] = [1, 4]

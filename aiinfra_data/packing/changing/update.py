@@ -122,7 +122,8 @@ def _values_of(
 def _converted(field: Field, cells: list[Any], fixes: Fixes) -> list[Any]:
     convert, values = converter(field, is_text=fixes.is_text), []
     for key, cell in zip(fixes.keys, cells, strict=True):
-        is_empty = cell is None or (field.is_number and isinstance(cell, str) and not cell)
+        # R writes a missing number as NA.
+        is_empty = cell is None or (field.is_number and isinstance(cell, str) and cell in ("", "NA"))
         try:
             values.append(None if is_empty else convert(cell))
         except UnfitCellError as error:
