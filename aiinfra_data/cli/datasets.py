@@ -1,39 +1,44 @@
 """Defines `aiinfra info`, `ls`, `verify`, `unpack` and `index`."""
 
 import sys
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 import aiinfra_data
 from aiinfra_data.base.sizes import format_size
+from aiinfra_data.cli.info_text import describe
 from aiinfra_data.cli.running import (
     FAILED,
     PATH,
     Outcome,
     argument,
-    class_list,
     command,
     contents,
     counted,
     note,
     report_data,
     stream,
-    table,
 )
 from aiinfra_data.errors import some_of
 
 if TYPE_CHECKING:
-    from aiinfra_data import InfoReport, VerifyReport
+    from aiinfra_data import VerifyReport
 
 _MOST_PROBLEMS = 100
 
 
 @command
 @argument("dataset", "Describe the packed dataset at this path or URL.")
-def info(dataset: str) -> Outcome:
-    """Show a dataset's splits, samples, fields, classes and shards."""
-    return _describe(aiinfra_data.info(dataset))
+@click.option(
+    "--counts/--no-counts",
+    default=None,
+    help="Read all indexes to count the classes and the equal files, or read none. By default they are read if they "
+    "take at most 256 MB on a local disk, or 32 MB in 500 files elsewhere.",
+)
+def info(dataset: str, counts: bool | None) -> Outcome:
+    """Show a dataset's splits, samples, fields, classes, shards and changes."""
+    return describe(aiinfra_data.info(dataset, counts=counts))
 
 
 @command
@@ -104,12 +109,19 @@ def _describe_source(report: "VerifyReport") -> str:
 @command
 @argument("dataset", "Unpack the dataset at this path or URL.")
 @argument("folder", "Write the files into this local folder.", metavar="DIR")
-def unpack(dataset: str, folder: str) -> Outcome:
+@click.option(
+    "--keys",
+    metavar="FILE",
+    type=PATH,
+    help="Write only the samples that this file names: one key a line, or a table with a __key__ column. With -, they "
+    "come from the standard input.",
+)
+def unpack(dataset: str, folder: str, keys: str | None) -> Outcome:
     """Write a dataset's original files, with their names, into a folder.
 
     No file is ever replaced. If the command is interrupted, run it again to finish.
     """
-    report = aiinfra_data.unpack(dataset, folder)
+    report = aiinfra_data.unpack(dataset, folder, keys=keys)
     text = f"Unpacked {counted(report.files, 'file')}, {format_size(report.bytes)}, into {folder}."
     return Outcome(report_data(report), text)
 
@@ -123,41 +135,4 @@ def unpack(dataset: str, folder: str) -> Outcome:
 )
 def index(folder: str, splits: Literal["none"] | None) -> Outcome:
     """Make a dataset of another tool's tar shards, and leave them untouched."""
-    return _describe(aiinfra_data.index(folder, splits=splits))
-
-
-def _describe(report: "InfoReport") -> Outcome:
-    from aiinfra_data.dataset.fields import Field
-
-    rows: dict[str, Any] = {
-        "Dataset": report.url,
-        "Format": f"{report.format}, {_how_packed(report)}",
-        "Fields": ", ".join(Field.from_json(field).describe() for field in report.fields),
-        "Classes": class_list(report.classes),
-    }
-    for name, figures in report.splits.items():
-        # The space keeps a long name apart from its figures, and a split named "Part" apart from that row.
-        rows[f"{name or 'Samples'} "] = _describe_split(figures)
-    if report.part:
-        rows["Part"] = f"only {report.part} of each split is here"
-    rows["Extras"] = report.extras
-    rows["Skipped"] = some_of([skip.name for skip in report.skipped])
-    for text in report.notes:
-        note(text)
-    return Outcome(report_data(report), table(rows))
-
-
-def _how_packed(report: "InfoReport") -> str:
-    if not report.shard_size:
-        return "indexed in place"
-    order = "shuffled" if report.shuffled else "not shuffled"
-    return f"{order}, shards of at most {format_size(report.shard_size)}"
-
-
-def _describe_split(figures: dict[str, Any]) -> str:
-    text = contents(figures["samples"], figures["shards"], figures["bytes"])
-    if figures["shards"] > 1:
-        text += f"; shards {format_size(min(figures['shard_bytes']))} to {format_size(max(figures['shard_bytes']))}"
-    if figures["least_fill"]:
-        text += f", all but the last at least {figures['least_fill']:.1%} full"
-    return text
+    return describe(aiinfra_data.index(folder, splits=splits))

@@ -134,14 +134,27 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
     show_default=True,
     help="Write the picture to this file.",
 )
-@click.option("--split", metavar="NAME", help="Draw from this split. The default is the largest one.")
-@click.option("--samples", type=click.IntRange(1, 512), default=32, show_default=True, help="Draw this many samples.")
+@click.option("--split", metavar="NAME", help="Draw from this split. The default is the largest, or all with --keys.")
+@click.option(
+    "--keys",
+    metavar="FILE",
+    type=PATH,
+    help="Draw the samples that this file names, in its order: one key a line, or a table with a __key__ column. With "
+    "-, they come from the standard input.",
+)
+@click.option(
+    "--samples",
+    type=click.IntRange(1, 512),
+    help="Draw this many samples. The default is 32, or with --keys all up to 512.",
+)
 @click.option("--seed", default=0, show_default=True, help="Seed the choice of samples with this number.")
-def preview(dataset: str, output: str, split: str | None, samples: int, seed: int) -> Outcome:
+def preview(dataset: str, output: str, split: str | None, keys: str | None, samples: int | None, seed: int) -> Outcome:
     """Draw a sheet of samples, with charts of the classes and the sample sizes."""
     from aiinfra_data.tools.preview.job import preview
 
-    report = preview(dataset, output, split=split, samples=samples, seed=seed)
+    report = preview(dataset, output, split=split, keys=keys, samples=samples, seed=seed)
+    for text in report.notes:
+        note(text)
     return Outcome(report_data(report), f"Drew {counted(len(report.keys), 'sample')} in {output}.")
 
 

@@ -130,6 +130,5 @@ def _sentence(repeats: Repeats, noun: str) -> str:
         subject += f" of {one_line(repeats.split)}"
     if repeats.also_in != repeats.split:
         return f"{subject} {'is' if is_one else 'are'} also in {one_line(repeats.also_in)}."
-    return (
-        f"{subject} {'is a copy of another' if is_one else 'are copies of others'}{' there' if repeats.split else ''}."
-    )
+    within = f" in {one_line(repeats.split)}" if repeats.split else ""
+    return f"{subject} {'is a copy of another' if is_one else 'are copies of others'}{within}."

@@ -1,13 +1,16 @@
-"""Describes a dataset from its manifests."""
+"""Describes a dataset from its manifests and, where that is quick, its indexes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiinfra_data.dataset.fields import unlabelled_note
-from aiinfra_data.dataset.manifest import Manifest, Skip
+from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.sources.options import PICTURE_KEYS, SIZE_FIELDS_KEY
 from aiinfra_data.stores import Location
+from aiinfra_data.tools.census import take_census
+from aiinfra_data.tools.wear import repack_command, wear_notes
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,15 @@ class InfoReport:
         extras: This many files of the source were kept although they belong to no sample.
         skipped: These bad files were left out. Each has a `name` and a `reason`.
         notes: These remarks deserve a look, such as one on samples that have no label.
+        changes: These changes were made, oldest first. Each has its `command`, the number of its `samples`, and the
+            `fields` that an update set.
+        layout: The source was read with these arguments of `Layout`.
+        pictures: The pictures were packed with these arguments of `ImageOptions`.
+        class_counts: For each split, this gives the number of samples in each class. Labels that have no class go by
+            their numbers, and samples with no label are left out. It is None if the indexes were not read.
+        equal_files: Each entry says how many `samples` of a `split` have a file that is `also_in` another split, or
+            in an earlier sample of the same. It is None if the indexes were not read.
+        repack: If changes have left many small or badly mixed shards, this command packs them anew.
     """
 
     url: str
@@ -48,18 +60,33 @@ class InfoReport:
     extras: int
     skipped: list[Skip]
     notes: list[str]
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    layout: dict[str, Any] = field(default_factory=dict)
+    pictures: dict[str, Any] = field(default_factory=dict)
+    class_counts: dict[str, dict[str, int]] | None = None
+    equal_files: list[dict[str, Any]] | None = None
+    repack: str | None = None
 
 
-def info(dataset: Location) -> InfoReport:
-    """Describes a dataset's splits, samples, fields, classes and shards. It reads no shard.
+def info(dataset: Location, *, counts: bool | None = None) -> InfoReport:
+    """Describes a dataset's splits, samples, fields, classes, shards and changes. It reads no shard.
 
     Args:
         dataset: This is the path or URL of a packed dataset, or of one of its splits.
+        counts: Say whether to read all indexes, to count the classes and the equal files. By default they are read if
+            they take at most 256 MB on a local disk, or 32 MB in 500 files elsewhere.
     """
     stored = StoredDataset.open(dataset)
     root, splits = stored.manifest, stored.splits()
     manifests = [split.manifest for split in splits]
     part = splits[0].part
+    census = take_census(stored, splits, counts)
+    notes = [unlabelled_note(manifest.unlabelled, manifest.split) for manifest in manifests if manifest.unlabelled]
+    notes += census.notes
+    repack = None
+    if part == WHOLE and (wear := wear_notes(root, manifests, census.labels)):
+        repack = repack_command(stored)
+        notes += [*wear[:-1], f"{wear[-1]} To pack them anew with the same keys: {repack}"]
     return InfoReport(
         url=stored.url,
         format=root.format,
@@ -69,14 +96,25 @@ def info(dataset: Location) -> InfoReport:
         samples=sum(manifest.samples for manifest in manifests),
         shards=sum(len(manifest.shards) for manifest in manifests),
         bytes=sum(manifest.bytes for manifest in manifests),
-        fields=[field.to_json() for field in root.fields],
+        fields=[each.to_json() for each in root.fields],
         classes=list(root.classes),
         splits={manifest.split: _figures(manifest) for manifest in manifests},
         part=None if part == WHOLE else str(part),
         extras=sum(shard.samples for shard in root.extras),
         skipped=list(root.skipped),
-        notes=[unlabelled_note(manifest.unlabelled, manifest.split) for manifest in manifests if manifest.unlabelled],
+        notes=notes,
+        changes=list(map(_change, root.changes)),
+        layout={name: value for name, value in root.layout.items() if name not in (*PICTURE_KEYS, SIZE_FIELDS_KEY)},
+        pictures={name: value for name, value in root.layout.items() if name in PICTURE_KEYS},
+        class_counts=census.class_counts,
+        equal_files=None if census.repeats is None else [repeats._asdict() for repeats in census.repeats],
+        repack=repack,
     )
+
+
+def _change(change: Change) -> dict[str, Any]:
+    fields = list(change.fields) if change.command == "update" else []
+    return {"command": change.command, "samples": change.samples, "fields": fields}
 
 
 def _figures(split: Manifest) -> dict[str, Any]:

@@ -4,14 +4,15 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints, file_checksum
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.fields import LABEL, Field, Sample
 from aiinfra_data.dataset.manifest import Manifest, Shard, Skip, stays_inside
@@ -22,6 +23,7 @@ from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
 from aiinfra_data.stores import Location, open_store
 from aiinfra_data.stores.local import publish
+from aiinfra_data.tools.named_samples import find_samples, rows_by_shard
 from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, rows_file
 
 _CLASS_NAME = "__class_name__"
@@ -44,7 +46,9 @@ class UnpackReport:
     bytes: int
 
 
-def unpack(dataset: Location, folder: Location, *, progress: bool = True) -> UnpackReport:
+def unpack(
+    dataset: Location, folder: Location, *, keys: Location | Iterable[str] | None = None, progress: bool = True
+) -> UnpackReport:
     """Writes a dataset's original files, with their names, into a folder.
 
     It never replaces a file. If it is interrupted, call it again to finish. If some files cannot be written under
@@ -53,22 +57,32 @@ def unpack(dataset: Location, folder: Location, *, progress: bool = True) -> Unp
     Args:
         dataset: This is the path or URL of a packed dataset, or of one of its splits.
         folder: The files go into this local folder, which is made if it is missing.
+        keys: Write only the samples that have these keys, and no extras. Give a list, or the path of a file with one
+            key a line or with a `__key__` column. A key that no sample has is an error.
         progress: Show a progress bar if stderr is a terminal.
     """
     if "://" in os.fspath(folder):
         raise UsageError(f"{folder} is a URL, and unpack writes to a local folder.", "Give a path.")
     real_folder = os.path.realpath(open_store(folder).url)
     stored = StoredDataset.open(dataset)
-    shards = [_only(holder, shard) for holder in (*stored.splits(), stored.extras()) for shard in holder.shards]
-    sizes = [shard.manifest.bytes for shard in shards]
-    workers = min(len(shards), usable_cpus()) if stored.store.is_seen_by_other_processes else 1
+    chosen: dict[tuple[StoredDataset, Shard], Ints | None] = {}
+    if keys is None:
+        chosen |= {(holder, shard): None for holder in (*stored.splits(), stored.extras()) for shard in holder.shards}
+    else:
+        chosen |= rows_by_shard(find_samples(stored.url, stored.splits(), keys))
+    tasks = [(_only(holder, shard), rows, real_folder) for (holder, shard), rows in chosen.items()]
+    sizes = [
+        shard.bytes if rows is None else shard.bytes * len(rows) // shard.samples for (_, shard), rows in chosen.items()
+    ]
+    workers = min(len(tasks), usable_cpus()) if stored.store.is_seen_by_other_processes else 1
     files = size = 0
     failures: list[Skip] = []
     with (
         closing(LocalEngine(workers)) as engine,
         progress_bar("Unpacking", sum(sizes), progress) as advance,
+        _explained_by(stored),
     ):
-        for number, (done, failed) in engine.run(_unpack_shard, [(shard, real_folder) for shard in shards]):
+        for number, (done, failed) in engine.run(_unpack_shard, tasks):
             files += done.files
             size += done.bytes
             failures += failed
@@ -83,6 +97,15 @@ def _only(dataset: StoredDataset, shard: Shard) -> StoredDataset:
     return StoredDataset(dataset.store, replace(dataset.manifest, shards=(shard,)), encoded_manifest=b"")
 
 
+@contextmanager
+def _explained_by(dataset: StoredDataset) -> Iterator[None]:
+    """A worker lacks the manifest, so it cannot tell whether the dataset was changed, replaced or damaged."""
+    try:
+        yield
+    except DatasetError as error:
+        raise dataset.stale_error() or error from None
+
+
 def _incomplete(folder: str, written: int, failures: list[Skip]) -> DatasetError | StoreError:
     listed = some_of([f"{name}: {reason}" for name, reason in failures], _MOST_LISTED, "\n  ")
     kind = DatasetError if any(reason == _OUTSIDE for _, reason in failures) else StoreError
@@ -92,8 +115,8 @@ def _incomplete(folder: str, written: int, failures: list[Skip]) -> DatasetError
     )
 
 
-def _unpack_shard(task: tuple[StoredDataset, str]) -> tuple[UnpackReport, list[Skip]]:
-    dataset, folder = task
+def _unpack_shard(task: tuple[StoredDataset, Ints | None, str]) -> tuple[UnpackReport, list[Skip]]:
+    dataset, rows, folder = task
 
     @cache
     def is_inside(path: str) -> bool:
@@ -101,7 +124,7 @@ def _unpack_shard(task: tuple[StoredDataset, str]) -> tuple[UnpackReport, list[S
 
     written: dict[str, int] = {}
     failures = []
-    for name, data in _files(dataset, dataset.manifest.shards[0]):
+    for name, data in _files(dataset, dataset.manifest.shards[0], rows):
         path = os.path.join(folder, name)
         if not stays_inside(name) or not is_inside(os.path.dirname(path)):
             failures.append(Skip(name, _OUTSIDE))
@@ -131,8 +154,8 @@ def _write(path: str, data: bytes) -> str | None:
     return None
 
 
-def _files(dataset: StoredDataset, shard: Shard) -> Iterator[tuple[str, bytes]]:
-    """Yields the name and the content of each file in a shard, and last the JSONL file of its rows, if it has any."""
+def _files(dataset: StoredDataset, shard: Shard, chosen: Ints | None) -> Iterator[tuple[str, bytes]]:
+    """Yields the name and content of each file in a shard or its chosen rows, and last any JSONL file of those rows."""
     manifest = dataset.manifest
     as_files = {field.name: field for field in file_fields(manifest)}
     unparsed = [Field(field.name, "bytes") if field.name in as_files else field for field in manifest.fields]
@@ -140,8 +163,9 @@ def _files(dataset: StoredDataset, shard: Shard) -> Iterator[tuple[str, bytes]]:
     index, lines = fetcher.index(0), []
     names = {field.name: list(file_names(index, field)) for field in as_files.values()}
     needs_line = is_row(index)
-    reads = min(shard.samples, 1 + shard.bytes // LARGEST_RANGE)
-    for rows in np.array_split(np.arange(shard.samples), reads):
+    all_rows = np.arange(shard.samples) if chosen is None else chosen
+    reads = min(len(all_rows), 1 + shard.bytes // LARGEST_RANGE)
+    for rows in np.array_split(all_rows, reads):
         for row, sample in zip(rows.tolist(), fetcher.read_rows(0, rows), strict=True):
             for field in as_files.values():
                 if name := names[field.name][row]:
@@ -150,7 +174,10 @@ def _files(dataset: StoredDataset, shard: Shard) -> Iterator[tuple[str, bytes]]:
             if needs_line[row]:
                 lines.append(json.dumps(_with_class_name(sample, manifest)) + "\n")
     if lines:
-        yield rows_file(manifest, shard), "".join(lines).encode()
+        name, data = rows_file(manifest, shard), "".join(lines).encode()
+        if len(all_rows) < shard.samples:  # Other keys may be unpacked into the same folder later.
+            name = f"{name.removesuffix('.jsonl')}.{file_checksum(data)[:8]}.jsonl"
+        yield name, data
 
 
 def _with_class_name(sample: Sample, manifest: Manifest) -> Sample:

@@ -21,7 +21,7 @@ _SHARE_APPENDED = 0.25
 
 
 def wear_notes(root: Manifest, splits: Sequence[Manifest], labels: Mapping[str, Sequence[Histogram]]) -> list[str]:
-    """`labels` gives those of each shard by its split. Without them, mixing is judged by the share that was appended."""
+    """`labels` gives those of each shard by its split. Without them, mixing is judged by the appended share."""
     notes = []
     appended = sum(change.samples for change in root.changes if change.command == "append")
     judges_mixing = appended and root.shuffled
