@@ -62,7 +62,7 @@ def test_new_columns_reach_every_shard_and_split(format_name):
 
 def test_cells_get_the_kind_of_their_field():
     pack_rows()
-    updated('__key__;n;x;ok;text;doc;vec\n007;9007199254740993;1,5;TRUE;1,50;"[1, ""007""]";[1, 2]\na;2.0;NA;;;;\n')
+    updated('__key__;n;x;ok;text;doc;vec\n007;9007199254740993;1,5;TRUE;1,50;"[1, ""007""]";[1, 2]\na;2.0;;NA;;;\n')
     samples = samples_of("out")
     assert samples["007"].pop("vec").tolist() == [1, 2]
     assert samples["007"] == {"__key__": "007", "n": 2**53 + 1, "x": 1.5, "ok": True, "text": "1,50", "doc": [1, "007"]}

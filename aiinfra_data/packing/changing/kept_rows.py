@@ -84,7 +84,9 @@ class _TextFile(NamedTuple):
             return bytes(pyarrow.compress(data, "zstd", asbytes=True))
         if self.compression == "gzip":
             return gzip.compress(data, mtime=0)
-        return {"bzip2": bz2.compress, "xz": lzma.compress, None: bytes}[self.compression](data)  # type: ignore
+        if self.compression == "bzip2":
+            return bz2.compress(data)
+        return lzma.compress(data) if self.compression == "xz" else data
 
 
 def _searchable(text: str, table: FoundTable) -> str:

@@ -87,7 +87,7 @@ def remove(
             report = carry_out(editor, draft, report, dry_run=dry_run, workers=workers, progress=progress)
             if draft and not dry_run:
                 _forget_skipped(editor, draft)
-            if report.samples and not dry_run:
+            if (report.samples or editor.finished_earlier) and not dry_run:
                 report.notes.append(_ELSEWHERE)
             report.notes.extend(_notes_on_set_aside(store))
     return finished(report, started)

@@ -44,10 +44,9 @@ class Names:
         self.matcher, self._goes, self._files = matcher, goes, files
         self._fates: dict[bytes, Fate] = {}
         bases = {posixpath.basename(name) for name in files}
-        stems = {posixpath.splitext(base)[0] for base in bases if _FILE_NAME.fullmatch(base)}
-        self.stems = stems
+        self.stems = {posixpath.splitext(base)[0] for base in bases if _FILE_NAME.fullmatch(base)}
         self._needles = {base for base in bases if _FILE_NAME.fullmatch(base)}
-        self._needles |= {name for name in (*stems, *files) if _SERIAL.fullmatch(name) or "/" in name}
+        self._needles |= {name for name in (*self.stems, *files) if _SERIAL.fullmatch(name) or "/" in name}
         # Text is searched for the last word of each name, such as `jpg`, and only there for the whole name.
         self._spans: defaultdict[str, set[tuple[int, int]]] = defaultdict(set)
         for needle in self._needles:
@@ -114,7 +113,7 @@ class Names:
 
     def _path_at(self, text: str, start: int, end: int, folder: str) -> tuple[str, Fate]:
         """Takes in the folders before a name. They may hold spaces, so a longer path that is known wins."""
-        lead = text[max(0, start - _LONGEST_PATH) : start].rpartition("\n")[2]
+        lead = text[max(0, start - _LONGEST_PATH) : start].rpartition("\n")[2].rpartition('"')[2]
         backwards = _PATH_BACKWARDS.match(lead[::-1])
         length = backwards.end() if backwards and lead.endswith(("/", "\\")) else 0
         firsts = [match.end() for match in re.finditer(r"""^|[\s"',;|<>(=`]""", lead[: len(lead) - length])]

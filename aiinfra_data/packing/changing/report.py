@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
-from aiinfra_data.errors import ARGUMENTS, AiinfraError, one_line, with_arguments
+from aiinfra_data.errors import ARGUMENTS, AiinfraError, one_line
 from aiinfra_data.packing.changing.editor import Editor
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft
 
 log = logging.getLogger("aiinfra_data")
-_ARGUMENTS = ARGUMENTS | {
+CHANGE_ARGUMENTS = ARGUMENTS | {
     "--table": "table",
     "--ignore-missing": "ignore_missing",
     "--drop-extra": "drop_extras",
@@ -85,7 +85,7 @@ def carry_out(
 def finished(report: ChangeReport, started: float) -> ChangeReport:
     """Logs the notes, and adds the time since `started`."""
     for note in report.notes:
-        log.warning(with_arguments(one_line(note), _ARGUMENTS))
+        log.warning(one_line(note))
     return replace(report, seconds=time.monotonic() - started)
 
 
@@ -95,7 +95,7 @@ def own_arguments() -> Iterator[None]:
     try:
         yield
     except AiinfraError as error:
-        error.arguments = _ARGUMENTS
+        error.arguments = CHANGE_ARGUMENTS
         raise
 
 

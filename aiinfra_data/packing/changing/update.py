@@ -112,9 +112,8 @@ def _values_of(
         elif name in fields:
             values[fields[name]] = _converted(fields[name], cells, fixes)
         elif stored := store_column(name, parse_cells(cells) if fixes.is_text else cells, spool):
-            # Text that is not UTF-8 would make a field of JSON. As text, it is refused.
-            is_text = stored[0].kind == "json" and fixes.is_text
-            field = Field(name, "str") if is_text else stored[0]
+            # Text that is not UTF-8 would make a field of JSON. In a field of text, it is refused.
+            field = Field(name, "str") if stored[0].kind == "json" and fixes.is_text else stored[0]
             values[field] = _converted(field, cells, fixes)
     return values, classes
 
