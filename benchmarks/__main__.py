@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import decoding, growth, packing, probes, reading, scale, staging, views
+from benchmarks import changes, decoding, growth, packing, probes, reading, scale, staging, views
 from benchmarks.baseline import unpack_baseline
 from benchmarks.harness import Bench
 
@@ -14,6 +14,7 @@ SUITES = {
         *(reading.read, reading.read_formats, reading.mixing, reading.traffic, reading.balance),
         decoding.decode,
         views.views,
+        changes.changes,
         *(staging.stage_local, staging.stage_s3, staging.stage_hdfs, staging.stream),
         *(scale.scale, scale.huge_manifest, growth.growth, probes.doctor),
     )

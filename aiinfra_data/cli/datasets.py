@@ -87,8 +87,10 @@ def verify(dataset: str, source: tuple[str, ...]) -> Outcome:
         text = f"{listed}\nFailed: {counted(len(report.problems), 'problem')}."
     if report.source_files is not None:
         text += f" {_describe_source(report)}"
-    elif not report.ok:
-        text += " Keep the source." if source else " Stage again with --verify, or pack again with --overwrite."
+    elif not report.ok and source:
+        text += " Keep the source."
+    elif len(report.problems) > report.unfinished_change:
+        text += " Stage again with --verify, or pack again with --overwrite."
     return Outcome(report_data(report), text, 0 if report.ok else FAILED)
 
 

@@ -92,14 +92,19 @@ def unpack(
     return UnpackReport(files=files, bytes=size)
 
 
+class _OneShard(StoredDataset):
+    """A worker gets this instead of the list of all shards. Only the caller can then tell a change from damage."""
+
+    def stale_error(self) -> None:
+        return None
+
+
 def _only(dataset: StoredDataset, shard: Shard) -> StoredDataset:
-    """Returns a dataset of this one shard, so that a worker is not sent the list of all the others."""
-    return StoredDataset(dataset.store, replace(dataset.manifest, shards=(shard,)), encoded_manifest=b"")
+    return _OneShard(dataset.store, replace(dataset.manifest, shards=(shard,), changes=()), encoded_manifest=b"")
 
 
 @contextmanager
 def _explained_by(dataset: StoredDataset) -> Iterator[None]:
-    """A worker lacks the manifest, so it cannot tell whether the dataset was changed, replaced or damaged."""
     try:
         yield
     except DatasetError as error:

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 
 from aiinfra_data.base.progress import progress_bar
-from aiinfra_data.dataset.manifest import Shard
+from aiinfra_data.dataset.decision import decision_names
+from aiinfra_data.dataset.manifest import MANIFEST, Shard
 from aiinfra_data.dataset.parts import WHOLE
-from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import DatasetError, UsageError, first_line
+from aiinfra_data.dataset.stored import ChangedError, StoredDataset
+from aiinfra_data.errors import DatasetError, MissingFileError, StoreError, UsageError, first_line
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores import Location
 from aiinfra_data.stores.stream import stored_checksum
 
 _THREADS = 8
+_MOST_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class VerifyReport:
         not_there: This many files are missing from the dataset, differ from it, or cannot be read.
         litter: This many files, such as `.DS_Store`, were left by an operating system and are not needed.
         can_delete_source: Every file of the source can be restored byte for byte, and no problem was found.
+        unfinished_change: An append, remove or update was killed near its end, or still runs. That is a problem, which
+            running the command again mends.
     """
 
     ok: bool
@@ -49,6 +54,7 @@ class VerifyReport:
     not_there: int | None = None
     litter: int | None = None
     can_delete_source: bool = False
+    unfinished_change: bool = False
 
     def __bool__(self) -> bool:
         return self.ok
@@ -63,6 +69,7 @@ class _Verdict:
     bytes: int = 0
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unfinished_change: bool = False
 
 
 def verify(
@@ -76,13 +83,13 @@ def verify(
     Args:
         dataset: This is the path or URL of a packed dataset, or of one of its splits.
         source: Give the path or URL that was packed, or a list of them, to compare the dataset with it. Each
-            file that is not in the dataset is then a problem, and so is each that has left the source. Test
-            `can_delete_source` before you delete it. A damaged dataset is not compared.
+            file that is not in the dataset is then a problem, and so is each that has left the source, unless
+            the dataset was appended to. Test `can_delete_source` before you delete it.
+            A damaged dataset is not compared.
         progress: Show a progress bar if stderr is a terminal.
     """
     sources = _listed(source)
-    stored = StoredDataset.open(dataset)
-    verdict = _check_shards(stored, progress)
+    stored, verdict = _check_latest(StoredDataset.open(dataset), progress)
     report = VerifyReport(ok=not verdict.problems, source_files=None, **asdict(verdict))
     if not sources or not report.ok:
         return report
@@ -90,6 +97,8 @@ def verify(
     from aiinfra_data.tools.compare.job import compare_with_sources
 
     found = compare_with_sources(stored, sources, progress)
+    if error := stored.stale_error():  # What was found may have been removed since.
+        raise error
     return replace(
         report,
         ok=not found.problems,
@@ -116,8 +125,42 @@ def _listed(source: Location | Iterable[Location] | None) -> list[str]:
     return sources
 
 
-def _check_shards(dataset: StoredDataset, progress: bool) -> _Verdict:
-    """Goes on past damage, so as to list all of it."""
+def _check_latest(dataset: StoredDataset, progress: bool) -> tuple[StoredDataset, _Verdict]:
+    """Follows a dataset that is changed meanwhile, and reads no sound shard twice."""
+    sound: set[tuple[str, Shard]] = set()
+    for tries in range(_MOST_TRIES):
+        verdict = _check_shards(dataset, sound, progress)
+        _check_last_change(dataset, verdict)
+        if not isinstance(dataset.stale_error(), ChangedError):
+            if tries:
+                verdict.notes.append("The dataset was changed while it was checked. This result is for the new one.")
+            return dataset, verdict
+        dataset = StoredDataset.at(dataset.store)
+    raise ChangedError(f"The dataset at {dataset.url} kept changing while it was checked.", "Verify it afterwards.")
+
+
+def _check_last_change(dataset: StoredDataset, verdict: _Verdict) -> None:
+    """Readers go by the root's copies of the splits' manifests, but one who opens a split's folder does not."""
+    store = dataset.store
+    with suppress(StoreError):  # A web server lists nothing, and a reader may lack the right to.
+        verdict.unfinished_change = bool(decision_names(store))
+    if verdict.unfinished_change:
+        verdict.problems.append(
+            f"A change to {dataset.url} was decided but is not finished, so other tools may find old and new shards "
+            "side by side. Unless it still runs, run that append, remove or update again."
+        )
+        return
+    for split, text in dataset.manifest.split_manifests.items():
+        name = f"{split}/{MANIFEST}"
+        try:
+            if store.read(name) != text.encode():
+                verdict.problems.append(first_line(dataset.damaged(name, "it differs from the root's copy of it")))
+        except MissingFileError:
+            verdict.problems.append(first_line(dataset.damaged(name, "it is missing")))
+
+
+def _check_shards(dataset: StoredDataset, sound: set[tuple[str, Shard]], progress: bool) -> _Verdict:
+    """Goes on past damage, so as to list all of it. It passes over the shards in `sound`, and adds those that are."""
     verdict, splits = _Verdict(), []
     for name in dataset.manifest.splits or [None]:
         try:
@@ -131,11 +174,14 @@ def _check_shards(dataset: StoredDataset, progress: bool) -> _Verdict:
     for part in {split.part for split in splits} - {WHOLE}:
         verdict.notes.append(f"Only part {part} was staged here.")
     shards = [(holder, shard) for holder in (*splits, dataset.extras()) for shard in holder.shards]
+    shards = [(holder, shard) for holder, shard in shards if (holder.url, shard) not in sound]
     with progress_bar("Verifying", sum(shard.bytes for _, shard in shards), progress) as advance:
         problems = map_in_threads(lambda pair: _damage(*pair), shards, _THREADS)
-        for (_, shard), problem in zip(shards, problems, strict=True):
+        for (holder, shard), problem in zip(shards, problems, strict=True):
             if problem:
                 verdict.problems.append(problem)
+            else:
+                sound.add((holder.url, shard))
             advance(shard.bytes)
     return verdict
 
@@ -146,6 +192,8 @@ def _damage(dataset: StoredDataset, shard: Shard) -> str | None:
         if stored_checksum(dataset.store, shard.name, shard.bytes) != shard.checksum:
             raise dataset.damaged(shard.name, "its checksum does not match")
         dataset.read_index(shard)
+    except MissingFileError:  # It went while it was read.
+        return first_line(dataset.damaged(shard.name, "it is missing"))
     except DatasetError as error:
         return first_line(error)
     return None

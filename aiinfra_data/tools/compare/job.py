@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Container, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.manifest import MANIFEST, Skip
@@ -12,13 +12,14 @@ from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import AiinfraError, SourceError, UsageError, first_line, some_of
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
-from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.corpus import Findings, Scan
 from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN, LITTER, Sieve
 from aiinfra_data.sources.kinds.packed import is_packed
 from aiinfra_data.sources.options import PIXELS_ENDING, lacks_original_sizes
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import join_url, open_store
+from aiinfra_data.tools.compare.history import REMOVED, History
 from aiinfra_data.tools.compare.holdings import Holdings, holdings_of
 from aiinfra_data.tools.compare.samples import SampleComparison, compare_samples, stored_options
 from aiinfra_data.tools.compare.things import Thing
@@ -70,25 +71,30 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
 
 def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_scratch: Scratch) -> Comparison:
     named = named_sources(sources, scan)
-    holdings = holdings_of(dataset)
-    ledger, walker = _Ledger(holdings, scan), Walker(holdings.files, scan, walk_scratch)
-    for source, (path, name) in zip(sources, named, strict=True):
-        for thing in walker.walk(source, path, name):
-            ledger.enter(thing)
-        if _lies_in(dataset, source):
-            ledger.problems.append(f"The dataset's own files lie in {open_store(source).url}, and would go with it.")
-    if not (ledger.verified or ledger.open or ledger.lost or walker.shards):
-        raise SourceError(f"There are no files in {', '.join(path for path, _ in named)}.", "Check the path.")
-    # Where files alone make the samples, equal files give equal samples.
-    has_other_inputs = scan.layout.tables or scan.layout.classes_file or any(is_packed(path) for path, _ in named)
-    if holdings.has_rows or scan.images.changes_pictures or has_other_inputs:
-        try:
-            samples = compare_samples(named, holdings, ledger.verified, scan)
-        except (SourceError, UsageError) as error:
-            ledger.problems.append(_cannot_scan(error, scan))
-        else:
-            ledger.settle_values(samples, dataset.manifest.classes, walker.shards)
-    return ledger.close(walker)
+    given = {path: source for (path, _), source in zip(named, sources, strict=True)}
+    holdings, history = holdings_of(dataset), History(dataset.manifest)
+    found: list[Comparison] = []
+    for group in history.packed_together(named, holdings):
+        own_scan = replace(scan, findings=Findings()) if found else scan
+        ledger, walker = _Ledger(holdings, history, own_scan), Walker(holdings.files, own_scan, walk_scratch)
+        for path, name in group:
+            for thing in walker.walk(given[path], path, name):
+                ledger.enter(thing)
+            if _lies_in(dataset, given[path]):
+                url = open_store(given[path]).url
+                ledger.problems.append(f"The dataset's own files lie in {url}, and would go with it.")
+        if not (ledger.verified or ledger.open or ledger.lost or walker.shards):
+            raise SourceError(f"There are no files in {', '.join(path for path, _ in group)}.", "Check the path.")
+        ledger.compare_values(group, walker.shards)
+        found.append(ledger.close(walker))
+    return Comparison(
+        restorable=sum(each.restorable for each in found),
+        values_only=sum(each.values_only for each in found),
+        not_there=sum(each.not_there for each in found),
+        litter=sum(each.litter for each in found),
+        problems=[problem for each in found for problem in each.problems],
+        notes=list(dict.fromkeys(note for each in found for note in each.notes)),
+    )
 
 
 def _lies_in(dataset: StoredDataset, source: str) -> bool:
@@ -125,7 +131,7 @@ def _other_inputs(scan: Scan) -> str:
 class _Ledger:
     """Collects the verdicts. A thing counts as there only when something has shown that it is."""
 
-    def __init__(self, holdings: Holdings, scan: Scan) -> None:
+    def __init__(self, holdings: Holdings, history: History, scan: Scan) -> None:
         self.verified: set[str] = set()
         """Names the files that equal their copies in the dataset."""
         self.open: dict[str, Thing] = {}
@@ -133,6 +139,8 @@ class _Ledger:
         self.lost: list[Skip] = []
         self.problems: list[str] = []
         self._holdings, self._scan, self._sieve = holdings, scan, Sieve(scan.layout.exclude)
+        self._history = history
+        self._has_other_samples = False
         self._restorable = self._values_only = self._litter = 0
         self._accounted: set[str] = set()
         self._renamed: list[str] = []
@@ -160,14 +168,30 @@ class _Ledger:
             # The values of only one can be in the dataset.
             self.lost.append(Skip(name, "the source holds another file of the same name, with other content"))
 
-    def settle_values(self, samples: SampleComparison, classes: tuple[str, ...], shards: list[str]) -> None:
+    def compare_values(self, named: Sequence[tuple[str, str]], shards: list[str]) -> None:
+        """Does nothing where files alone make the samples, since equal files then give equal samples."""
+        scan, layout = self._scan, self._scan.layout
+        has_other_inputs = layout.tables or layout.classes_file or any(is_packed(path) for path, _ in named)
+        if self._holdings.has_rows or scan.images.changes_pictures or has_other_inputs or self._history.updated:
+            try:
+                samples = compare_samples(named, self._holdings, self._history, self.verified, scan)
+            except (SourceError, UsageError) as error:
+                self.problems.append(_cannot_scan(error, scan))
+            else:
+                self._settle_values(samples, self._history.root.classes, shards)
+
+    def _settle_values(self, samples: SampleComparison, classes: tuple[str, ...], shards: list[str]) -> None:
         """Decides the open files by the samples that they give, and reports samples that differ for another cause."""
         self._accounted |= samples.names
         self._tables_not_kept = samples.tables_not_kept
         gone_files = self._holdings.files.keys() - self._accounted - self.verified
+        gone_samples = samples.gone
+        if self._history.has_grown:
+            self._has_other_samples = bool(gone_samples)
+            gone_samples, gone_files = [], set()
         faults = [
             *samples.differences,
-            *(Skip(key, f"the dataset has the sample {key}, which the source has not") for key in samples.gone),
+            *(Skip(key, f"the dataset has the sample {key}, which the source has not") for key in gone_samples),
             *(Skip(name, f"the dataset has {name}, which the source has not") for name in sorted(gone_files)),
             *(Skip(name, f"{name} cannot be written: {why}") for name, why in self._holdings.unwritable.items()),
         ]
@@ -223,6 +247,10 @@ class _Ledger:
         lost += [Skip(name, "the samples of its dataset were not all found equal") for name in walker.shards]
         seen = self.verified | self._accounted | {skip.name for skip in lost}
         gone = sorted(name for name in self._holdings.files if name not in seen)
+        notes = []
+        if self._history.has_grown and (gone or self._has_other_samples):
+            gone = []
+            notes.append("The dataset was appended to, and holds more than a source that was compared with it.")
         problems = [
             *self.problems,
             *(f"{name} could not be restored: {reason.rstrip('.')}." for name, reason in sorted(lost)),
@@ -230,7 +258,6 @@ class _Ledger:
         ]
         if not problems:  # A name that belongs to no file of the source would still make `unpack` fail.
             problems = [f"{name} cannot be written: {why}." for name, why in self._holdings.unwritable.items()]
-        notes = []
         if self._tables_not_kept:
             notes.append(
                 f"The file of a joined table is not in the dataset, so keep it: {some_of(self._tables_not_kept)}."
@@ -259,6 +286,8 @@ class _Ledger:
     def _why_absent(self, name: str) -> str:
         if self._stored_name(name) in self._holdings.files:
             return _DIFFERS
+        if self._history.was_removed(name):
+            return f"it {REMOVED}"
         if (reason := self._sieve.reason(name)) in (HIDDEN, EXCLUDED):
             return f"it is {reason}, and was not packed"
         if reason == LITTER:

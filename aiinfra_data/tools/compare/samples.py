@@ -2,23 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from aiinfra_data.base.buffers import ReusedBuffer
-from aiinfra_data.base.hashing import Hashes, Purpose, order_hash, value_checksum
+from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
-from aiinfra_data.dataset.fields import LABEL, Field
 from aiinfra_data.dataset.manifest import Manifest, Skip
-from aiinfra_data.dataset.sample_table import Entries, Numbers
-from aiinfra_data.errors import DatasetError, UsageError
+from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.errors import DatasetError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
-from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import LITTER
@@ -28,6 +26,8 @@ from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import PICTURE_KEYS, SIZE_FIELDS_KEY, ImageOptions
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.stores import Location
+from aiinfra_data.tools.compare.digests import Digest, source_digests, stored_digests
+from aiinfra_data.tools.compare.history import REMOVED, History
 from aiinfra_data.tools.compare.holdings import Holdings
 from aiinfra_data.tools.compare.things import read_thing
 from aiinfra_data.tools.unpack_names import plain_name
@@ -64,27 +64,34 @@ def stored_options(manifest: Manifest) -> tuple[Layout, ImageOptions]:
 
 
 def compare_samples(
-    sources: Sequence[tuple[str, str]], holdings: Holdings, verified: Collection[str], scan: Scan
+    sources: Sequence[tuple[str, str]], holdings: Holdings, history: History, verified: Collection[str], scan: Scan
 ) -> SampleComparison:
     """The `verified` files are known to equal their copies, so they are not read again."""
     scan = replace(scan, layout=_with_moved_files(scan.layout, [path for path, _ in sources]))
-    corpus = scan_sources(sources, scan)
+    corpus = scan_sources(sources, replace(scan, layout=history.layout_to_scan(scan.layout)))
+    # A column that only an update gave the dataset takes nothing away from the source.
+    updated = history.updated.intersection(field.name for field in corpus.samples.fields)
+    corpus = history.as_stored(corpus, scan)
     reader = _ValueReader(holdings, verified, scan)
-    stored = Counter(_stored_samples(holdings))
-    unmatched = []
-    for sample in zip(corpus.samples.keys, _source_digests(corpus, reader).tolist(), strict=True):
-        if stored[sample]:
-            stored[sample] -= 1
-        else:
-            unmatched.append(sample[0])
-    left_over = {key for (key, _), count in stored.items() if count}
+    stored = Counter(stored_digests(holdings, updated, ignored=history.updated - updated))
+    found = source_digests(corpus, reader.checksums, updated, ignored=history.updated - updated)
+    unmatched = _take_matches(found, stored, history)
+    left_over = {sample.key for sample, count in stored.items() if count}
     differences = [*scan.findings.bad_files, *scan.findings.partly_packed]
     for name, why in scan.findings.left_out:
         if why not in (LITTER, REPEATED, REPLACED):  # The walk has judged these by their content.
             differences.append(Skip(name, f"it is {why}, and was not packed"))
-    for key in unmatched:
-        reason = "differs from the copy in the dataset" if key in left_over else "is not in the dataset"
-        differences.append(Skip(to_text(key), f"the sample {to_text(key)} {reason}"))
+    otherwise_equal = {(sample.key, sample.values) for sample, count in stored.items() if count and updated}
+    as_updated = {(sample.key, sample.updated) for sample, count in stored.items() if count and updated}
+    for sample in unmatched:
+        key = to_text(sample.key)
+        if sample.key not in left_over:
+            reason = REMOVED if history.was_removed(key) else "is not in the dataset"
+        elif (sample.key, sample.values) in otherwise_equal and (sample.key, sample.updated) not in as_updated:
+            reason = f"differs from the dataset in {some_of(sorted(updated), 5, ' or ')}, which `aiinfra update` set"
+        else:
+            reason = "differs from the copy in the dataset"
+        differences.append(Skip(key, f"the sample {key} {reason}"))
     reader.checksums(corpus.extras, corpus.extras.names)
     has_file = np.zeros(len(corpus.samples), bool)
     for entries in corpus.samples.values.values():
@@ -94,9 +101,24 @@ def compare_samples(
         names=reader.names,
         classes=corpus.classes,
         differences=reader.failures + differences,
-        gone=sorted(map(to_text, left_over.difference(unmatched))),
+        gone=sorted(map(to_text, left_over.difference(sample.key for sample in unmatched))),
         tables_not_kept=_tables_not_kept(scan.layout, holdings),
     )
+
+
+def _take_matches(found: Iterable[Digest], stored: Counter[Digest], history: History) -> list[Digest]:
+    """Takes an equal sample out of `stored` for each that was found, and returns those that have none."""
+
+    def take(sample: Digest) -> bool:
+        if not stored[sample]:
+            return False
+        stored[sample] -= 1
+        return True
+
+    # Samples that lie in their own split are matched first, so that no other takes their place.
+    rest = [sample for sample in found if not take(sample)]
+    others = {split: history.other_splits(split) for split in {sample.split for sample in rest}}
+    return [sample for sample in rest if not any(take(sample._replace(split=name)) for name in others[sample.split])]
 
 
 def _tables_not_kept(layout: Layout, holdings: Holdings) -> list[str]:
@@ -169,51 +191,3 @@ class _ValueReader:
 
 def _read_run(entries: Entries) -> tuple[Hashes, dict[int, str]]:
     return load_values(entries, _buffer.view(int(entries.lengths.sum())), np.cumsum(entries.lengths) - entries.lengths)
-
-
-def _stored_samples(holdings: Holdings) -> Iterator[tuple[bytes, int]]:
-    class_checksums: Hashes | None = None
-    for manifest, index in holdings.shards:
-        if class_checksums is None:  # All splits have the same classes.
-            class_checksums = _text_checksums(manifest.classes)
-        digests = np.repeat(_text_checksums([manifest.split]), len(index.keys))
-        for field in manifest.fields:
-            if field.is_number:
-                digests += _number_digests(field, index.numbers[field.name], class_checksums)
-            else:
-                spans = index.values[field.name]
-                digests += _digests(field, spans.checksum, spans.size >= 0)
-        yield from zip(index.keys, digests.tolist(), strict=True)
-
-
-def _source_digests(corpus: Corpus, reader: _ValueReader) -> Hashes:
-    """Returns for each sample one number that stands for its split and for all its values."""
-    samples, class_checksums = corpus.samples, _text_checksums(corpus.classes)
-    digests = _text_checksums(corpus.splits)[corpus.split]
-    for field in samples.fields:
-        if field.is_number:
-            digests += _number_digests(field, samples.numbers[field.name], class_checksums)
-        else:
-            entries = samples.values[field.name]
-            digests += _digests(field, reader.checksums(entries, samples.keys), entries.present)
-    return digests
-
-
-def _number_digests(field: Field, numbers: Numbers, class_checksums: Hashes) -> Hashes:
-    values: Any = np.array(numbers.filled(0), np.float64 if field.kind == "float" else np.int64)
-    bits = values.view(np.uint64)
-    if field.name == LABEL and field.kind == "int":  # A label is compared by the name of its class.
-        has_class = (values >= 0) & (values < len(class_checksums))
-        bits[has_class] = class_checksums[values[has_class]]
-    return _digests(field, bits, ~np.ma.getmaskarray(numbers))
-
-
-def _digests(field: Field, checksums: Hashes, present: Any) -> Hashes:
-    """Mixes the field's name and type into each checksum. A missing value gives 0, unlike the number 0."""
-    salt = value_checksum(ascii((field.name, field.kind, field.dtype, list(map(int, field.shape)))).encode())
-    mixed = order_hash(checksums.astype(np.uint64).view(np.int64), Purpose.PACK, salt)
-    return np.where(present, mixed, np.uint64(0))
-
-
-def _text_checksums(texts: Iterable[str]) -> Hashes:
-    return np.array([value_checksum(ascii(text).encode()) for text in texts], np.uint64)

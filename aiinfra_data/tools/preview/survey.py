@@ -56,7 +56,7 @@ def survey(dataset: StoredDataset, count: int, seed: int) -> Survey:
 def survey_of(dataset: StoredDataset, places: Sequence[Place]) -> Survey:
     """Reads just these samples, and keeps their order."""
     manifest = dataset.manifest
-    read = {}
+    read: dict[Place, tuple[Sample, int]] = {}
     for (split, shard), rows in rows_by_shard(places).items():
         fetcher, number = Fetcher(split, manifest.fields, indexes=1), split.manifest.shards.index(shard)
         sizes = fetcher.index(number).payload()
