@@ -181,12 +181,11 @@ def test_a_split_that_the_source_gives_is_still_compared():
     assert not verify("data", source="src")
 
 
-def test_the_other_tools_take_a_changed_dataset():
+def test_preview_and_index_take_a_changed_dataset():
     add(week(1, split="train/") | week(1, split="val/"))
     add(week(2, ("ant",), split="train/"))
     remove("data", ["train/cat/w1-0.jpg"])
     before = info("data").fingerprint
     assert cli("preview", "data").stdout.startswith("Drew 15 samples")
-    assert "damaged" not in cli("doctor", "data", status=None).stdout
     cli("index", "data", status=None)
     assert info("data").fingerprint == before

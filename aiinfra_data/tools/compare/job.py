@@ -113,7 +113,7 @@ def _lies_in(dataset: StoredDataset, source: str) -> bool:
     # A hard link to a shard can go without harm, so a file counts only if it is the very same entry.
     if os.path.isfile(store.url):
         return os.path.realpath(store.url) in folders
-    return any(os.path.samefile(folder, store.url) for folder in folders)
+    return any(os.path.exists(folder) and os.path.samefile(folder, store.url) for folder in folders)
 
 
 def _cannot_scan(error: AiinfraError, scan: Scan) -> str:

@@ -100,7 +100,8 @@ def compare_samples(
         row_keys=corpus.samples.keys.take(~has_file),
         names=reader.names,
         classes=corpus.classes,
-        differences=reader.failures + differences,
+        # A file is given the first reason that concerns it, and a removal explains the others.
+        differences=sorted(reader.failures + differences, key=lambda each: not each.reason.endswith(REMOVED)),
         gone=sorted(map(to_text, left_over.difference(sample.key for sample in unmatched))),
         tables_not_kept=_tables_not_kept(scan.layout, holdings),
     )
