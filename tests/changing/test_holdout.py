@@ -8,12 +8,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aiinfra_data import ImageOptions, Layout, PackedDataset, pack
+from aiinfra_data import ImageOptions, Layout, PackedDataset, pack, verify
 from aiinfra_data.errors import UsageError
 from aiinfra_data.sources.description.flags import flags_of, layout_of_flags
 from aiinfra_data.sources.files.places import Folder
 from aiinfra_data.sources.layout.sides import OPEN, choose_sides
-from tests.support import class_files, dataset_bytes, picture, split_sizes, write_tree, zip_bytes
+from tests.support import (
+    class_files,
+    cli,
+    dataset_bytes,
+    picture,
+    split_sizes,
+    suggested_commands,
+    write_tree,
+    zip_bytes,
+)
 
 
 def held_out(source, output="out", **layout):
@@ -190,3 +199,51 @@ def test_flags_give_the_same_layout_again():
     layout = Layout(holdout={"val": "7%", "test": 0.125})
     assert layout_of_flags(flags_of(layout)) == layout == Layout(holdout={"test": "12.5%", "val": 0.07})
     assert "holdout" not in Layout().to_json()
+
+
+def test_equal_small_arrays_glue_nothing():
+    held_out([{"text": f"row {n}", "one_hot": np.eye(2)[n % 2]} for n in range(20)], holdout={"val": 0.2})
+    assert split_sizes("out") == {"train": 16, "val": 4}
+
+
+def test_appends_restore_the_shares_move_nothing_and_keep_equal_files_together():
+    files = list(class_files(90, size=50).items())
+    splits = held_out(write_tree("src", dict(files[:21])), holdout={"val": 0.2})
+    for end in (24, 50, 90):
+        pack(write_tree("src", dict(files[:end])), "out", append=True, workers=1)
+        before, splits = splits, split_of_keys("out")
+        assert before.items() < splits.items()
+        totals = Counter(key[:2] for key in splits)
+        assert all(abs(class_counts(splits, "val")[name] - 0.2 * total) < 1 for name, total in totals.items())
+    pack(write_tree("src", {f"{key}.copy.jpg": data for key, data in files}), "out", append=True, workers=1)
+    after = split_of_keys("out")
+    assert all(after[f"{key}.copy.jpg"] == split for key, split in splits.items())
+
+
+def test_an_append_leaves_the_sources_other_splits_alone():
+    names = [f"{folder}/c{n % 2}/{n}.jpg" for n in range(20) for folder in ("train", "test")]
+    held_out(write_tree("src", names[:20]), holdout={"val": 0.2})
+    pack(write_tree("src", names), "out", append=True, workers=1)
+    assert split_sizes("out") == {"train": 16, "val": 4, "test": 20}
+    assert all(key.startswith("test") == (split == "test") for key, split in split_of_keys("out").items())
+
+
+def test_the_source_is_verified_also_after_an_append():
+    files = class_files(30, size=50)
+    pack(write_tree("src", dict(list(files.items())[:20])), "whole", workers=1)
+    held_out("whole", "again", holdout={"val": 0.2})
+    assert verify("again", source="whole").problems == []
+    write_tree(".", {"classes.txt": "c2\nc1\nc0\n"})  # With a file of classes, samples are compared as well as files.
+    held_out("src", holdout={"val": 0.2}, classes="classes.txt")
+    assert verify("out", source="src").problems == []
+    pack(write_tree("src", files), "out", append=True, workers=1)
+    assert verify("out", source="src").problems == []
+
+
+def test_a_doubtful_source_gets_the_same_offers_and_they_keep_the_holdout():
+    files = [f"{folder}/{n}.{kind}" for n in range(20) for folder, kind in (("images", "jpg"), ("masks", "png"))]
+    plain = suggested_commands(cli("pack", write_tree("src", files), "-o", "out", status=2))
+    offered = suggested_commands(cli("pack", "src", "-o", "out", "--holdout", "val=25%", status=2))
+    assert len(offered) == len(plain)
+    cli(*offered[0])
+    assert split_sizes("out") == {"train": 15, "val": 5}

@@ -13,17 +13,25 @@ from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.host.processes import Engine, run_in_order
 from aiinfra_data.sources.files.values import batches, load_values
 
+_SMALLEST_ARRAY = 128  # Arrays of fewer bytes, such as one-hot vectors, are equal by chance.
+
 
 def main_fields(pieces: Sequence[Samples]) -> list[str]:
-    """Names the largest field of each medium, or else the largest of other files or arrays. Masks come last."""
+    """Names the main field of each medium, or else the largest field of other files or arrays. Masks come last."""
     sizes: Counter[str] = Counter()
     fields: dict[str, Field] = {}
     for piece in pieces:
         for field in piece.value_fields:
-            if field.kind in ("bytes", "array") and field.name != LABEL:
+            is_large_array = field.kind == "array" and piece.values[field.name].size.max(initial=0) >= _SMALLEST_ARRAY
+            if (field.kind == "bytes" or is_large_array) and field.name != LABEL:
                 fields.setdefault(field.name, field)
                 sizes[field.name] += int(piece.values[field.name].lengths.sum())
-    names = sorted(fields, key=lambda name: (is_named_as_mask(name), not fields[name].media, -sizes[name], name))
+
+    def rank(name: str) -> tuple[bool, bool, bool, int, str]:
+        medium = fields[name].media
+        return is_named_as_mask(name), not medium, name != medium, -sizes[name], name
+
+    names = sorted(fields, key=rank)
     if not names or not fields[names[0]].media:
         return names[:1]
     by_medium: dict[str, str] = {}
