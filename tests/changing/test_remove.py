@@ -157,6 +157,14 @@ def test_rows_that_join_through_ids_go_unless_another_sample_has_the_id():
     assert Path("back/speakers.csv").read_text() == "speaker,age\nx,30\n"
 
 
+def test_a_table_that_may_go_by_the_ids_of_an_unjoined_one_is_named():
+    tables = {"boxes.txt": "1 5\n2 6\n", "images.txt": "1 img/a.jpg\n2 img/secret.jpg\n", "other.txt": "1 5\n7 2\n"}
+    packed(PICTURES | tables, fields={"image": "img/{id}.jpg"})
+    report = removed([SECRET])
+    assert report.scrubbed_extras == {"images.txt": 1}
+    assert [name for name in tables if name in report.notes[0]] == ["boxes.txt"]
+
+
 def test_rows_of_like_names_and_bare_numbers_stay():
     files = {f"{split}/{name}.jpg": split + name for split in ("train", "val") for name in ("1", "11", "2")}
     tables = {f"{split}.csv": "id,n\n1,5\n11,1\n2,1\n" for split in ("train", "val")}

@@ -84,7 +84,7 @@ class Joins:
             by_path = {table.path: table for table in tables}
             self.in_order = [by_path[path] for path in in_order_of_need(by_path, id_tables)]
             self._id_tables = id_tables
-        self.in_order.sort(key=lambda table: not is_described(table))
+        self._numbers: dict[str, set[str]] = {}
         self._gone_ids: set[str] = set()
         self._with_ids: dict[str, IdTable | None] = {path: None for each in self._id_tables.values() for path in each}
 
@@ -98,10 +98,15 @@ class Joins:
         match = match or Match()
         if rows and not is_described(table):
             match.gone |= self._by_mention(table, rows)
-            staying = (text for row, text in enumerate(rows.texts) if row not in match.gone)
-            if self._gone_ids and not self._gone_ids.isdisjoint(_CELL_END.split(text, 1)[0] for text in staying):
-                match.doubt = "a row starts like the id of a removed sample, but may mean something else"
+            firsts = [_CELL_END.split(text, 1)[0] for text in rows.texts]
+            numbers = {first for row, first in enumerate(firsts) if first.isdecimal() and row not in match.gone}
+            self._gone_ids |= {firsts[row] for row in match.gone} - numbers
+            self._numbers[table.name] = numbers
         return match
+
+    def may_go_by_id(self) -> list[str]:
+        """Names the unjoined tables with a row that starts with a number that was the id of a row that went."""
+        return [name for name, numbers in self._numbers.items() if not numbers.isdisjoint(self._gone_ids)]
 
     def _by_key(self, table: FoundTable, rows: KeptRows) -> Match | None:
         description = table.description

@@ -115,6 +115,8 @@ def _new_contents(
             problems[table.name] = match.problem
         elif match.doubt:
             doubts[table.name] = match.doubt
+    for name in joins.may_go_by_id():
+        doubts.setdefault(name, "a row starts with the id of a removed sample, but may mean something else")
     if unkept := {name: problem for name, problem in problems.items() if not _is_among(name, keep)}:
         raise _refusal(unkept)
     result.notes += _notes(problems, "These extras stay, as asked, and still tell of removed samples")
