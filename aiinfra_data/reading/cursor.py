@@ -91,6 +91,10 @@ class Cursor:
         """Tells the reader that a trainer has made `count` passes since it started, and is about to make another."""
         self._bookmark.announce_pass(count)
 
+    def announce_epoch(self, epoch: int) -> None:
+        """Tells the reader of the epoch that a trainer is in, which counts its batches itself."""
+        self._bookmark.announce_epoch(epoch)
+
     def route(self, steps: int) -> Route:
         """Returns what is to be read after this many steps of the pass."""
         return Route(self._bookmark.feed, self.rank, self.start.after(steps))
@@ -151,6 +155,8 @@ class Bookmark:
         self.last_moved: Cursor | None = None
         self._used_up: Position | None = None
         """This is the last position that was loaded, if nothing of its epoch was left."""
+        self._ended_before_change: int | None = None
+        """This is the epoch that the loaded state had left behind, if the dataset was changed since."""
         self._passes_begun = 0
         self._count_is_epoch = True
 
@@ -185,6 +191,8 @@ class Bookmark:
     def load(self, state: Mapping[str, Any]) -> None:
         position = self.feed.load_state(state)
         self._used_up = position if state.get(FINISHED) else None
+        has_changed = state["fingerprint"] != self.feed.identity.fingerprint
+        self._ended_before_change = position.epoch - 1 if has_changed and not position.legs else None
         self._count_is_epoch = False
         self._start_at(position)
         self._keep([each for each in self.passes if each.is_open and each.steps and each.position == position])
@@ -197,6 +205,14 @@ class Bookmark:
                 cursor.warn_if_skipped()
             self._start_at(Position(epoch))
             self._keep([])
+
+    def announce_epoch(self, epoch: int) -> None:
+        """Sets the epoch, but one that had ended stays so, though the changed dataset has more batches."""
+        has_ended, self._ended_before_change = epoch == self._ended_before_change, None
+        self.set_epoch(epoch)
+        if has_ended:
+            self._used_up = self.feed.end_of(epoch)
+            self._start_at(self._used_up)
 
     def announce_pass(self, count: int) -> None:
         """Takes a trainer's count of passes for the epoch, unless the run was resumed and the count began anew.

@@ -120,9 +120,9 @@ class Feed(ABC):
         """Returns the position that a saved state stands for here."""
         position = load_state(state, self.identity, self.name)
         has_changed = state["fingerprint"] != self.identity.fingerprint
-        return self._end_of(position.epoch) if has_changed and state.get(FINISHED) else position
+        return self.end_of(position.epoch) if has_changed and state.get(FINISHED) else position
 
-    def _end_of(self, epoch: int) -> Position:
+    def end_of(self, epoch: int) -> Position:
         """Returns a position in this epoch after which no arrangement has anything left to read."""
         plain = self.arrangement(Rank(0, 1))._replace(
             balance=None, bucket_by=None, whole_shards=False, remainder="repeat"

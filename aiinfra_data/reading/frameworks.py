@@ -101,6 +101,11 @@ def fabric_is_counting() -> bool:
     )
 
 
+def lightning_is_fitting() -> bool:
+    """Says whether the caller is Lightning's `fit`."""
+    return any(module.endswith(".loops.fit_loop") for module, _ in _callers())
+
+
 def lightning_is_predicting() -> bool:
     """Says whether the caller is Lightning's `predict`."""
     return any(module.endswith(".loops.prediction_loop") for module, _ in _callers())
@@ -127,7 +132,8 @@ def refuse_early_end_by_lightning(*, steps_left: int, steps_in_epoch: int) -> No
         raise UsageError(
             f"Lightning has counted {counted} of this epoch's {steps_in_epoch} batches, but {steps_left} are left, so "
             "it would end the epoch early.",
-            "Keep the checkpoint's batch size and number of ranks, or resume from one saved at an epoch's end.",
+            "Keep the checkpoint's batch size and number of ranks, or resume from one saved at an epoch's end. "
+            "If the dataset has grown, that must be from on_train_epoch_end or on_validation_end.",
         )
 
 

@@ -10,6 +10,7 @@ from aiinfra_data.dataset.manifest_file import decode_manifest
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError
+from aiinfra_data.staging.plan import root_with
 from aiinfra_data.staging.record import Record
 from aiinfra_data.stores import Store, join_url
 
@@ -59,6 +60,8 @@ class Held:
         lineage = [record.roots.get(each, each) for each in self.dataset.lineage] if self.dataset else []
         if record.fingerprint in source.lineage:
             other = "all of it" if record.part == str(WHOLE) else f"part {record.part} of it"
+        elif self.dataset and root_with(self.dataset, source.manifest.splits) == source.encoded_manifest:
+            other = "that dataset with more splits"
         elif {*lineage} & {*source.lineage}:
             other = "that dataset with changes that the source lacks"
             advice = (
@@ -74,6 +77,8 @@ class Held:
         stored, manifest = self.stored_record, dataset.manifest
         if dataset.fingerprint in self.source.lineage or not (stored and manifest.splits):
             return dataset.fingerprint
+        if manifest.ancestors and root_with(self.source, manifest.splits) == dataset.encoded_manifest:
+            return self.source.fingerprint
         # Earlier releases noted no roots, and could stage only datasets that were never changed.
         unnoted = dataset.fingerprint if manifest.ancestors or stored.roots else stored.fingerprint
         origin = stored.roots.get(dataset.fingerprint, unnoted)

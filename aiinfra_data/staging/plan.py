@@ -1,7 +1,7 @@
 """Works out the files that a staged copy consists of, with no I/O."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -45,9 +45,14 @@ def plan_stage(dataset: StoredDataset, splits: Mapping[str, StoredDataset], part
         if part != WHOLE:
             closing[posixpath.join(folder, PART_FILE)] = seal(part)
         closing[posixpath.join(folder, MANIFEST)] = split.encoded_manifest
-    kept = {name: mark for name, mark in dataset.manifest.splits.items() if name in splits}
-    everything = kept == dataset.manifest.splits
-    root_copies = {name: text for name, text in dataset.manifest.split_manifests.items() if name in kept}
-    root = replace(dataset.manifest, splits=kept, split_manifests=root_copies)
-    closing[MANIFEST] = dataset.encoded_manifest if everything else encode_manifest(root)
+    closing[MANIFEST] = root_with(dataset, splits)
     return StagePlan(copies, closing, shards, samples)
+
+
+def root_with(dataset: StoredDataset, splits: Container[str]) -> bytes:
+    """Returns the root's manifest for a copy that has only these splits."""
+    kept = {name: mark for name, mark in dataset.manifest.splits.items() if name in splits}
+    if kept == dataset.manifest.splits:
+        return dataset.encoded_manifest
+    copies = {name: text for name, text in dataset.manifest.split_manifests.items() if name in kept}
+    return encode_manifest(replace(dataset.manifest, splits=kept, split_manifests=copies))

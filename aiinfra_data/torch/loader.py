@@ -17,6 +17,7 @@ from aiinfra_data.reading.cursor import Cursor
 from aiinfra_data.reading.frameworks import (
     LeftAloneByAccelerate,
     fabric_is_counting,
+    lightning_is_fitting,
     lightning_is_predicting,
     lightning_is_validating,
     refuse_early_end_by_lightning,
@@ -323,6 +324,8 @@ class _PrefetchedIterator(_BatchIterator):
 def _announce_epoch(reader: ShardReader, epoch: int) -> None:
     if fabric_is_counting():
         reader.cursor().announce_pass(count=epoch)
+    elif lightning_is_fitting():
+        reader.cursor().announce_epoch(epoch)
     else:
         reader.set_epoch(epoch)
 

@@ -1,5 +1,6 @@
 """Readers, their caches and their saved states meet a dataset that changes."""
 
+import gc
 import json
 import shutil
 from itertools import islice
@@ -93,7 +94,9 @@ def test_parts_resume_from_an_epochs_end(remainder):
         assert len(list(at_epoch(new, 1))) in (39, 40)
 
 
-def test_the_workers_of_a_stateful_loader_resume_only_from_an_epochs_end():
+def test_the_workers_of_a_stateful_loader_resume_only_from_an_epochs_end(monkeypatch):
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.1)  # A failed worker is waited for.
+
     def loader():
         return StatefulDataLoader(at_epoch(ShardReader("data"), 2), 10, num_workers=1, collate_fn=labels)
 
@@ -108,6 +111,7 @@ def test_the_workers_of_a_stateful_loader_resume_only_from_an_epochs_end():
     new.load_state_dict(states[0])
     with pytest.raises(DatasetError, match=MID_EPOCH):
         list(new)
+    gc.collect()
 
 
 def test_states_of_newer_datasets_other_datasets_and_other_seeds_are_refused():

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from aiinfra_data import PackedDataset, ShardReader, UsageError
+from aiinfra_data import DatasetError, PackedDataset, ShardReader, UsageError
 from aiinfra_data.torch import ShardLoader
+from tests.changing.copies import add, drop
 from tests.support import numbered_dataset
 
 pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore")]
@@ -205,3 +206,13 @@ def test_a_transformers_that_lacks_a_hook_is_refused(monkeypatch):
     monkeypatch.delattr(Trainer, "_init_training_state")
     with pytest.raises(UsageError, match="_init_training_state"):
         trainer_of()
+
+
+def test_a_changed_dataset_is_resumed_from_an_epochs_end_only():
+    train()
+    drop("data", 0)
+    add("data", range(SAMPLES, 60))
+    assert sorted(train(11).seen) == list(range(1, 60))
+    with pytest.raises(DatasetError, match=r"the dataset was changed.*\n.*ignore_data_skip"):
+        train(3)
+    assert sorted(train(3, ignore_data_skip=True).seen[:59]) == list(range(1, 60))

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from aiinfra_data import ShardReader, UsageError
+from aiinfra_data import DatasetError, ShardReader, UsageError
 from aiinfra_data.torch import ShardLoader
+from tests.changing.copies import add, drop
 from tests.support import labels, numbered_dataset
 
 pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore")]
@@ -143,3 +144,22 @@ def test_a_prediction_that_would_leave_samples_out_is_refused(ranks, drop_last):
     reader = ShardReader("data", rank=0, world_size=ranks)
     with pytest.raises(UsageError, match="no prediction"):
         predict(lambda: ShardLoader(reader, 6, num_workers=0, drop_last=drop_last, collate_fn=labels))
+
+
+@pytest.mark.parametrize(
+    ("hook", "added"), [("epoch", 0), ("epoch", 9), ("validation", 0), ("validation", 9), ("batch", 0)]
+)
+def test_a_run_resumes_on_a_changed_dataset_from_an_epochs_end(hook, added):
+    validate = hook == "validation"
+    fit(save_at=(hook, 10), validate=validate)
+    drop("data", *range(5))
+    if added:
+        add("data", range(40, 40 + added))
+    assert sorted(fit(resume="saved.ckpt", validate=validate)) == [(1, label) for label in range(5, 40 + added)]
+
+
+def test_a_checkpoint_from_mid_epoch_is_refused_on_a_changed_dataset():
+    fit(save_at=("batch", 3))
+    drop("data", 3)
+    with pytest.raises(DatasetError, match="the dataset was changed"):
+        fit(resume="saved.ckpt")
