@@ -69,7 +69,7 @@ def _new_week(photos: Path, week: Path) -> None:
 
 
 def _pack_million(path: Path) -> None:
-    """The values are tiny, since `ls` reads none. The keys are like ImageNet's, and a shard holds as many samples."""
+    """The values are tiny, since `ls` reads none. The keys are like ImageNet's."""
     rows = (
         {"__key__": f"n{n % 1000:08d}/n{n % 1000:08d}_{n}.JPEG", "image": b"\xff\xd8\xff%d" % n, "label": n % 1000}
         for n in range(_LISTED)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aiinfra_data import DatasetError, ImageOptions, Layout, info, pack, remove, stage, unpack, update, verify
+from aiinfra_data import DatasetError, ImageOptions, Layout, info, ls, pack, remove, stage, unpack, update, verify
 from aiinfra_data.dataset import decision
 from aiinfra_data.tools import verify as verify_module
 from aiinfra_data.tools.compare import job as compare_job
@@ -189,3 +189,12 @@ def test_preview_and_index_take_a_changed_dataset():
     assert cli("preview", "data").stdout.startswith("Drew 15 samples")
     cli("index", "data", status=None)
     assert info("data").fingerprint == before
+
+
+def test_a_changed_dataset_is_listed_and_verified_in_any_store(new_url):
+    url = new_url()
+    pack(write_tree("src", week(1, split="train/") | week(1, split="val/")), url, workers=1)
+    remove(url, ["val/cat/w1-0.jpg"])
+    assert verify(url).problems == []
+    assert info(url).class_counts["val"] == {"cat": 3, "dog": 4}
+    assert (ls(url).num_rows, unpack(url, "back", keys=["val/dog/w1-1.jpg"]).files) == (15, 1)
