@@ -3,7 +3,6 @@
 A change's files wait in a room of their own. One small file then decides the change, and anyone can finish it.
 """
 
-import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -28,9 +27,10 @@ class Decision:
     base: str
     """The change applies to the dataset with this fingerprint."""
     job: str
-    root: bytes
-    """This is the new root's manifest."""
+    outcome: str
+    """The dataset has this fingerprint afterwards."""
     arriving: list[str]
+    split_manifests: list[str]
     leaving: list[StoredFile]
 
     @property
@@ -38,13 +38,14 @@ class Decision:
         return _decision_name(self.base)
 
     def encode(self) -> bytes:
-        return seal([self.base, self.job, self.root.decode(), self.arriving, self.leaving])
+        return seal([self.base, self.job, self.outcome, self.arriving, self.split_manifests, self.leaving])
 
     @classmethod
     def decode(cls, data: bytes) -> "Decision":
-        base, job, root, arriving, leaving = unseal(data)
-        decision = cls(base, job, root.encode(), arriving, [StoredFile(*file) for file in leaving])
-        if not all(map(stays_inside, [base, job, *arriving, *(file.name for file in decision.leaving)])):
+        base, job, outcome, arriving, split_manifests, leaving = unseal(data)
+        decision = cls(base, job, outcome, arriving, split_manifests, [StoredFile(*file) for file in leaving])
+        names = [base, job, *arriving, *split_manifests, *(file.name for file in decision.leaving)]
+        if not all(map(stays_inside, names)):
             raise ValueError("a name leads outside the dataset")
         return decision
 
@@ -53,10 +54,12 @@ def room_of(store: Store, base: str, job: str) -> Incoming:
     return Incoming(store, f"{_FOLDER}/{base}/{job}")
 
 
-def is_overtaken(dataset: StoredDataset, job: str = "") -> bool:
-    """Says whether a change other than this job was decided after the dataset was opened."""
-    decision = _read(dataset.store, _decision_name(dataset.fingerprint))
-    return decision.job != job if decision else _fingerprint_now(dataset.store) != dataset.fingerprint
+def is_overtaken(dataset: StoredDataset, job: str, outcome: str) -> bool:
+    """Says whether another change than this job, which leads to `outcome`, was decided after the dataset was opened."""
+    decision, now = _read(dataset.store, _decision_name(dataset.fingerprint)), StoredDataset.at(dataset.store)
+    if now.fingerprint != dataset.fingerprint:
+        return outcome not in now.lineage
+    return decision is not None and decision.job != job
 
 
 def overtaken_error(store: Store) -> DatasetError:
@@ -67,14 +70,13 @@ def overtaken_error(store: Store) -> DatasetError:
 
 
 def commit_change(store: Store, decision: Decision) -> None:
-    """Makes the change, whose files are in its room, or refuses because another was decided first."""
+    """Makes the change, whose files and manifests are in its room, or refuses because another was decided first."""
     # A write that is retried meets its own first try, so the outcome is read back.
     with suppress(FileConflictError):
         store.write(decision.name, decision.encode(), exclusive=True)
     if _read(store, decision.name) == decision:
         _finish(store, decision)
-    if fingerprint(decision.root) not in StoredDataset.at(store).lineage:
-        room_of(store, decision.base, decision.job).clear()
+    if decision.outcome not in StoredDataset.at(store).lineage:
         raise overtaken_error(store)
 
 
@@ -101,16 +103,25 @@ def clear_rooms(store: Store) -> None:
 
 
 def _finish(store: Store, decision: Decision) -> None:
-    """Each step may be done again, also by another machine at the same time."""
+    """Each step may be done again, also by another machine at the same time.
+
+    Manifests are moved in and never written. A move uses its file up, so one that comes late cannot undo a newer change.
+    """
+    room = room_of(store, decision.base, decision.job)
     if _fingerprint_now(store) == decision.base:
-        room = room_of(store, decision.base, decision.job)
-        list(map_in_threads(lambda name: _move_in(store, room, name, decision), decision.arriving, _THREADS))
-    if _fingerprint_now(store) == decision.base:  # Moving may have taken long.
-        store.write(MANIFEST, decision.root)
-    if _fingerprint_now(store) == fingerprint(decision.root):
-        manifests = StoredDataset.described_by(decision.root, store).manifest.split_manifests
-        for folder, text in manifests.items():
-            _replace_manifest(store, posixpath.join(folder, MANIFEST), text.encode())
+        moved = list(map_in_threads(lambda name: _move_in(store, room, name), decision.arriving, _THREADS))
+        if all(moved):
+            _move_in(store, room, MANIFEST)
+        if _fingerprint_now(store) == decision.base:
+            raise DatasetError(
+                f"An interrupted change to {store.url} cannot be finished, since some of its new files have gone.",
+                f"The dataset is as it was. Remove {join_url(store.url, decision.name)}, and make the change again.",
+            )
+    if _fingerprint_now(store) == decision.outcome:
+        for name in decision.split_manifests:
+            if room.stat(name) and (found := store.stat(name)) and not is_own(store, found):
+                set_aside(store, name)
+            _move_in(store, room, name)
         # The manifest of a split that has gone is removed before its shards are.
         for is_manifest in (True, False):
             files = [file for file in decision.leaving if file.name.endswith(MANIFEST) == is_manifest]
@@ -121,26 +132,15 @@ def _finish(store: Store, decision: Decision) -> None:
     store.delete(decision.name)
 
 
-def _move_in(store: Store, room: Incoming, name: str, decision: Decision) -> None:
+def _move_in(store: Store, room: Incoming, name: str) -> bool:
+    """Moves a file unless that was done already, and says whether the dataset has a file of that name."""
     try:
         room.move_in(name)
     except StoreError:
         if room.stat(name):
             raise
-        if not store.stat(name) and _fingerprint_now(store) == decision.base:
-            raise DatasetError(
-                f"An interrupted change to {store.url} cannot be finished, since its new {name} has gone.",
-                f"The dataset is as it was. Remove {join_url(store.url, decision.name)}, and make the change again.",
-            ) from None
-
-
-def _replace_manifest(store: Store, name: str, data: bytes) -> None:
-    found = store.stat(name)
-    if found and found.size == len(data) and store.read(name) == data:
-        return
-    if found and not is_own(store, found):
-        set_aside(store, name)
-    store.write(name, data)
+        return store.stat(name) is not None
+    return True
 
 
 def _remove(store: Store, file: StoredFile) -> None:

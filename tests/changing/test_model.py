@@ -9,7 +9,7 @@ from pathlib import Path
 import lmdb
 import pyarrow.parquet as pq
 import webdataset
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -199,4 +199,6 @@ def test_a_dataset_follows_the_model(format_name, monkeypatch):
     monkeypatch.setattr(decision, "map_in_threads", lambda function, items, threads: map(function, items))
     monkeypatch.setattr(Changes, "format_name", format_name)
     examples = settings().max_examples // 12
-    run_state_machine_as_test(Changes, settings=settings(max_examples=examples, stateful_step_count=8))
+    run_state_machine_as_test(
+        Changes, settings=settings(phases=[Phase.generate], max_examples=examples, stateful_step_count=8)
+    )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.decision import Decision, commit_change, is_overtaken, overtaken_error, room_of, settle
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
-from aiinfra_data.dataset.manifest_file import encode_manifest
+from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
 from aiinfra_data.dataset.own_files import refuse_foreign_files
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.dataset.stored import StoredDataset
@@ -36,7 +36,7 @@ class Editor:
     receipts: dict[str, Receipt] = field(default_factory=dict)
     """Says for each shard that `apply` planned what became of it, by its path."""
     _job: str = ""
-    _is_committing: bool = False
+    _outcome: str = ""
 
     @property
     def folders(self) -> list[str]:
@@ -66,22 +66,31 @@ class Editor:
         if not (written or any(revision.draft.rewrites.values())):
             room_of(store, self.dataset.fingerprint, self._job).clear()
             return self.dataset
-        arriving = [path for at in written for path in (at.path, at.index_path)]
-        decision = Decision(
-            self.dataset.fingerprint, self._job, encode_manifest(root), arriving, revision.leaving(root)
-        )
-        self._is_committing = True
-        commit_change(store, decision)
-        return StoredDataset.described_by(decision.root, store)
+        return self._commit(revision, root, [path for at in written for path in (at.path, at.index_path)])
 
     def refuse_if_overtaken(self) -> None:
         """Another change makes files vanish or appear. The errors that follow from that would hide the cause."""
         store = self.dataset.store
         with suppress(StoreError):
-            if not self._is_committing and is_overtaken(self.dataset, self._job):
+            if is_overtaken(self.dataset, self._job, self._outcome):
                 if self._job:
                     room_of(store, self.dataset.fingerprint, self._job).clear()
                 raise overtaken_error(store) from None
+
+    def _commit(self, revision: Revision, root: Manifest, arriving: list[str]) -> StoredDataset:
+        old, encoded = self.dataset, encode_manifest(root)
+        self._outcome = fingerprint(encoded)
+        splits = {
+            posixpath.join(folder, MANIFEST): text.encode()
+            for folder, text in root.split_manifests.items()
+            if root.splits[folder] != old.manifest.splits.get(folder)
+        }
+        room = room_of(old.store, old.fingerprint, self._job)
+        for name, data in (splits | {MANIFEST: encoded}).items():
+            room.write(name, data)
+        decision = Decision(old.fingerprint, self._job, self._outcome, arriving, list(splits), revision.leaving(root))
+        commit_change(old.store, decision)
+        return StoredDataset.described_by(encoded, old.store)
 
     def _write(self, revision: Revision, engine: Engine, progress: bool, skip_errors: bool) -> dict[str, Receipt]:
         room, root = room_of(self.dataset.store, self.dataset.fingerprint, self._job), revision.root
