@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from aiinfra_data.tools.adopt import index
     from aiinfra_data.tools.info import InfoReport, info
     from aiinfra_data.tools.listing import ls
+    from aiinfra_data.tools.preview.job import PreviewReport, preview
     from aiinfra_data.tools.unpack import UnpackReport, unpack
     from aiinfra_data.tools.verify import VerifyReport, verify
 
@@ -49,6 +50,7 @@ __all__ = [
     "Offer",
     "PackReport",
     "PackedDataset",
+    "PreviewReport",
     "ShardReader",
     "ShippedLayout",
     "SourceError",
@@ -67,6 +69,7 @@ __all__ = [
     "pack",
     "pack_commit",
     "pack_task",
+    "preview",
     "remove",
     "stage",
     "unpack",
@@ -83,6 +86,7 @@ _HOMES = {
     "Mix": "reading.mix",
     "PackReport": "packing.report",
     "PackedDataset": "reading.random_access",
+    "PreviewReport": "tools.preview.job",
     "ShardReader": "reading.reader",
     "ShippedLayout": "sources.description.shipped",
     "StageReport": "staging.job",
@@ -98,6 +102,7 @@ _HOMES = {
     "pack": "packing.job",
     "pack_commit": "packing.job_array",
     "pack_task": "packing.job_array",
+    "preview": "tools.preview.job",
     "remove": "packing.changing.remove",
     "stage": "staging.job",
     "unpack": "tools.unpack",

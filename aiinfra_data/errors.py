@@ -62,6 +62,10 @@ ARGUMENTS = {
     "--bandwidth": "bandwidth",
     "--verify": "verify",
     "--source": "source",
+    "--counts": "counts",
+    "--no-counts": "counts",
+    "--equal": "equal",
+    "--samples": "samples",
 }
 """Gives the Python argument for each flag. `Layout.label` stands for the argument `label` of `Layout`."""
 

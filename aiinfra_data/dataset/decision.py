@@ -3,6 +3,7 @@
 A change's files wait in a room of their own. One small file then decides the change, and anyone can finish it.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -69,8 +70,17 @@ def overtaken_error(store: Store) -> DatasetError:
     )
 
 
-def commit_change(store: Store, decision: Decision) -> None:
-    """Makes the change, whose files and manifests are in its room, or refuses because another was decided first."""
+def commit_change(
+    store: Store, base: str, job: str, manifests: Mapping[str, bytes], arriving: list[str], leaving: list[StoredFile]
+) -> None:
+    """Makes a change, or refuses because another was decided first.
+
+    The `arriving` files are in the job's room. `manifests` gives the root's, and those of the splits that change.
+    """
+    for name, data in manifests.items():
+        room_of(store, base, job).write(name, data)
+    splits = [name for name in manifests if name != MANIFEST]
+    decision = Decision(base, job, fingerprint(manifests[MANIFEST]), arriving, splits, leaving)
     # A write that is retried meets its own first try, so the outcome is read back.
     with suppress(FileConflictError):
         store.write(decision.name, decision.encode(), exclusive=True)
@@ -105,14 +115,14 @@ def clear_rooms(store: Store) -> None:
 def _finish(store: Store, decision: Decision) -> None:
     """Each step may be done again, also by another machine at the same time.
 
-    Manifests are moved in and never written. A move uses its file up, so one that comes late cannot undo a newer change.
+    Manifests are moved in, since a move uses its file up. So one that comes late cannot undo a newer change.
     """
     room = room_of(store, decision.base, decision.job)
     if _fingerprint_now(store) == decision.base:
         moved = list(map_in_threads(lambda name: _move_in(store, room, name), decision.arriving, _THREADS))
         if all(moved):
             _move_in(store, room, MANIFEST)
-        if _fingerprint_now(store) == decision.base:
+        if _fingerprint_now(store) == decision.base != decision.outcome:
             raise DatasetError(
                 f"An interrupted change to {store.url} cannot be finished, since some of its new files have gone.",
                 f"The dataset is as it was. Remove {join_url(store.url, decision.name)}, and make the change again.",

@@ -52,6 +52,13 @@ def content_hashes(keys: Hashes, cells: Mapping[str, Hashes], fields: Sequence[s
     return hashes
 
 
+def fields_to_mark(root: Manifest) -> tuple[str, ...]:
+    """Names the fields by which a removed sample is known. A mended label must not bring its picture back."""
+    as_packed = [field for field in root.fields if field.name not in updated_fields(root)]
+    files = [field for field in as_packed if field.kind in ("bytes", "array")]
+    return tuple(field.name for field in files or as_packed)
+
+
 def updated_fields(root: Manifest) -> set[str]:
     """Names the fields that an update has set, in which a sample may differ from its source."""
     return {name for change in root.changes if change.command == "update" for name in change.fields}

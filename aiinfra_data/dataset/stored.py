@@ -181,7 +181,14 @@ class StoredDataset:
 
     def damaged(self, name: str, cause: str) -> DatasetError:
         """Returns the error for a file that is not as the manifest says, which may be because the manifest is stale."""
-        return self.stale_error() or self._damage(name, cause)
+        stale = self.stale_error()
+        if stale is None or (isinstance(stale, ChangedError) and self._is_still_listed(name)):
+            return self._damage(name, cause)
+        return stale
+
+    def _is_still_listed(self, name: str) -> bool:
+        now = StoredDataset.at(self.store)
+        return any(file.name == name for file in (*now.files(), *now.extras().files()))
 
     def stale_error(self) -> DatasetError | None:
         """Returns the error that says so, if the store no longer holds the dataset that was opened."""
@@ -208,11 +215,3 @@ class StoredDataset:
             f"`{shell_command(['aiinfra', 'verify', self.url])}` lists all damage. "
             "To mend it, stage again with --verify, or pack again with --overwrite.",
         )
-
-
-def open_split(location: Location, name: str | None) -> StoredDataset:
-    """Opens a root and then its split. The first change to a dataset may come between the two, but no later one."""
-    try:
-        return StoredDataset.open(location).split(name)
-    except ChangedError:
-        return StoredDataset.open(location).split(name)

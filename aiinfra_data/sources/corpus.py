@@ -150,6 +150,8 @@ class Corpus:
     """Names the two fields in which a pack recorded the width and height that each sample had before it was resized."""
     holdout: Mapping[str, float] = field(default_factory=dict)
     """Gives the share of each split that was held out, now or in a packed source. Appends keep to these shares."""
+    first_layout: dict[str, Any] = field(default_factory=dict)
+    """Holds the options with which the files of a changed dataset were read, when that dataset is packed anew."""
 
     @property
     def extra_samples(self) -> Samples:

@@ -13,6 +13,8 @@ PIXELS_ENDING = ".pixels.npy"
 """The array of a picture is named like its file, with this added, so that no reader takes it for a JPEG."""
 SIZE_FIELDS_KEY = "original_size"
 """Under this key a manifest's layout names the fields that hold each sample's size before it was resized."""
+FIRST_LAYOUT_KEY = "first_layout"
+"""Under this key a dataset that was packed anew from a changed one keeps that one's layout, for further changes."""
 _QUALITY = 90
 
 
@@ -87,4 +89,11 @@ def lacks_original_sizes(layout: Mapping[str, Any]) -> bool:
     return "resize" in layout and SIZE_FIELDS_KEY not in layout
 
 
+def layout_for_changes(layout: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the options with which a dataset's files and tables were read, given its manifest's layout."""
+    return {**layout.get(FIRST_LAYOUT_KEY, {}), **{key: layout[key] for key in layout if key != FIRST_LAYOUT_KEY}}
+
+
 PICTURE_KEYS = tuple(argument.name for argument in dataclasses.fields(ImageOptions))
+KEYS_BESIDE_LAYOUT = (*PICTURE_KEYS, SIZE_FIELDS_KEY, FIRST_LAYOUT_KEY)
+"""These keys of a manifest's layout are no arguments of `Layout`."""

@@ -33,7 +33,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_c
 from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 from aiinfra_data.sources.layout.wildcards import escape
-from aiinfra_data.sources.options import SIZE_FIELDS_KEY
+from aiinfra_data.sources.options import FIRST_LAYOUT_KEY, SIZE_FIELDS_KEY
 from aiinfra_data.sources.steps import STEPS
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.sources.verdict import Judge
@@ -108,7 +108,8 @@ def _with_known_classes(scan: Scan, packed: Sequence[Corpus], listing: Listing |
     """A file of classes is looked for on disk, and then inside the source."""
     path = scan.layout.classes_file
     if not path:
-        return replace(scan, known_classes=as_texts("classes", scan.layout.classes or ()) or _all_classes(packed))
+        known = as_texts("classes", scan.layout.classes or ()) or _all_classes(packed) or scan.known_classes
+        return replace(scan, known_classes=known)
     if listing and not os.path.exists(path) and not (table := Table(escape(path), optional=True)).is_on_disk:
         path = next((found.path for found in find_tables(listing, [table], scan)), path)
     return replace(scan, known_classes=read_classes(path, scan.findings.note))
@@ -130,6 +131,8 @@ def _finish(corpus: Corpus, scan: Scan) -> Corpus:
     for step in STEPS:
         corpus = step(corpus, scan)
     layout = scan.layout.to_json() | scan.images.to_json()
+    if corpus.first_layout:
+        layout[FIRST_LAYOUT_KEY] = corpus.first_layout
     if corpus.holdout:
         layout["holdout"] = dict(sorted(corpus.holdout.items()))
     if scan.records_sizes and (scan.images.resize or corpus.size_fields):

@@ -1,7 +1,7 @@
 """Brings an earlier copy of a dataset up to date. It is a change like any other, so readers get one or the other."""
 
 from aiinfra_data.base.hashing import digest
-from aiinfra_data.dataset.decision import Decision, commit_change, room_of
+from aiinfra_data.dataset.decision import commit_change, room_of
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.dataset.stored import StoredFile
 from aiinfra_data.staging.copier import Copier
@@ -12,7 +12,7 @@ from aiinfra_data.stores.temporary import sweep
 
 def catch_up(copier: Copier, place: Destination, plan: StagePlan, due: list[StoredFile], base: str) -> bool:
     """Changes the copy that has the fingerprint `base`. Returns False if the new files do not fit beside the old."""
-    root = plan.closing[MANIFEST]
+    manifests = {file.name: plan.closing[file.name] for file in due if file.name.endswith(MANIFEST)}
     job = digest(*plan.closing.values())
     room, leaving = room_of(place.store, base, job), place.leaving()
     arriving = [file for file in due if not file.name.endswith(MANIFEST)]
@@ -34,7 +34,7 @@ def catch_up(copier: Copier, place: Destination, plan: StagePlan, due: list[Stor
     with place.without_readers_of([file.name for file in leaving]):
         place.claim(due)
         place.set_damaged_aside(copies)
-        commit_change(place.store, Decision(base, job, root, names, leaving))
+        commit_change(place.store, base, job, manifests | {MANIFEST: plan.closing[MANIFEST]}, names, leaving)
     place.disown(leaving)
     place.note_copied(copies)
     return True

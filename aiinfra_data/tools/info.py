@@ -7,7 +7,7 @@ from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.sources.options import PICTURE_KEYS, SIZE_FIELDS_KEY
+from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, PICTURE_KEYS, layout_for_changes
 from aiinfra_data.stores import Location
 from aiinfra_data.tools.census import take_census
 from aiinfra_data.tools.wear import repack_command, wear_notes
@@ -104,8 +104,10 @@ def info(dataset: Location, *, counts: bool | None = None) -> InfoReport:
         skipped=list(root.skipped),
         notes=notes,
         changes=list(map(_change, root.changes)),
-        layout={name: value for name, value in root.layout.items() if name not in (*PICTURE_KEYS, SIZE_FIELDS_KEY)},
-        pictures={name: value for name, value in root.layout.items() if name in PICTURE_KEYS},
+        layout={
+            name: value for name, value in layout_for_changes(root.layout).items() if name not in KEYS_BESIDE_LAYOUT
+        },
+        pictures={name: value for name, value in layout_for_changes(root.layout).items() if name in PICTURE_KEYS},
         class_counts=census.class_counts,
         equal_files=None if census.repeats is None else [repeats._asdict() for repeats in census.repeats],
         repack=repack,

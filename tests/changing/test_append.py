@@ -1,10 +1,12 @@
 """Appending to a packed dataset."""
 
+import io
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from aiinfra_data import (
     DatasetError,
@@ -164,6 +166,25 @@ def test_the_recorded_options_are_used_again():
     write_tree("src", {"b/x_3.jpg": picture((32, 16))})
     assert pack("src", "data", append=True).samples == 1
     assert sorted(sample["original_width"] for sample in PackedDataset("data")) == [16, 16, 32]
+
+
+def test_a_changed_dataset_that_was_packed_anew_still_resizes_what_is_appended():
+    files = {"a/1.jpg": picture(), "b/2.jpg": picture(colour=(0, 0, 0))}
+    pack(write_tree("src", files), "first", images=ImageOptions(resize=8))
+    pack("first", "copy")
+    append({"a/3.jpg": picture((40, 16))}, "first")
+    pack("first", "data")
+    append({"a/4.jpg": picture((32, 16))})
+    assert Image.open(io.BytesIO(PackedDataset("data")["a/4.jpg"]["image"])).size == (16, 8)
+    with pytest.raises(UsageError, match="same --resize"):
+        append({"a/4.jpg": picture((32, 16))}, "copy")
+
+
+def test_a_removed_picture_stays_out_when_its_label_was_mended_in_the_source():
+    rows = [{"__key__": key, "image": key.encode(), "label": 0} for key in "ab"]
+    pack(rows, "data")
+    remove("data", ["a"])
+    assert pack([rows[0] | {"label": 1}], "data", append=True).samples == 0
 
 
 def test_an_extra_that_differs_takes_the_name_and_the_earlier_one_is_kept():

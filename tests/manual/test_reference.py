@@ -12,6 +12,7 @@ import aiinfra_data.torch
 import aiinfra_data.vision
 from aiinfra_data.cli import main
 from aiinfra_data.errors import ARGUMENTS
+from aiinfra_data.packing.changing.report import CHANGE_ARGUMENTS
 from tests.support import ROOT
 
 REFERENCE = (ROOT / "docs/reference.md").read_text()
@@ -59,7 +60,7 @@ def test_each_option_has_its_own_row_with_its_default_and_its_python_argument(na
         if default is not None and not parameter.is_flag:
             assert row["Default"] == f"`{default}`"
         if name.replace("-", "_") in PUBLIC:
-            argument = ARGUMENTS[shown[0]]
+            argument = (CHANGE_ARGUMENTS if name in ("remove", "update") else ARGUMENTS)[shown[0]]
             assert row["Python"].strip("`") == (argument if name == "pack" else argument.rpartition(".")[2])
 
 

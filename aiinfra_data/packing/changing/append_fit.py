@@ -12,25 +12,31 @@ from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, with_classes, with_labels
-from aiinfra_data.sources.options import PICTURE_KEYS, SIZE_FIELDS_KEY, ImageOptions
+from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, SIZE_FIELDS_KEY, ImageOptions, layout_for_changes
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, store_column
 
 # The dataset's own classes count, and a holdout is made when it is known which samples are new.
-_NOT_FOR_THE_SCAN = (*PICTURE_KEYS, SIZE_FIELDS_KEY, "classes", "holdout")
+_NOT_FOR_THE_SCAN = (*KEYS_BESIDE_LAYOUT, "classes", "holdout")
 _ONLY_FOR_FILES = ("fields", "optional_fields", "tables", "rows", "exclude", "zip_encoding")
 
 
 def scan_like(root: Manifest, scan: Scan, *, has_files: bool, is_packed: bool) -> Scan:
     """Fills in what the options leave out from those that the dataset was packed with."""
-    recorded = {name: value for name, value in root.layout.items() if name not in _NOT_FOR_THE_SCAN}
+    stored = layout_for_changes(root.layout)
+    recorded = {name: value for name, value in stored.items() if name not in _NOT_FOR_THE_SCAN}
     if not has_files:
         recorded = {name: value for name, value in recorded.items() if name not in _ONLY_FOR_FILES and not is_packed}
     given = {name: value for name, value in scan.layout.to_json().items() if name != "holdout"}
-    images = replace(ImageOptions.from_json(root.layout), check=scan.images.check)
+    images = replace(ImageOptions.from_json(stored), check=scan.images.check)
     if scan.images.changes_pictures and images.changes_pictures and scan.images != images:
         raise UsageError(
             f"The dataset's pictures were packed with other options: {images.to_json()}.",
             "Leave the options for pictures out, and those are used.",
+        )
+    if has_files and stored.get(SIZE_FIELDS_KEY) and not (images.resize or scan.images.resize):
+        raise UsageError(
+            "The dataset is a copy of one whose pictures were resized, and it does not record to what size.",
+            "Give the same --resize as in the first pack.",
         )
     return replace(
         scan,

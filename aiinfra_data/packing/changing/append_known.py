@@ -51,6 +51,11 @@ def find_known(editor: Editor, samples: Samples, given_fields: Collection[str], 
     known.held[rows[is_held]] = True
     for change, marks in removals:
         known.removed[rows[~is_held & np.isin(Marks.of(read, change.fields).contents, marks.contents)]] = True
+    if len(replacing := rows[~is_held & ~known.removed[rows]]):
+        scan.findings.note(
+            f"{len(replacing):,} samples have the keys of removed ones but other values, and ARE added: "
+            f"{some_of(samples.keys.take(replacing).texts())}."
+        )
     return known
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from aiinfra_data.base.progress import progress_bar
-from aiinfra_data.dataset.decision import Decision, commit_change, is_overtaken, overtaken_error, room_of, settle
+from aiinfra_data.dataset.decision import commit_change, is_overtaken, overtaken_error, room_of, settle
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
 from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
 from aiinfra_data.dataset.own_files import refuse_foreign_files
@@ -85,11 +85,8 @@ class Editor:
             for folder, text in root.split_manifests.items()
             if root.splits[folder] != old.manifest.splits.get(folder)
         }
-        room = room_of(old.store, old.fingerprint, self._job)
-        for name, data in (splits | {MANIFEST: encoded}).items():
-            room.write(name, data)
-        decision = Decision(old.fingerprint, self._job, self._outcome, arriving, list(splits), revision.leaving(root))
-        commit_change(old.store, decision)
+        manifests = splits | {MANIFEST: encoded}
+        commit_change(old.store, old.fingerprint, self._job, manifests, arriving, revision.leaving(root))
         return StoredDataset.described_by(encoded, old.store)
 
     def _write(self, revision: Revision, engine: Engine, progress: bool, skip_errors: bool) -> dict[str, Receipt]:

@@ -10,7 +10,7 @@ import numpy as np
 from aiinfra_data.base.strings import to_bytes, to_text
 from aiinfra_data.dataset.equal_files import is_compared, main_field
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Change, Skip
-from aiinfra_data.dataset.marks import Marks, key_hashes, updated_fields
+from aiinfra_data.dataset.marks import Marks, fields_to_mark, key_hashes
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import some_of
 from aiinfra_data.host.threads import map_in_threads
@@ -142,7 +142,7 @@ def _draft(
         return None, report
     change = Change("remove", 0)
     if gone:
-        fields = tuple(field.name for field in root.fields if field.name not in updated_fields(root))
+        fields = fields_to_mark(root)
         change = Change("remove", len(gone), fields, Marks.of(gone, fields).encode())
         report.notes.extend(_notes_on_equal_files(editor, goes, gone))
     skipped = tuple(skip for skip in root.skipped if not _tells_of(skip, names, report.missing_keys))

@@ -22,7 +22,7 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.values import read_values
 from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.layout.table_search import FoundTable
-from aiinfra_data.sources.options import ImageOptions
+from aiinfra_data.sources.options import ImageOptions, layout_for_changes
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.sources.tables.table_files import table_kind
 
@@ -88,7 +88,7 @@ def _new_contents(
     result: Scrubbed,
 ) -> dict[tuple[int, int], bytes]:
     """Returns the scrubbed files by their shard and row, and adds to the result what is to be said of them."""
-    layout = Layout(tables=editor.dataset.manifest.layout.get("tables", ()))
+    layout = Layout(tables=layout_for_changes(editor.dataset.manifest.layout).get("tables", ()))
     sums = {
         checksum
         for entries in gone.values.values()

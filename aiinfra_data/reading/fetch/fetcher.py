@@ -16,11 +16,10 @@ from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.dataset.fields import KEY, Field, Sample
 from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import Manifest, Shard
-from aiinfra_data.dataset.stored import ChangedError, StoredDataset, StoredFile, index_file, shard_file
-from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, UsageError, one_line
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile, index_file, shard_file
+from aiinfra_data.errors import DatasetError, MissingFileError, UsageError, one_line
 from aiinfra_data.reading.fetch.cache import Cache
 from aiinfra_data.reading.fetch.large_index import LargeIndex
-from aiinfra_data.stores import join_url
 
 # This is large enough to hide the cost of a request, and small enough to be checked while in the CPU's cache.
 LARGEST_RANGE = 8 * MB
@@ -230,12 +229,7 @@ class Fetcher:
             raise self._dataset.damaged(file.name, f"it is shorter than {file.size:,} bytes")
 
     def _mismatch(self, shard: Shard, key: str) -> DatasetError:
-        cause = f"the checksum of {one_line(key)} does not match"
-        error = self._dataset.damaged(shard.name, cause)
-        if isinstance(error, ChangedError):  # A change deletes shards, but never puts other bytes under their names.
-            url = join_url(self._dataset.url, shard.name)
-            return CorruptDataError(f"{url} is damaged: {cause}.", "`aiinfra verify` lists all damage.")
-        return error
+        return self._dataset.damaged(shard.name, f"the checksum of {one_line(key)} does not match")
 
 
 def split_into_ranges(values: Ints, starts: Ints, ends: Ints, largest: int) -> list[Ints]:

@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.base.strings import Strings, to_bytes, to_text
-from aiinfra_data.dataset.manifest import MANIFEST, Shard, Skip
+from aiinfra_data.dataset.manifest import MANIFEST, Manifest, Shard, Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.dataset.selection import Selection
 from aiinfra_data.dataset.stored import StoredDataset
@@ -21,7 +22,7 @@ from aiinfra_data.sources.files.lost import is_scratch
 from aiinfra_data.sources.files.members import DamagedArchiveError
 from aiinfra_data.sources.files.places import PackedShard, why_unreadable
 from aiinfra_data.sources.files.tar import walk_tar
-from aiinfra_data.sources.options import SIZE_FIELDS_KEY, lacks_original_sizes
+from aiinfra_data.sources.options import FIRST_LAYOUT_KEY, SIZE_FIELDS_KEY, lacks_original_sizes, layout_for_changes
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.stores import join_url, open_store
 
@@ -56,7 +57,13 @@ def corpus_of_dataset(source: str, name: str, scan: Scan) -> Corpus:
         packed=len(shards),
         size_fields=tuple(dataset.manifest.layout.get(SIZE_FIELDS_KEY, ())),
         holdout=dataset.manifest.layout.get("holdout", {}),
+        first_layout=_first_layout(dataset.manifest),
     )
+
+
+def _first_layout(manifest: Manifest) -> dict[str, Any]:
+    """A copy of a dataset that was never changed records none, so that its bytes are those of earlier releases."""
+    return layout_for_changes(manifest.layout) if manifest.changes or FIRST_LAYOUT_KEY in manifest.layout else {}
 
 
 def corpus_of_selection(selection: Selection, source: str, scan: Scan) -> Corpus:

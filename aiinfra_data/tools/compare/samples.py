@@ -23,7 +23,7 @@ from aiinfra_data.sources.files.listing import LITTER
 from aiinfra_data.sources.files.members import REPEATED, REPLACED
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
-from aiinfra_data.sources.options import PICTURE_KEYS, SIZE_FIELDS_KEY, ImageOptions
+from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, ImageOptions
 from aiinfra_data.sources.scan import scan_sources
 from aiinfra_data.stores import Location
 from aiinfra_data.tools.compare.digests import Digest, source_digests, stored_digests
@@ -52,9 +52,7 @@ class SampleComparison:
 
 def stored_options(manifest: Manifest) -> tuple[Layout, ImageOptions]:
     try:
-        layout = {
-            name: value for name, value in manifest.layout.items() if name not in (*PICTURE_KEYS, SIZE_FIELDS_KEY)
-        }
+        layout = {name: value for name, value in manifest.layout.items() if name not in KEYS_BESIDE_LAYOUT}
         return Layout.from_json(layout), ImageOptions.from_json(manifest.layout)
     except (TypeError, UsageError):
         raise DatasetError(
