@@ -66,6 +66,12 @@ ARGUMENTS = {
     "--no-counts": "counts",
     "--equal": "equal",
     "--samples": "samples",
+    "--ignore-missing": "ignore_missing",
+    "--drop-extra": "drop_extras",
+    "--keep-extra": "keep_extras",
+    "--labels": "labels",
+    "--add-classes": "add_classes",
+    "--clear-empty": "clear_empty",
 }
 """Gives the Python argument for each flag. `Layout.label` stands for the argument `label` of `Layout`."""
 

@@ -84,7 +84,7 @@ def test_verify_checks_the_manifest_of_each_split(harm):
     assert "val/.aiinfra/manifest.json is damaged" in problem
 
 
-@pytest.mark.parametrize("step", ["_move_in", "_replace_manifest", "_remove"])
+@pytest.mark.parametrize("step", ["_move_in", "is_own", "_remove"])
 def test_verify_says_how_to_finish_a_change(step, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

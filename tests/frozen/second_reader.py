@@ -8,9 +8,24 @@ import numpy as np
 from xxhash import xxh3_64
 
 
-def read_split(folder):
+def read_changed(folder):
+    """The root's manifest of version 2, and each split's samples by the root's copy of its manifest."""
+    root, _ = read_split(folder)
+    copies = root["split_manifests"].items()
+    return root, {name: read_split(Path(folder, name), text.encode())[1] for name, text in copies}
+
+
+def mark_of(key, values):
+    """The two numbers by which a removal knows a sample whose marked fields hold these bytes."""
+    content = of_key = xxh3_64(key).intdigest()
+    for value in values:
+        content = hashed(content ^ hashed(xxh3_64(value).intdigest(), 11), 11)
+    return [of_key, content]
+
+
+def read_split(folder, data=None):
     """The manifest and all samples."""
-    data = Path(folder, ".aiinfra/manifest.json").read_bytes()
+    data = data or Path(folder, ".aiinfra/manifest.json").read_bytes()
     manifest, samples = json.loads(data), []
     assert xxh3_64(data[data.index(b",") + 1 :]).hexdigest() == manifest["checksum"]
     for shard in manifest["shards"]:

@@ -11,6 +11,7 @@ import aiinfra_data
 from aiinfra_data import AiinfraError, CorruptDataError, ImageOptions, PackedDataset, index, pack, stage
 from aiinfra_data.cli import main
 from aiinfra_data.errors import ARGUMENTS
+from aiinfra_data.packing.changing.report import CHANGE_ARGUMENTS
 from tests.support import SHAPES, cli, cli_json, flip, numbered_dataset, picture, tar_bytes, write_tree
 
 HOLDERS = {"Layout": aiinfra_data.Layout, "ImageOptions": ImageOptions}
@@ -55,7 +56,7 @@ def test_the_table_holds_exactly_the_flags_of_the_commands_that_are_functions():
         options = [each for each in command.params if isinstance(each, click.Option) and each.name != "as_json"]
         for option in options if function else ():
             for flag in (*option.opts, *option.secondary_opts):
-                holder, _, argument = ARGUMENTS[flag].rpartition(".")
+                holder, _, argument = (CHANGE_ARGUMENTS if name == "update" else ARGUMENTS)[flag].rpartition(".")
                 taker = HOLDERS[holder] if holder and function is pack else function
                 assert argument in inspect.signature(taker).parameters, f"{name} {flag}"
                 assert argument == option.name.removesuffix("_images"), f"{name} {flag}"

@@ -11,15 +11,7 @@ from aiinfra_data.packing.changing.editor import Editor
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft
 
 log = logging.getLogger("aiinfra_data")
-CHANGE_ARGUMENTS = ARGUMENTS | {
-    "--table": "table",
-    "--ignore-missing": "ignore_missing",
-    "--drop-extra": "drop_extras",
-    "--keep-extra": "keep_extras",
-    "--labels": "labels",
-    "--add-classes": "add_classes",
-    "--clear-empty": "clear_empty",
-}
+CHANGE_ARGUMENTS = ARGUMENTS | {"--table": "table"}
 
 
 @dataclass(frozen=True, kw_only=True)
