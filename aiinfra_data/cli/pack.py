@@ -323,7 +323,7 @@ def _summary(report: "PackReport") -> str:
     if report.status == "planned":
         return "Dry run: nothing was written."
     if click.get_current_context().params["append"]:
-        nothing = "Finished the interrupted change." if report.status == "appended" else "Already up to date."
+        nothing = "There were no new samples." if report.status == "appended" else "Already up to date."
         return f"Appended {what}, in {report.seconds:.1f} s.{skipped}" if report.samples else nothing + skipped
     if report.status == "up to date":
         return f"Already up to date: {what}.{skipped}"

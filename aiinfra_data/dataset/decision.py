@@ -13,7 +13,7 @@ from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, MANIFEST, stays_inside
 from aiinfra_data.dataset.manifest_file import fingerprint
 from aiinfra_data.dataset.own_files import Written, is_own, set_aside
 from aiinfra_data.dataset.stored import StoredDataset, StoredFile
-from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, StoreError
+from aiinfra_data.errors import DatasetError, FileConflictError, MissingFileError, StoreError, first_line
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.temporary import is_temporary, sweep
@@ -105,7 +105,8 @@ def decision_names(store: Store) -> list[str]:
 def clear_rooms(store: Store) -> None:
     """Removes the waiting files of all changes that began on an earlier dataset, since none of them can be made."""
     files = store.list(_FOLDER, recursive=True)
-    current = _fingerprint_now(store)  # It is read after the listing, so that a newer change's room is never hit.
+    # The fingerprint is read after the listing, so that a newer change's room is never hit.
+    current = _fingerprint_now(store) if files else ""
     for file in files:
         base, _, rest = file.name.removeprefix(f"{_FOLDER}/").partition("/")
         if (rest and base != current) or (is_temporary(base) and current not in base):
@@ -113,6 +114,17 @@ def clear_rooms(store: Store) -> None:
 
 
 def _finish(store: Store, decision: Decision) -> None:
+    try:
+        _take_steps(store, decision)
+    except StoreError as error:
+        raise StoreError(
+            first_line(error),
+            f"A change to {store.url} is decided, and cannot be taken back. Mend that, and run the command again. "
+            "Any other command that writes to the dataset finishes the change too.",
+        ) from None
+
+
+def _take_steps(store: Store, decision: Decision) -> None:
     """Each step may be done again, also by another machine at the same time.
 
     Manifests are moved in, since a move uses its file up. So one that comes late cannot undo a newer change.
@@ -179,7 +191,5 @@ def _read(store: Store, name: str) -> Decision | None:
 
 
 def _fingerprint_now(store: Store) -> str:
-    try:
-        return fingerprint(store.read(MANIFEST))
-    except MissingFileError:
-        return ""
+    """Checks the manifest, since one that was damaged on the way would pass for that of another change."""
+    return StoredDataset.at(store).fingerprint if store.stat(MANIFEST) else ""

@@ -45,7 +45,7 @@ class Change(NamedTuple):
     fields: tuple[str, ...] = ()
     """Names the fields that an update set, or those that a removal's marks cover."""
     marks: str = ""
-    """Holds hashes of the samples that were removed, as `marks.py` makes them."""
+    """Holds hashes of the samples that were removed or the cells that were replaced, as `marks.py` makes them."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from aiinfra_data.dataset.decision import settle
+from aiinfra_data.dataset.decision import clear_rooms, settle
 from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.manifest import MANIFEST, Manifest
 from aiinfra_data.dataset.overlap import paths_to_compare, require_unread
@@ -84,6 +84,7 @@ class Claim:
         list(map_in_threads(move_in, [at for at in outline.shards if at.path in waiting], _THREADS))
         changed = commit(self.store, manifests)
         incoming.clear()
+        clear_rooms(self.store)
         return manifests, changed or bool(waiting)
 
     def _require_no_new_changes(self) -> None:

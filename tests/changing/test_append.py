@@ -14,14 +14,17 @@ from aiinfra_data import (
     Layout,
     PackedDataset,
     SourceError,
+    StoreError,
     UsageError,
     pack,
     pack_commit,
     pack_task,
     remove,
     unpack,
+    update,
     verify,
 )
+from aiinfra_data.stores import LocalStore
 from tests.support import (
     class_files,
     class_names,
@@ -185,6 +188,71 @@ def test_a_removed_picture_stays_out_when_its_label_was_mended_in_the_source():
     pack(rows, "data")
     remove("data", ["a"])
     assert pack([rows[0] | {"label": 1}], "data", append=True).samples == 0
+
+
+def test_a_removed_picture_stays_out_under_another_name_and_so_does_what_it_left_behind():
+    files = {f"{name}.{kind}": f"the {kind} of {name}" for name in "abcde" for kind in ("jpg", "txt")}
+    pack(write_tree("src", files), "data")
+    remove("data", ["a.jpg", "b.jpg"])
+    os.remove("src/a.jpg")
+    os.rename("src/b.jpg", "src/z.jpg")
+    assert pack("src", "data", append=True).samples == 0
+    assert not [name for name, data in read_tree("data").items() if b" of a" in data or b" of b" in data]
+
+
+def test_a_mask_that_a_removed_picture_left_behind_stays_out():
+    layout = Layout(fields={"image": "img/{id}.jpg", "mask": "masks/{id}.png"})
+    pack(
+        write_tree("src", [f"{kind}{n}.{end}" for kind, end in (("img/", "jpg"), ("masks/", "png")) for n in "abc"]),
+        "data",
+        layout=layout,
+    )
+    remove("data", ["img/a.jpg"])
+    os.remove("src/img/a.jpg")
+    assert pack("src", "data", append=True).samples == 0
+
+
+def test_only_what_an_update_replaced_may_differ():
+    rows = [{"__key__": key, "text": "old"} for key in "ab"]
+    pack(rows, "data")
+    for text in ("newer", "newest"):
+        update("data", [{"__key__": "a", "text": text}])
+    assert pack(rows, "data", append=True).status == "up to date"
+    for key in "ab":
+        with pytest.raises(SourceError, match=f"other values in text: {key}"):
+            pack([{"__key__": key, "text": "another row"}], "data", append=True)
+
+
+def test_a_split_is_not_changed_by_itself():
+    pack(write_tree("src", ["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg"]), "data")
+    os.rename("data/train", "other-disk")
+    os.symlink("../other-disk", "data/train")
+    for place in ("data/train", "other-disk"):
+        with pytest.raises(UsageError, match="one split of a dataset"):
+            remove(place, ["train/a/1.jpg"])
+
+
+def test_an_error_after_the_decision_says_that_the_change_will_be_made(monkeypatch):
+    def refuse(*_):
+        raise StoreError("Permission denied.")
+
+    first_week()
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalStore, "move", refuse)
+        with pytest.raises(StoreError, match=r"Permission denied.\n.*is decided"):
+            remove("data", ["c0/0.jpg"])
+    assert "interrupted" in append(WEEK_2).notes[0]
+    assert "c0/0.jpg" not in PackedDataset("data")
+
+
+def test_a_new_pack_takes_the_files_of_a_change_that_was_given_up_with_it(monkeypatch):
+    first_week()
+    with monkeypatch.context() as patch:
+        patch.setattr("aiinfra_data.packing.changing.editor.commit_change", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            remove("data", ["c0/0.jpg"])
+    first_week(overwrite=True, seed=1)
+    assert not [name for name in read_tree("data") if "/changes/" in name]
 
 
 def test_an_extra_that_differs_takes_the_name_and_the_earlier_one_is_kept():

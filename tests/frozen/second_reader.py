@@ -17,10 +17,10 @@ def read_changed(folder):
 
 def mark_of(key, values):
     """The two numbers by which a removal knows a sample whose marked fields hold these bytes."""
-    content = of_key = xxh3_64(key).intdigest()
+    content = 0
     for value in values:
         content = hashed(content ^ hashed(xxh3_64(value).intdigest(), 11), 11)
-    return [of_key, content]
+    return [xxh3_64(key).intdigest(), content]
 
 
 def read_split(folder, data=None):

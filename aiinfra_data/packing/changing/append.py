@@ -12,8 +12,8 @@ from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.packing.changing.append_fit import with_classes_of, with_fields_of, with_splits_of
-from aiinfra_data.packing.changing.append_known import Known, find_known, new_extras
-from aiinfra_data.packing.changing.editor import Editor
+from aiinfra_data.packing.changing.append_known import Known, find_known, new_extras, were_removed_files
+from aiinfra_data.packing.changing.editor import FINISHED_EARLIER, Editor
 from aiinfra_data.packing.changing.holdout import continue_holdout
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Revision
 from aiinfra_data.packing.plan import Plan, ShardOptions
@@ -43,6 +43,8 @@ def options_like(root: Manifest, given: ShardOptions, default: ShardOptions) -> 
 def append_corpus(
     editor: Editor, corpus: Corpus, scan: Scan, options: AppendOptions, on_plan: Callable[[PackReport], None]
 ) -> PackReport:
+    if editor.finished_earlier:
+        scan.findings.note(FINISHED_EARLIER)
     root, given_fields = editor.dataset.manifest, [field.name for field in corpus.samples.fields]
     corpus = with_classes_of(root, corpus)
     corpus = replace(corpus, samples=with_fields_of(root, corpus.samples, scan))
@@ -54,7 +56,7 @@ def append_corpus(
     if len(new.samples):
         _require_labels(root, given_fields, scan)
         new = _with_splits(editor, new, options)
-    revision = editor.plan(_draft(editor, new, known, scan, options.shards))
+    revision = editor.plan(_draft(editor, new, known, scan, options))
     _note_what_changes(revision, corpus.samples, known, given_fields, scan)
 
     corpus = replace(
@@ -87,22 +89,24 @@ def _with_splits(editor: Editor, new: Corpus, options: AppendOptions) -> Corpus:
     return with_splits_of(root, new, options.split)
 
 
-def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: ShardOptions) -> Draft:
+def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: AppendOptions) -> Draft:
     root = editor.dataset.manifest
     additions = {}
     for number, split in enumerate(new.splits):
         rows = np.flatnonzero(new.split == number)
         if len(rows):
-            order = permutation(len(rows), Purpose.PACK, options.seed) if options.shuffle else slice(None)
+            order = permutation(len(rows), Purpose.PACK, options.shards.seed) if options.shards.shuffle else slice(None)
             additions[split] = new.samples.take(rows[order])
-    extras, rewrites = new_extras(editor, new.extra_samples, scan)
-    if len(extras) and known.removed.any():
-        scan.findings.note(
-            f"These files are NOT added, since they may describe removed samples: {some_of(extras.keys.texts())}."
-        )
-        rewrites = {}
+    offered = new.extra_samples
+    is_left_behind = were_removed_files(root, offered.keys) & (not options.include_removed)
+    left_out = offered.keys.take(is_left_behind).texts()
+    extras, rewrites = new_extras(editor, offered.take(~is_left_behind), scan)
+    if known.removed.any():
+        left_out, rewrites = [*left_out, *extras.keys.texts()], {}
     elif len(extras):
         additions[EXTRAS] = extras
+    if left_out:
+        scan.findings.note(f"These files are NOT added, since they may tell of removed samples: {some_of(left_out)}.")
     tried = {*new.samples.keys.texts(), *(skip.name for skip in new.bad_files)} if root.skipped else set()
     return Draft(
         change=Change("append", len(new.samples)),
@@ -127,6 +131,8 @@ def _note_what_changes(revision: Revision, samples: Samples, known: Known, given
         note(f"New splits: {some_of(splits)}.")
     if draft.change.samples and (lacking := [field.name for field in old.fields if field.name not in given_fields]):
         note(f"The new samples have no value in {some_of(lacking)}.")
+    if extras := draft.additions.get(EXTRAS):
+        note(f"These files belong to no sample, and are added as extras: {some_of(extras.keys.texts())}.")
     for rewrite in draft.rewrites.get(EXTRAS, {}).values():
         renamed = sorted(set(rewrite.after.keys.texts()).difference(rewrite.before.keys.texts()))
         note(f"The source has other files under the names of earlier extras, which are kept as {some_of(renamed)}.")

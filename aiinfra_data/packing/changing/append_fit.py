@@ -68,7 +68,8 @@ def with_fields_of(root: Manifest, samples: Samples, scan: Scan) -> Samples:
             f"The source has fields that the dataset lacks: {some_of(unknown)}. It has {some_of(list(wanted), 12)}.",
             "Add --label none."
             if unknown == [LABEL]
-            else "Leave them out with --exclude, or add them to the dataset first with `aiinfra update`.",
+            else "Leave such files out with --exclude, and such columns with the table's `keep` in --layout. "
+            "To keep them, give a stored sample a value with `aiinfra update` first, or pack everything anew.",
         )
     if LABEL_FIELD in root.fields and LABEL not in own:
         samples = with_labels(samples, np.full(len(samples), NO_LABEL))
@@ -93,7 +94,7 @@ def with_splits_of(root: Manifest, corpus: Corpus, split: str | None) -> Corpus:
     """Gives `split` to the samples that have none. Raises an error if they would not fit the dataset's splits."""
     own = [name for name in corpus.splits if name not in ("", UNASSIGNED)]
     if not root.splits:
-        if {*own, split or root.split} != {root.split}:
+        if own or split:
             raise UsageError(
                 f"The dataset has no splits, so it cannot take samples of {some_of(own or [split or ''])}.",
                 "Add --splits none and leave --split out, or pack the dataset anew with --holdout.",

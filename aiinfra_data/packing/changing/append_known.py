@@ -2,17 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aiinfra_data.base.hashing import Hashes, Ints
+from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.strings import Strings, to_bytes, to_text
-from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip
-from aiinfra_data.dataset.marks import Marks, cell_hashes, key_hashes, updated_fields
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Change, Manifest, Skip
+from aiinfra_data.dataset.marks import Marks, cell_hashes, cell_marks, content_hashes, decode_hashes, key_hashes
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, shell_command, some_of
 from aiinfra_data.host.processes import run_in_order
@@ -22,6 +22,7 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.values import batches, load_values
 
 Mask = NDArray[np.bool_]
+_LEAST_BYTES = 128  # Shorter values are equal by chance. Media never are.
 
 
 class Known(NamedTuple):
@@ -33,30 +34,50 @@ class Known(NamedTuple):
 
 
 def find_known(editor: Editor, samples: Samples, given_fields: Collection[str], scan: Scan) -> Known:
-    """Reads only the samples whose keys the dataset knows. One that it holds with other values is an error."""
-    root, keys = editor.dataset.manifest, key_hashes(samples.keys)
-    stored = _with_keys_among(editor, np.unique(keys))
-    removals = [(change, Marks.left_by(change)) for change in root.changes if change.command == "remove"]
-    known_keys = np.concatenate([key_hashes(stored.keys), *(marks.keys for _, marks in removals)])
-    rows = np.flatnonzero(np.isin(keys, known_keys))
+    """Raises an error for a sample that the dataset holds with other values."""
+    stored = _with_keys_among(editor, np.unique(key_hashes(samples.keys)))
+    row_of_key = {key: row for row, key in enumerate(stored.keys)}
+    partners = np.fromiter((row_of_key.get(key, -1) for key in samples.keys), np.int64, len(samples))
+    removals = [change for change in editor.dataset.manifest.changes if change.command == "remove" and change.samples]
+    # A removed file may come back under any name. With no removals, only the samples with known keys need be read.
+    rows = np.arange(len(samples)) if removals else np.flatnonzero(partners >= 0)
     read, is_read = _with_checksums(samples.take(rows), scan)
     known = Known(*np.zeros((3, len(samples)), bool))
     known.unreadable[rows[~is_read]] = True
-    rows, read = rows[is_read], read.take(is_read)
-
-    row_of_key = {key: row for row, key in enumerate(stored.keys)}
-    partners = np.fromiter((row_of_key.get(key, -1) for key in read.keys), np.int64, len(read))
-    is_held = partners >= 0
-    _require_same(editor, read.take(is_held), stored, partners[is_held], given_fields, scan)
+    is_held, is_other = is_read & (partners[rows] >= 0), is_read & (partners[rows] < 0)
+    _require_same(editor, read.take(is_held), stored.take(partners[rows[is_held]]), given_fields, scan)
     known.held[rows[is_held]] = True
-    for change, marks in removals:
-        known.removed[rows[~is_held & np.isin(Marks.of(read, change.fields).contents, marks.contents)]] = True
-    if len(replacing := rows[~is_held & ~known.removed[rows]]):
-        scan.findings.note(
-            f"{len(replacing):,} samples have the keys of removed ones but other values, and ARE added: "
-            f"{some_of(samples.keys.take(replacing).texts())}."
-        )
+    known.removed[rows[is_other]] = _were_removed(read.take(is_other), removals, scan)
     return known
+
+
+def _were_removed(samples: Samples, removals: Sequence[Change], scan: Scan) -> Mask:
+    removed, resembles = np.zeros((2, len(samples)), bool)
+    keys = key_hashes(samples.keys)
+    for change in removals:
+        marks = Marks.left_by(change)
+        has_key = np.isin(keys, marks.keys)
+        has_content = np.isin(content_hashes(samples, change.fields), marks.contents)
+        marked = [field for field in samples.value_fields if field.name in change.fields]
+        size = sum((samples.values[field.name].lengths for field in marked), np.zeros(len(samples), np.int64))
+        is_telling = size >= (1 if any(field.media for field in marked) else _LEAST_BYTES)
+        # A mask or a caption that was left behind in the source becomes a sample without the picture.
+        is_left_behind = (size == 0) & np.isin(keys, marks.file_names)
+        removed |= (has_content & (has_key | is_telling)) | is_left_behind
+        resembles |= has_key | has_content
+    if (added := resembles & ~removed).any():
+        scan.findings.note(
+            f"{added.sum():,} samples have the key or the values of a removed one, but not both, and ARE added: "
+            f"{some_of(samples.keys.take(added).texts())}."
+        )
+    return removed
+
+
+def were_removed_files(root: Manifest, names: Strings) -> Mask:
+    """Says of each name whether a removed sample had a file of that name."""
+    marks = [Marks.left_by(change) for change in root.changes if change.command == "remove"]
+    gone = np.concatenate([np.zeros(0, np.uint64), *(each.file_names for each in marks)])
+    return np.isin(key_hashes(names), gone)
 
 
 def _with_keys_among(editor: Editor, sorted_hashes: Hashes) -> Samples:
@@ -69,35 +90,35 @@ def _with_keys_among(editor: Editor, sorted_hashes: Hashes) -> Samples:
     return Samples.concat(pieces)
 
 
-def _require_same(
-    editor: Editor, new: Samples, stored: Samples, partners: Ints, given_fields: Collection[str], scan: Scan
-) -> None:
+def _require_same(editor: Editor, new: Samples, stored: Samples, given_fields: Collection[str], scan: Scan) -> None:
+    """Takes samples whose keys are the same row by row. The source may still have what an update has replaced."""
     url, root = editor.dataset.url, editor.dataset.manifest
-    updated = updated_fields(root)
-    compared = [name for name in given_fields if name not in updated]
-    # Several stored samples may have one key, and it is enough that one of them is the same.
-    differs = ~np.isin(Marks.of(new, compared).contents, Marks.of(stored, compared).contents)
-    unequal = {
-        field.name: cell_hashes(new, field) != cell_hashes(stored, field)[partners]
-        for field in root.fields
-        if field.name in given_fields
-    }
+    names, differs, is_outdated = [], np.zeros(len(new), bool), np.zeros(len(new), bool)
+    for field in (field for field in root.fields if field.name in given_fields):
+        unequal = cell_hashes(new, field) != cell_hashes(stored, field)
+        rows = np.flatnonzero(unequal)
+        marks = cell_marks(new.take(rows), field)
+        for change in root.changes:
+            if change.command == "update" and field.name in change.fields:
+                replaced = rows[np.isin(marks, decode_hashes(change.marks))] if change.marks else rows
+                unequal[replaced], is_outdated[replaced] = False, True
+        if unequal.any():
+            names.append(field.name)
+            differs |= unequal
     if differs.any():
-        names = [name for name in compared if unequal[name][differs].any()]
         mend = shell_command(["aiinfra", "update", url, "--table", "FILE"])
         take_out = shell_command(["aiinfra", "remove", url, "--keys", "FILE"])
         raise SourceError(
             f"The dataset holds {differs.sum():,} of the source's keys with other values in {some_of(names)}: "
             f"{some_of(new.keys.take(differs).texts())}.",
-            "If these are other samples, give them other names. To replace the stored ones, take those out with "
-            f"`{take_out}`, and append again. To change only labels or cells, use `{mend}`.",
+            f"If these are other samples, give them other names. To change only labels or cells, use `{mend}`. "
+            f"To replace the stored samples, take them out with `{take_out}`, and append again.",
         )
-    for name in sorted(updated.intersection(given_fields)):
-        if unequal[name].any():
-            scan.findings.note(
-                f"{unequal[name].sum():,} samples differ from the source in {some_of([name])}, which an update has "
-                f"set. The dataset's values stay: {some_of(new.keys.take(unequal[name]).texts())}."
-            )
+    if is_outdated.any():
+        scan.findings.note(
+            f"{is_outdated.sum():,} samples of the source lack what an update has set. The dataset's values stay: "
+            f"{some_of(new.keys.take(is_outdated).texts())}."
+        )
 
 
 def _with_checksums(samples: Samples, scan: Scan) -> tuple[Samples, Mask]:

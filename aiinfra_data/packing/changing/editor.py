@@ -12,7 +12,7 @@ from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
 from aiinfra_data.dataset.own_files import refuse_foreign_files
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import AiinfraError, DatasetError, StoreError, UsageError, shell_command
+from aiinfra_data.errors import AiinfraError, StoreError, UsageError, shell_command
 from aiinfra_data.host.processes import Engine, LocalEngine
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Revision, plan_revision
@@ -20,9 +20,10 @@ from aiinfra_data.packing.changing.stored_values import stored_samples, with_byt
 from aiinfra_data.packing.output import sole_writer
 from aiinfra_data.packing.receipts import Receipt, finished_shards
 from aiinfra_data.packing.write import ShardTask, is_due, release_buffer, worker_count, write_shard
-from aiinfra_data.stores import Store, open_store
+from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
 
+FINISHED_EARLIER = "A change that had been interrupted was finished first."
 _THREADS = 8
 
 
@@ -146,13 +147,8 @@ def _require_changeable(dataset: StoredDataset) -> None:
             f"Another tool wrote the shards of {dataset.url}, so they are not changed.",
             f"Pack them first: {shell_command(['aiinfra-pack', dataset.url, '-o', 'NEW'])}",
         )
-    parent, _, folder = dataset.store.resolved_url().rpartition("/")
-    if dataset.manifest.split and folder in _manifest_at(parent).splits:
-        raise UsageError(f"{dataset.url} is one split of a dataset, which is changed as a whole.", f"Give {parent}.")
-
-
-def _manifest_at(url: str) -> Manifest:
-    try:
-        return StoredDataset.at(open_store(url or "/")).manifest
-    except (DatasetError, StoreError, UsageError):
-        return Manifest("", ())
+    if dataset.manifest.split:
+        raise UsageError(
+            f"{dataset.url} is one split of a dataset, which is changed as a whole.",
+            "Give the folder that holds the splits. If this is a copy, change the dataset and stage it again.",
+        )

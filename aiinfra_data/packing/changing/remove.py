@@ -108,7 +108,7 @@ def _find(editor: Editor, listed: list[bytes], split: str | None) -> tuple[Found
                 near.setdefault(folder, {})[number] = samples
                 present |= here
     absent = list(wanted - present)
-    earlier = [Marks.left_by(change).keys for change in editor.dataset.manifest.changes if change.marks]
+    earlier = [Marks.left_by(each).keys for each in editor.dataset.manifest.changes if each.command == "remove"]
     was_removed = np.isin(key_hashes(absent), np.concatenate(earlier)) if earlier else np.zeros(len(absent), bool)
     known = present.union(key for key, removed in zip(absent, was_removed.tolist(), strict=True) if removed)
     meant = [next(filter(known.__contains__, spellings(key)), None) for key in listed]
@@ -142,7 +142,7 @@ def _draft(
         return None, report
     change = Change("remove", 0)
     if gone:
-        fields = fields_to_mark(root)
+        fields = fields_to_mark(root, main_field([editor.holders[folder] for folder in editor.folders]))
         change = Change("remove", len(gone), fields, Marks.of(gone, fields).encode())
         report.notes.extend(_notes_on_equal_files(editor, goes, gone))
     skipped = tuple(skip for skip in root.skipped if not _tells_of(skip, names, report.missing_keys))

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
 from aiinfra_data.errors import ARGUMENTS, AiinfraError, one_line
-from aiinfra_data.packing.changing.editor import Editor
+from aiinfra_data.packing.changing.editor import FINISHED_EARLIER, Editor
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft
 
 log = logging.getLogger("aiinfra_data")
@@ -59,7 +59,7 @@ def carry_out(
     """Makes the change, if there is one, and returns the report with the figures of the shards."""
     report = replace(report, shards=sum(len(editor.holders[folder].manifest.shards) for folder in editor.folders))
     if editor.finished_earlier:
-        report = replace(report, notes=["A change that had been interrupted was finished first.", *report.notes])
+        report = replace(report, notes=[FINISHED_EARLIER, *report.notes])
     if draft is None:
         return report
     revision = editor.plan(draft)

@@ -12,6 +12,7 @@ import numpy as np
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.fields import LABEL, Field
 from aiinfra_data.dataset.manifest import Change
+from aiinfra_data.dataset.marks import MOST_CELL_MARKS, cell_marks, encode_hashes
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line, some_of
 from aiinfra_data.packing.changing.editor import Editor, editing
@@ -158,6 +159,7 @@ def _draft(
     by_split: Counter[str] = Counter()
     by_field: Counter[str] = Counter({field.name: 0 for field in new_fields})
     rounded: Counter[str] = Counter()
+    replaced = [np.zeros(0, np.uint64)]
     for folder, number, samples in _every_shard(editor) if new_fields else targets.shards:
         rows = targets.rows_of(folder, samples)
         changed, laid = np.zeros(len(samples), bool), []
@@ -170,6 +172,8 @@ def _draft(
                 laid.append((column.field, column.laid_over(samples, rows, changes)))
                 by_field[column.field.name] += int(changes.sum())
                 changed |= changes
+                if column.field not in new_fields:
+                    replaced.append(cell_marks(samples.take(changes), column.field))
         if laid:
             rewrites[folder][number] = Rewrite(samples, samples.with_fields(laid))
             by_split[split_name(editor, folder)] += int(changed.sum())
@@ -182,7 +186,8 @@ def _draft(
         return None, report
     names = tuple(each.field.name for each in columns if each.field.name in by_field)
     report.notes.extend(_notes_on_old_values(editor, [field.name for field in root.fields if field.name in by_field]))
-    change = Change("update", by_split.total(), names)
+    marks = np.concatenate(replaced)
+    change = Change("update", by_split.total(), names, encode_hashes(marks) if len(marks) <= MOST_CELL_MARKS else "")
     draft = Draft(change=change, stamp="", rewrites=rewrites, fields=(*root.fields, *new_fields), classes=classes)
     return draft, replace(
         report,
