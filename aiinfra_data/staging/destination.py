@@ -11,11 +11,12 @@ from aiinfra_data.dataset.manifest_file import fingerprint
 from aiinfra_data.dataset.overlap import require_unread
 from aiinfra_data.dataset.own_files import changed_files, refuse_foreign_files, set_aside
 from aiinfra_data.dataset.parts import PART_FILE
-from aiinfra_data.dataset.stored import StoredFile
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile
 from aiinfra_data.errors import DatasetError, FileConflictError, StoreError
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.staging.plan import StagePlan
 from aiinfra_data.staging.record import RECORD, Record
+from aiinfra_data.staging.strays import find_strays, strays_error
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.locks import locked
@@ -24,16 +25,18 @@ from aiinfra_data.stores.temporary import sweep
 
 
 class Destination:
-    def __init__(self, store: Store, plan: StagePlan, job: Record, earlier: Record | None) -> None:
+    def __init__(self, store: Store, plan: StagePlan, job: Record, earlier: Record | None, *, is_related: bool) -> None:
+        """`is_related` says whether the earlier job's dataset is another state or part of the one that is planned."""
         self.store, self.incoming, self._plan = store, Incoming(store), plan
         self.holds_other_job = earlier is not None and not job.is_same_job(earlier)
-        self._earlier = earlier or job
+        self._earlier, self._is_related = earlier or job, is_related
         own, checked, roots = self._earlier.own, self._earlier.checked, self._earlier.roots
         self._record = Record(job.fingerprint, job.part, list(own), dict(checked), roots)
         self._record.note_root(fingerprint(plan.closing[MANIFEST]), job.fingerprint)
         self._written = self._record.written()
         self._names = [RECORD, *(file.name for file in plan.files), *own]
         self._found = list_beside(store, self._names)
+        self._has_record = RECORD in self._found
 
     def find_due(self, threads: int, verify: bool) -> list[StoredFile]:
         """Returns the files that are missing or wrong. Refuses if writing one would replace a foreign file."""
@@ -61,11 +64,24 @@ class Destination:
                 self._record.write(self.store)
         return due
 
+    def clear_strays(self, source: StoredDataset, *, overwrite: bool) -> None:
+        """Refuses to leave stale shards beside the copy. Nothing proves whose they are, so they are never deleted."""
+        known = set(self._names)
+        strays = find_strays(self.store, self._found.keys() - known, known, is_changed=bool(source.manifest.ancestors))
+        if not strays:
+            return
+        if not overwrite:
+            raise strays_error(self.store, strays)
+        self._require_no_source(strays, source.store)
+        for name in strays:
+            set_aside(self.store, name)
+
     def require_replaceable(self, due: list[StoredFile], source: Store) -> None:
-        """Refuses unless the other job's files are all as stage wrote them, and nobody reads them."""
+        """Refuses if someone reads the other job's files, or if they are another dataset's and have changed."""
         with self._without_readers(self._record.own):
             self._require_no_source(self._doomed(due), source)
-        self._require_unchanged(self._doomed(due), trust_times=True)
+        if not self._is_related:
+            refuse_foreign_files(self.store, self._changed(self._doomed(due), trust_times=True), "stage")
 
     def leaving(self) -> list[StoredFile]:
         """Lists stage's files that the plan no longer has, with the checksums that they were written with."""
@@ -77,10 +93,9 @@ class Destination:
         ]
 
     def require_removable(self, names: Sequence[str], source: Store) -> None:
-        """Refuses unless these files are as stage wrote them, and nobody reads them."""
+        """Refuses if a job or this command reads these files."""
         with self.without_readers_of(names):
             self._require_no_source([*names, *(self._plan.closing.keys() & self._found)], source)
-        self._require_unchanged(names, trust_times=True)
 
     def without_readers_of(self, names: Sequence[str]) -> AbstractContextManager[None]:
         """Keeps readers out of the splits that these files are shards of. Those of other splits go on."""
@@ -96,11 +111,17 @@ class Destination:
         """Removes the other job's files, its manifests first. Files that the new plan needs as they are stay."""
         self._found = list_beside(self.store, self._names)
         doomed = self._doomed(due)
-        self._require_unchanged(doomed, trust_times=False)
+        damaged = set(self._changed(doomed, trust_times=False))
+        if not self._is_related:
+            refuse_foreign_files(self.store, damaged, "stage")
         with self._without_readers(self._record.own):
             self._earlier.write(self.store)  # Once the manifests have gone, only the record names the files.
+            self._has_record = True
             for name in doomed:
-                self.store.delete(name)
+                if name in damaged:
+                    set_aside(self.store, name)
+                else:
+                    self.store.delete(name)
                 del self._found[name]
         self._record.keep_only(self._found)
         self.holds_other_job = False
@@ -118,7 +139,7 @@ class Destination:
         for file in due:
             self._record.announce(file)
         try:
-            self._record.write(self.store, exclusive=RECORD not in self._found)
+            self._record.write(self.store, exclusive=not self._has_record)
         except FileConflictError:  # Another machine has just begun.
             if not self._record.is_same_job(Record.read(self.store) or self._record):
                 raise DatasetError(
@@ -166,10 +187,9 @@ class Destination:
         folders = {posixpath.dirname(posixpath.dirname(name)) for name in self._plan.closing}
         require_unread(self.store, names, paths, map(source.below, folders))
 
-    def _require_unchanged(self, names: Sequence[str], *, trust_times: bool) -> None:
+    def _changed(self, names: Sequence[str], *, trust_times: bool) -> list[str]:
         files = (self._found[name] for name in names)
-        changed = changed_files(self.store, files, self._written, trust_times=trust_times)
-        refuse_foreign_files(self.store, changed, "stage")
+        return changed_files(self.store, files, self._written, trust_times=trust_times)
 
     @contextmanager
     def _without_readers(self, names: Sequence[str]) -> Iterator[None]:

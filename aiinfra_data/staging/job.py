@@ -19,6 +19,7 @@ from aiinfra_data.staging.catch_up import catch_up
 from aiinfra_data.staging.copier import Copier
 from aiinfra_data.staging.destination import Destination
 from aiinfra_data.staging.held import Held
+from aiinfra_data.staging.lost_splits import require_no_lost_splits
 from aiinfra_data.staging.plan import StagePlan, plan_stage
 from aiinfra_data.staging.record import Record
 from aiinfra_data.stores import Location, Store, open_store
@@ -85,8 +86,8 @@ def stage(
         bandwidth: The most that is read in a second, as such a size.
         workers: How many files are copied at once. By default it is 8, or fewer where memory is short.
         replication: How many copies of each file HDFS keeps. By default the cluster decides.
-        overwrite: Replaces another dataset or part that was staged to the destination, or a copy with changes that
-            the source lacks.
+        overwrite: Replaces another dataset or part that was staged to the destination, or a copy with changes or
+            splits that the source lacks.
         verify: Reads the files that are there already, to find and mend damage that left no trace.
         progress: Shows a progress bar if stderr is a terminal.
     """
@@ -133,15 +134,18 @@ def _stage(
     job, held = Record(dataset.fingerprint, str(share)), Held.find(store, dataset)
     earlier = held.record
     is_behind = earlier is not None and held.is_earlier and earlier.part == job.part
+    if is_behind and not overwrite:
+        require_no_lost_splits(held)
     if earlier and (is_behind or job.is_same_job(earlier)):  # Splits that were staged before stay.
         others = [name for name in dataset.manifest.splits if name not in splits]
-        staged = [name for name in others if store.size(posixpath.join(name, MANIFEST))]
+        staged = [name for name in others if name in held.split_names or store.size(posixpath.join(name, MANIFEST))]
         splits = splits | _open_splits(dataset, staged) if staged else splits
     elif earlier and not overwrite:
-        raise held.refusal(earlier, store)
+        raise held.refusal(earlier)
     plan = plan_stage(dataset, splits, share)
-    place = Destination(store, plan, job, earlier)
+    place = Destination(store, plan, job, earlier, is_related=held.is_related)
     due = place.find_due(copier.threads, verify)
+    place.clear_strays(dataset, overwrite=overwrite)
     if is_behind and held.dataset:
         if not catch_up(copier, place, plan, due, base=held.dataset.fingerprint):
             _copy_and_commit(copier, place, plan, due, may_fit_beside=False)

@@ -178,8 +178,8 @@ def test_an_earlier_copy_made_by_other_means_follows_but_not_one_split_of_it():
     assert_as_staged_anew("copy", gone=[3])
 
 
-@pytest.mark.parametrize("name", ["part-00000.tar", "part-00000-r1.tar"])
-def test_a_file_that_is_not_ours_is_neither_deleted_nor_replaced(name):
+def test_a_file_that_is_not_ours_is_not_replaced():
+    name = "part-00000-r1.tar"
     stage(create(), "copy")
     drop("data", 3)
     before = read_tree(write_tree("copy", {name: "mine"}))
