@@ -15,7 +15,7 @@ from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
 
 _PACK_JOURNAL = f"{JOURNAL_FOLDER}/job.json"
-_SHARD_OR_INDEX = re.compile(r"(part|extras)-\d{5,}(?P<change>-r\d+)?(\.tar|\.parquet|\.tfrecord)?(\.idx)?")
+_SHARD_OR_INDEX = re.compile(r"(part|extras)-\d{5,}(?P<change>-r\d+)?(\.tar|\.parquet|\.lmdb)?(\.idx)?")
 
 
 def find_strays(store: Store, unknown: Collection[str], known: Collection[str], *, is_changed: bool) -> list[str]:

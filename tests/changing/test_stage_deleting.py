@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aiinfra_data import DatasetError, pack, stage
+from aiinfra_data import DatasetError, pack, remove, stage, update
 from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.manifest import MANIFEST
 from tests.changing.copies import add, create, drop, numbers_in, rows
@@ -54,6 +54,28 @@ def test_only_removals_after_the_copy_was_made_empty_its_split():
     drop("data", 21)
     stage("data", "train-only", split="train")
     stage("train-only", "copy")
+    assert_as_staged_anew("copy")
+
+
+@pytest.mark.parametrize("content", [{}, {"data": b"other"}], ids=["equal samples", "equal keys"])
+def test_a_removal_from_one_split_does_not_empty_another_with_those_keys(content):
+    pack(rows(range(5), "train") + [row | content for row in rows([0, 1], "val")], "data", workers=1)
+    stage("data", "copy")
+    remove("data", ["0", "1"], split="train", workers=1)
+    stage("data", "train-only", split="train")
+    assert_refused("train-only", "copy", "more splits: val")
+    remove("data", ["0", "1"], split="val", workers=1)
+    stage("data", "copy")
+    assert_as_staged_anew("copy")
+
+
+def test_a_split_that_was_updated_and_then_emptied_goes(format_name):
+    pack(rows(range(5), "train") + rows([5, 6], "val"), "data", format=format_name, workers=1)
+    stage("data", "copy")
+    drop("data", 5)
+    update("data", [{"__key__": "6", "label": 1, "weight": 0.5}], workers=1)
+    drop("data", 6)
+    stage("data", "copy")
     assert_as_staged_anew("copy")
 
 
@@ -105,6 +127,8 @@ def test_no_stale_shard_of_a_killed_pack_stays_beside_the_copy():
             stage("data", copy)
             outcomes.add("staged")
         except DatasetError:
+            if Path(copy, "train", MANIFEST).exists():  # It is not stage's, so even --overwrite leaves it.
+                continue
             assert_refused("data", copy, "holds shards that the source lacks")
             stage("data", copy, overwrite=True)
             outcomes.add("refused")
