@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aiinfra_data import DatasetError, pack, remove, stage, update
+from aiinfra_data import DatasetError, PackedDataset, pack, remove, stage, update
 from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.manifest import MANIFEST
 from tests.changing.copies import add, create, drop, numbers_in, rows
@@ -59,7 +59,9 @@ def test_only_removals_after_the_copy_was_made_empty_its_split():
 
 @pytest.mark.parametrize("content", [{}, {"data": b"other"}], ids=["equal samples", "equal keys"])
 def test_a_removal_from_one_split_does_not_empty_another_with_those_keys(content):
-    pack(rows(range(5), "train") + [row | content for row in rows([0, 1], "val")], "data", workers=1)
+    pack(rows(range(5), "train"), "train", workers=1)
+    pack([row | content for row in rows([0, 1], "val")], "val", workers=1)
+    pack([PackedDataset(split).subset(1.0) for split in ("train", "val")], "data", workers=1)
     stage("data", "copy")
     remove("data", ["0", "1"], split="train", workers=1)
     stage("data", "train-only", split="train")
