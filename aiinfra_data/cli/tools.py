@@ -4,6 +4,7 @@ import textwrap
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
+from click.core import ParameterSource
 
 from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import FAILED, PATH, Outcome, argument, command, counted, note, report_data, show_early
@@ -145,14 +146,18 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
 @click.option(
     "--samples",
     type=click.IntRange(1, 512),
-    help="Draw this many samples. The default is 32, or with --keys all up to 512.",
+    default=32,
+    show_default=True,
+    help="Draw this many samples. With --keys and without this option, all up to 512 are drawn.",
 )
 @click.option("--seed", default=0, show_default=True, help="Seed the choice of samples with this number.")
-def preview(dataset: str, output: str, split: str | None, keys: str | None, samples: int | None, seed: int) -> Outcome:
+def preview(dataset: str, output: str, split: str | None, keys: str | None, samples: int, seed: int) -> Outcome:
     """Draw a sheet of samples, with charts of the classes and the sample sizes."""
     from aiinfra_data.tools.preview.job import preview
 
-    report = preview(dataset, output, split=split, keys=keys, samples=samples, seed=seed)
+    is_given = click.get_current_context().get_parameter_source("samples") is not ParameterSource.DEFAULT
+    most = samples if is_given or keys is None else None
+    report = preview(dataset, output, split=split, keys=keys, samples=most, seed=seed)
     for text in report.notes:
         note(text)
     return Outcome(report_data(report), f"Drew {counted(len(report.keys), 'sample')} in {output}.")

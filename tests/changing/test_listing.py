@@ -156,6 +156,13 @@ def test_other_rows_can_be_unpacked_into_the_same_folder():
     assert sorted(json.loads(path.read_text())["label"] for path in Path("back/rows").iterdir()) == [1, 3]
 
 
+def test_preview_draws_all_that_are_named_unless_samples_is_given():
+    numbered_dataset(40)
+    write_tree(".", {"keys.txt": "\n".join(map(str, range(40)))})
+    for flags, count in [("", 32), ("--keys keys.txt", 40), ("--keys keys.txt --samples 32", 32)]:
+        assert len(cli_json("preview", "data", *flags.split())["keys"]) == count
+
+
 @pytest.mark.parametrize("call", [unpack, preview])
 def test_an_unknown_key_is_an_error_and_nothing_is_written(call):
     with pytest.raises(UsageError, match=r"1 of the 2 keys is not in .*'nine'"):
