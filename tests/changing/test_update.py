@@ -147,6 +147,46 @@ def test_names_are_not_mixed_into_labels_that_are_plain_numbers():
     assert samples_of("out")["a"]["label"] == 41
 
 
+def listing_with(stored, cell):
+    pack([{"__key__": "a", "n": stored, "label": 0}, {"__key__": "b", "n": None, "label": 0}], "out", workers=1)
+    return f"__key__,shard,n,label,size,checksum\na,,{cell},1,,\n"
+
+
+@pytest.mark.parametrize(
+    ("stored", "cell"),
+    [
+        (1700000000123456, "1700000000123450"),
+        (1700000000123456, "1700000000123460"),
+        (1700000000123456, "1.7E+15"),
+        (-123456489012, "-1.23456E+11"),
+        (123456789012, "123457000000"),
+        (2**53 + 1, "9007199254740992.0"),
+        (2**62 + 1, "4.611686018427388e+18"),
+        (1.2345649e-5, "1.23456E-05"),
+    ],
+)
+def test_a_number_that_was_rounded_in_a_listing_is_left(stored, cell):
+    report = updated(listing_with(stored, cell))
+    assert (report.fields, samples_of("out")["a"]["n"]) == ({"label": 1}, stored)
+    assert "as after a spreadsheet" in report.notes[0]
+
+
+@pytest.mark.parametrize(("stored", "new"), [(1700000000123456, 1700000000123457), (10_000_001, 10_000_000)])
+def test_a_small_edit_of_an_integer_in_a_listing_is_made(stored, new):
+    updated(listing_with(stored, new))
+    assert samples_of("out")["a"]["n"] == new
+
+
+def test_an_integer_without_its_last_digits_is_never_stored():
+    with pytest.raises(UsageError, match="without its last digits"):
+        updated(listing_with(2**60 + 1, "1.8E+18"))
+    assert updated(ls("out").to_pandas()).status == "up to date"
+    with pytest.raises(UsageError, match="plain digits"):
+        updated("__key__,n\na,1.15292E+18\n")
+    updated(f"__key__,n\na,{2**60}\n")
+    assert samples_of("out")["a"]["n"] == 2**60
+
+
 def test_an_edited_listing_works_as_it_is():
     for split in ("train", "val"):
         row = {"__split__": split, "size": 3, "x": 1 / 3, "data": b"equal" * 40}

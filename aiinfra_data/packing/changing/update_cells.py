@@ -41,7 +41,7 @@ def as_integer(cell: Any) -> int:
         cell = int(match[1])
     elif isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         cell = int(cell)
-    if type(cell) is not int or not -(2**63) <= cell < 2**63:
+    if not isinstance(cell, int) or isinstance(cell, bool) or not -(2**63) <= cell < 2**63:
         raise UnfitCellError("whole numbers of up to 64 bits, in plain digits")
     return cell
 

@@ -12,6 +12,7 @@ import numpy as np
 from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.errors import UsageError, one_line, some_of
+from aiinfra_data.packing.changing.update_rounding import shortened_or_same
 from aiinfra_data.sources.key_list import as_key, read_columns
 from aiinfra_data.sources.layout.spelling import as_name
 from aiinfra_data.sources.tables.batches import Batch
@@ -72,11 +73,15 @@ def read_fixes(table: Any, fields: tuple[Field, ...], note: Callable[[str], None
     _refuse_twins(["the split"] * len(split_columns), name)
     splits = columns.pop(split_columns[0]) if split_columns else []
     _drop_bookkeeping(columns, listed, is_listing, note)
+    columns = _by_field(columns, fields, name, note)
+    for field in fields if is_listing else ():
+        if field.kind == "int" and field.name != LABEL and field.name in columns:
+            columns[field.name] = list(map(shortened_or_same, columns[field.name]))
     return Fixes(
         name=name,
         keys=[to_bytes(as_key(key)) for key in keys],
         splits=[as_name(split) or None for split in splits] or [None] * len(keys),
-        columns=_by_field(columns, fields, name, note),
+        columns=columns,
         is_text=is_text,
         is_listing=is_listing,
     )
