@@ -27,6 +27,7 @@ class Findings:
     def __init__(self) -> None:
         self._notes: list[str] = []
         self._left_out: list[Skip] = []
+        self._excluded_keys: list[str] = []
         self._bad_files: list[Skip] = []
         self._partly_packed: list[Skip] = []
         self._stamps: list[str] = []
@@ -40,6 +41,10 @@ class Findings:
     def leave_out(self, files: Iterable[Skip]) -> None:
         """Records files that are skipped on purpose."""
         self._left_out += files
+
+    def exclude_packed(self, keys: Iterable[str]) -> None:
+        """Records what `--exclude` leaves out of the shards of a packed source. This does not count it as files."""
+        self._excluded_keys += keys
 
     def skip_bad(self, files: Iterable[Skip]) -> None:
         """Records files that cannot be packed. `Scan.reject` decides whether the scan may go on without them."""
@@ -76,6 +81,10 @@ class Findings:
     @property
     def left_out(self) -> Sequence[Skip]:
         return self._left_out
+
+    @property
+    def excluded_keys(self) -> Sequence[str]:
+        return self._excluded_keys
 
     @property
     def bad_files(self) -> Sequence[Skip]:

@@ -53,6 +53,20 @@ def test_exclude_also_applies_to_extras_and_beside_loose_files(data):
     assert not manifest_of("out").get("extras")
 
 
+def test_excluded_samples_are_not_counted_as_files(data):
+    report = pack(data, "out", layout=Layout(exclude=["cat", "README.md"]), workers=1)
+    assert report.files == {"found": 3, "packed": 2, "extras": 0, "skipped": 1}
+    assert "leaves out 8 of the 16 packed samples" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("glob", ["cat", "README.md"])
+def test_verify_does_not_vouch_for_shards_of_which_something_was_excluded(data, glob):
+    anew(data, exclude=[glob])
+    report = verify("out", source=data)
+    assert (report.ok, report.values_only) == (False, 0)
+    assert "excluded" in report.problems[0]
+
+
 def test_a_table_mends_labels_and_adds_columns(data):
     rows = "train/cat/0.jpg,dog,1.5\nval/dog/1.jpg,bird,\nval/cat/2.jpg,,2\nval/cat/3.jpg,0,\n"
     assert "does not have: bird" in anew(data, "__key__,label,score\n" + rows)

@@ -181,6 +181,54 @@ def test_a_split_that_the_source_gives_is_still_compared():
     assert not verify("data", source="src")
 
 
+def pictures(*names):
+    return {name: picture(colour=(sum(name.encode()) % 256, 0, 0)) for name in names}
+
+
+@pytest.mark.parametrize("images", [ImageOptions(resize=8), ImageOptions(pixels=True)], ids=["resize", "pixels"])
+def test_a_week_of_one_class_is_read_as_the_append_read_it(images):
+    add(pictures("cat/1.jpg", "dog/1.jpg"), images=images)
+    for name in ("dog", "ant"):
+        add(pictures(f"{name}/2.jpg"), f"week-{name}")
+        report = verify("data", source=f"week-{name}")
+        assert (report.problems, report.values_only) == ([], 1)
+    set_cells("__key__,label\ndog/2.jpg,cat\n")
+    assert "differs from the dataset in label" in verify("data", source="week-dog").problems[0]
+
+
+def test_a_lone_folder_that_the_first_pack_took_for_no_class_stays_none():
+    table = {"metadata.csv": "file_name,label\ntrip/1.jpg,cat\ntrip/2.jpg,dog\ntrip/3.jpg,\n"}
+    add(pictures("trip/1.jpg", "trip/2.jpg", "trip/3.jpg") | table, images=ImageOptions(resize=8))
+    add(pictures("cat/4.jpg"), "week2")
+    assert verify("data", source="src").problems == []
+
+
+def test_the_originals_of_a_dataset_that_was_packed_anew_are_there_as_values():
+    add(pictures("cat/1.jpg", "dog/1.jpg"), images=ImageOptions(resize=8), layout=Layout(label="folder"))
+    add(pictures("ant/2.jpg"), "week2")
+    pack("data", "anew", workers=1)
+    pack("anew", "again", workers=1)
+    for dataset, source, files in [("anew", ["src", "week2"], 3), ("again", "week2", 1), ("anew", "data", 2)]:
+        report = verify(dataset, source=source)
+        assert (report.problems, report.values_only, report.can_delete_source) == ([], files, False)
+    pack(write_tree("week3", pictures("cat/3.jpg")), "anew", append=True, workers=1)
+    assert verify("anew", source="week3").problems == verify("anew", source="data").problems == []
+    write_tree("src", {"cat/1.jpg": picture(colour=(0, 0, 200)), "cat/9.jpg": picture()})
+    report = verify("anew", source="src")
+    assert (report.ok, report.values_only, report.not_there) == (False, 1, 2)
+    remove("data", ["cat/1.jpg"])
+    assert not verify("again", source="data")
+
+
+def test_a_packed_source_that_was_appended_is_read_without_the_options_for_files():
+    add(pictures("cat/1.jpg", "dog/1.jpg"), images=ImageOptions(resize=8), layout=Layout(label="folder"))
+    pack(write_tree("week2", pictures("ant/2.jpg", "cat/2.jpg")), "packed", workers=1)
+    pack("packed", "data", append=True, workers=1)
+    assert verify("data", source="packed").problems == []
+    update("packed", [{"__key__": "ant/2.jpg", "label": "cat"}], workers=1)
+    assert not verify("data", source="packed")
+
+
 def test_preview_and_index_take_a_changed_dataset():
     add(week(1, split="train/") | week(1, split="val/"))
     add(week(2, ("ant",), split="train/"))

@@ -5,7 +5,6 @@ import pytest
 from PIL import Image, ImageOps
 
 from aiinfra_data import ImageOptions, Layout, UsageError, pack
-from aiinfra_data.dataset.manifest import Manifest
 from aiinfra_data.tools.compare.samples import stored_options
 from tests.sources.pictures import encoded, exif, noise, opened, resized
 from tests.support import cli, picture, write_tree
@@ -133,7 +132,7 @@ def test_the_manifest_records_only_the_options_that_are_set():
     assert ImageOptions(resize=8).to_json() == {"resize": 8, "quality": 90}
     images, layout = ImageOptions(resize=8, masks=["b", "a"], not_masks="c", max_pixels=5), Layout(label="none")
     recorded = layout.to_json() | images.to_json()
-    assert stored_options(Manifest("wds", (), layout=recorded)) == (layout, images)
+    assert stored_options(recorded) == (layout, images)
     write_tree("src", {"1.png": encoded(GREY, "PNG")})
     reports = [pack("src", "out", images=ImageOptions(resize=8, masks="image"), workers=1) for _ in range(2)]
     assert [report.status for report in reports] == ["packed", "up to date"]

@@ -62,10 +62,16 @@ def without_excluded(corpus: Corpus, scan: Scan) -> Corpus:
     sieve = Sieve(scan.layout.exclude)
     names = [*corpus.samples.keys.texts(), *corpus.extras.names.texts()]
     is_kept = np.array([not sieve.excludes(name) for name in names], bool)
-    scan.findings.leave_out(Skip(names[row], EXCLUDED) for row in np.flatnonzero(~is_kept).tolist())
     samples, extras = np.split(is_kept, [len(corpus.samples)])
     if not samples.any():
         raise SourceError("--exclude leaves out every sample of the packed dataset.", "Give narrower globs.")
+    keys, files = corpus.samples.keys.take(~samples).texts(), corpus.extras.names.take(~extras).texts()
+    scan.findings.exclude_packed([*keys, *files])
+    scan.findings.leave_out(Skip(name, EXCLUDED) for name in files)
+    if keys:
+        scan.findings.note(
+            f"--exclude leaves out {len(keys):,} of the {len(samples):,} packed samples: {some_of(keys)}."
+        )
     splits, split = number_splits(corpus.splits, corpus.split[samples])
     return replace(
         corpus, samples=corpus.samples.take(samples), splits=splits, split=split, extras=corpus.extras.take(extras)
@@ -74,7 +80,7 @@ def without_excluded(corpus: Corpus, scan: Scan) -> Corpus:
 
 def note_idle_globs(corpus: Corpus, scan: Scan) -> None:
     """A glob that was meant for the dataset's folders or fields matches no key."""
-    left_out = [skip.name for skip in scan.findings.left_out if skip.reason == EXCLUDED]
+    left_out = scan.findings.excluded_keys
     if idle := [glob for glob in scan.layout.exclude if not any(map(Sieve([glob]).excludes, left_out))]:
         scan.findings.note(
             f"No key matches --exclude {some_of(idle)}. A key looks like {one_line(corpus.samples.keys.text(0))}."

@@ -12,6 +12,7 @@ from aiinfra_data.packing.changing.append_fit import with_classes_of, with_field
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.shares import REST
+from aiinfra_data.sources.options import FIRST_LAYOUT_KEY
 from aiinfra_data.sources.steps.holdout import split_to_divide
 from aiinfra_data.tools.compare.holdings import Holdings
 
@@ -19,10 +20,13 @@ REMOVED = "was taken out by `aiinfra remove`"
 
 
 class History:
-    def __init__(self, root: Manifest) -> None:
-        self.root = root
+    def __init__(self, root: Manifest, *, has_files: bool) -> None:
+        """`has_files` is false if all the sources that are compared are packed datasets."""
+        self.root, self.has_files = root, has_files
+        self.uses_first_layout = has_files and FIRST_LAYOUT_KEY in root.layout
+        """If so, the dataset was packed anew from a changed one, and the files can be of any time before or since."""
         self.updated = updated_fields(root)
-        self.has_grown = any(change.command == "append" for change in root.changes)
+        self.has_grown = self.uses_first_layout or any(change.command == "append" for change in root.changes)
         """If so, a source may be only a part of the dataset."""
 
     def was_removed(self, key: str) -> bool:
@@ -35,7 +39,7 @@ class History:
 
     def as_stored(self, corpus: Corpus, scan: Scan) -> Corpus:
         """Gives the samples of a changed dataset's source its class ids and types, as an append does."""
-        if not self.root.changes:
+        if not (self.root.changes or self.uses_first_layout):
             return corpus
         corpus = with_classes_of(self.root, corpus)
         return replace(corpus, samples=with_fields_of(self.root, corpus.samples, scan))

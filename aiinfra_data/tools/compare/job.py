@@ -13,10 +13,11 @@ from aiinfra_data.errors import AiinfraError, SourceError, UsageError, first_lin
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.sources.corpus import Findings, Scan
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.discover import named_sources
 from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN, LITTER, Sieve
 from aiinfra_data.sources.kinds.packed import is_packed
-from aiinfra_data.sources.options import PIXELS_ENDING, lacks_original_sizes
+from aiinfra_data.sources.options import PIXELS_ENDING, lacks_original_sizes, layout_for_changes
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import join_url, open_store
 from aiinfra_data.tools.compare.history import REMOVED, History
@@ -42,7 +43,7 @@ class Comparison:
 
 
 def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progress: bool) -> Comparison:
-    layout, images = stored_options(dataset.manifest)
+    layout, images = stored_options(dataset.manifest.layout)
     shared = all(open_store(source).is_seen_by_other_processes for source in sources)
     try:
         with (
@@ -72,10 +73,12 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
 def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_scratch: Scratch) -> Comparison:
     named = named_sources(sources, scan)
     given = {path: source for (path, _), source in zip(named, sources, strict=True)}
-    holdings, history = holdings_of(dataset), History(dataset.manifest)
-    found: list[Comparison] = []
-    for group in history.packed_together(named, holdings):
-        own_scan = replace(scan, findings=Findings()) if found else scan
+    holdings = holdings_of(dataset)
+
+    def history_of(group: Sequence[tuple[str, str]]) -> History:
+        return History(dataset.manifest, has_files=not all(is_packed(path) for path, _ in group))
+
+    def compare_group(group: Sequence[tuple[str, str]], history: History, own_scan: Scan) -> Comparison:
         ledger, walker = _Ledger(holdings, history, own_scan), Walker(holdings.files, own_scan, walk_scratch)
         for path, name in group:
             for thing in walker.walk(given[path], path, name):
@@ -86,7 +89,18 @@ def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_sc
         if not (ledger.verified or ledger.open or ledger.lost or walker.shards):
             raise SourceError(f"There are no files in {', '.join(path for path, _ in group)}.", "Check the path.")
         ledger.compare_values(group, walker.shards)
-        found.append(ledger.close(walker))
+        return ledger.close(walker)
+
+    found: list[Comparison] = []
+    for group in history_of(named).packed_together(named, holdings):
+        history = history_of(group)
+        tries: list[Comparison] = []
+        for own_scan in _ways_to_read(history, scan):
+            findings = Findings() if found or tries else scan.findings
+            tries.append(compare_group(group, history, replace(own_scan, findings=findings)))
+            if not tries[-1].problems:
+                break
+        found.append(min(tries, key=lambda each: len(each.problems)))
     return Comparison(
         restorable=sum(each.restorable for each in found),
         values_only=sum(each.values_only for each in found),
@@ -95,6 +109,19 @@ def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_sc
         problems=[problem for each in found for problem in each.problems],
         notes=list(dict.fromkeys(note for each in found for note in each.notes)),
     )
+
+
+def _ways_to_read(history: History, scan: Scan) -> list[Scan]:
+    """Returns the scans by which a source can have come into the dataset. It must pass as a whole under one."""
+    stored = layout_for_changes(history.root.layout)
+    layout, images = stored_options(stored)
+    later = replace(scan, layout=layout, images=images, records_sizes=not lacks_original_sizes(stored))
+    if history.has_files:
+        return [later]
+    # A packed source that is appended gets the options for pictures, and no others.
+    if history.has_grown and (scan.layout.to_json() or scan.images != images):
+        return [scan, replace(later, layout=Layout())]
+    return [scan]
 
 
 def _lies_in(dataset: StoredDataset, source: str) -> bool:
@@ -198,7 +225,8 @@ class _Ledger:
         reasons: dict[str, str] = {}
         unowned = []
         lost_names = {skip.name for skip in self.lost}
-        left_out = {skip.name for skip in self._scan.findings.left_out}
+        # The walk has judged the files that were left out, but it does not look into the shards of a packed source.
+        left_out = {skip.name for skip in self._scan.findings.left_out}.difference(self._scan.findings.excluded_keys)
         together = self._scan.findings.files_of_rows
         holders = {*self.open, *together}
         blamed: dict[str, str] = {}
@@ -250,7 +278,7 @@ class _Ledger:
         notes = []
         if self._history.has_grown and (gone or self._has_other_samples):
             gone = []
-            notes.append("The dataset was appended to, and holds more than a source that was compared with it.")
+            notes.append("The dataset was changed, and holds more than a source that was compared with it.")
         problems = [
             *self.problems,
             *(f"{name} could not be restored: {reason.rstrip('.')}." for name, reason in sorted(lost)),

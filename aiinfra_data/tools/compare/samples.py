@@ -2,8 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +14,14 @@ from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
-from aiinfra_data.dataset.manifest import Manifest, Skip
+from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import DatasetError, UsageError, some_of
+from aiinfra_data.errors import DatasetError, SourceError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
-from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
-from aiinfra_data.sources.files.listing import LITTER
+from aiinfra_data.sources.files.listing import EXCLUDED, LITTER
 from aiinfra_data.sources.files.members import REPEATED, REPLACED
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
@@ -50,13 +52,14 @@ class SampleComparison:
     """These tables were joined, and the dataset has no copy of them."""
 
 
-def stored_options(manifest: Manifest) -> tuple[Layout, ImageOptions]:
+def stored_options(stored: Mapping[str, Any]) -> tuple[Layout, ImageOptions]:
+    """Takes a manifest's layout."""
     try:
-        layout = {name: value for name, value in manifest.layout.items() if name not in KEYS_BESIDE_LAYOUT}
-        return Layout.from_json(layout), ImageOptions.from_json(manifest.layout)
+        layout = {name: value for name, value in stored.items() if name not in KEYS_BESIDE_LAYOUT}
+        return Layout.from_json(layout), ImageOptions.from_json(stored)
     except (TypeError, UsageError):
         raise DatasetError(
-            f"The dataset was packed with options that this release cannot use: {', '.join(manifest.layout)}.",
+            f"The dataset was packed with options that this release cannot use: {', '.join(stored)}.",
             "Upgrade aiinfra-data, and keep the source until then.",
         ) from None
 
@@ -66,7 +69,7 @@ def compare_samples(
 ) -> SampleComparison:
     """The `verified` files are known to equal their copies, so they are not read again."""
     scan = replace(scan, layout=_with_moved_files(scan.layout, [path for path, _ in sources]))
-    corpus = scan_sources(sources, replace(scan, layout=history.layout_to_scan(scan.layout)))
+    corpus = _scan_again(sources, history, replace(scan, layout=history.layout_to_scan(scan.layout)))
     # A column that only an update gave the dataset takes nothing away from the source.
     updated = history.updated.intersection(field.name for field in corpus.samples.fields)
     corpus = history.as_stored(corpus, scan)
@@ -76,7 +79,7 @@ def compare_samples(
     unmatched = _take_matches(found, stored, history)
     left_over = {sample.key for sample, count in stored.items() if count}
     differences = [*scan.findings.bad_files, *scan.findings.partly_packed]
-    for name, why in scan.findings.left_out:
+    for name, why in (*scan.findings.left_out, *(Skip(key, EXCLUDED) for key in scan.findings.excluded_keys)):
         if why not in (LITTER, REPEATED, REPLACED):  # The walk has judged these by their content.
             differences.append(Skip(name, f"it is {why}, and was not packed"))
     otherwise_equal = {(sample.key, sample.values) for sample, count in stored.items() if count and updated}
@@ -91,6 +94,7 @@ def compare_samples(
             reason = "differs from the copy in the dataset"
         differences.append(Skip(key, f"the sample {key} {reason}"))
     reader.checksums(corpus.extras, corpus.extras.names)
+    differences = list(dict.fromkeys(reader.failures + differences))  # A second scan finds the same faults again.
     has_file = np.zeros(len(corpus.samples), bool)
     for entries in corpus.samples.values.values():
         has_file |= entries.present & (entries.names.lengths > 0)
@@ -99,10 +103,21 @@ def compare_samples(
         names=reader.names,
         classes=corpus.classes,
         # A file is given the first reason that concerns it, and a removal explains the others.
-        differences=sorted(reader.failures + differences, key=lambda each: not each.reason.endswith(REMOVED)),
+        differences=sorted(differences, key=lambda each: not each.reason.endswith(REMOVED)),
         gone=sorted(map(to_text, left_over.difference(sample.key for sample in unmatched))),
         tables_not_kept=_tables_not_kept(scan.layout, holdings),
     )
+
+
+def _scan_again(sources: Sequence[tuple[str, str]], history: History, scan: Scan) -> Corpus:
+    """An append knows the dataset's classes, so it takes even a lone folder for a class. The first pack did not."""
+    classes = history.root.classes
+    if history.has_grown and classes and not scan.layout.classes:
+        with suppress(SourceError, UsageError):
+            corpus = scan_sources(sources, replace(scan, known_classes=classes))
+            if set(corpus.classes) <= set(classes):  # An append of this source would have added any others.
+                return corpus
+    return scan_sources(sources, scan)
 
 
 def _take_matches(found: Iterable[Digest], stored: Counter[Digest], history: History) -> list[Digest]:
