@@ -23,7 +23,9 @@ class StoredShard:
     path: str = ""
 
     def holding(self, all_entries: list[Entries]) -> "StoredShard":
-        """Reads all these values in one request."""
+        """Reads all these values in one request. On a local disk, requests cost less than the memory for that."""
+        if self.store.is_local or self.held is not None:
+            return self
         start = min(int(each.detail("offset").min()) for each in all_entries)
         held = bytearray(max(int((each.detail("offset") + each.size).max()) for each in all_entries) - start)
         if held:
@@ -31,12 +33,14 @@ class StoredShard:
         return replace(self, start=start, held=held)
 
     def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> tuple[list[int], dict[int, str]]:
-        if self.held is None:
-            return self.holding([entries]).read_into(entries, targets)
-        held, checksums = memoryview(self.held), []
-        for start, target in zip((entries.detail("offset") - self.start).tolist(), targets, strict=True):
-            target[:] = held[start : start + len(target)]
-            checksums.append(value_checksum(target))
+        place = self.holding([entries])
+        ranges = list(zip((entries.detail("offset") - place.start).tolist(), targets, strict=True))
+        if place.held is None:
+            self.store.read_ranges(self.name, ranges, again=True)
+        else:
+            for start, target in ranges:
+                target[:] = memoryview(place.held)[start : start + len(target)]
+        checksums = [value_checksum(target) for _, target in ranges]
         if checksums != entries.detail("checksum").tolist():
             raise CorruptDataError(
                 f"{join_url(self.store.url, self.name)} is damaged, so its samples cannot be copied to a new shard.",
