@@ -18,7 +18,7 @@ from aiinfra_data.errors import DatasetError, StoreError, first_line, one_line, 
 from aiinfra_data.host.threads import map_in_threads
 
 _NOUNS = {"image": "picture", "audio": "sound file", "video": "video"}
-_LEAST_BYTES = 128  # Shorter values, such as a word or a one-hot vector, are equal by chance. Media never are.
+LEAST_BYTES = 128  # Shorter values, such as a word or a one-hot vector, are equal by chance. Media never are.
 _MOST_NOTES = 6
 _THREADS = 8
 
@@ -63,7 +63,7 @@ def in_order_of_use(splits: Sequence[StoredDataset]) -> list[StoredDataset]:
 
 
 def is_compared(index: ShardIndex, field: Field) -> NDArray[np.bool_]:
-    return np.asarray(index.values[field.name].size.astype(np.int64) >= (1 if field.media else _LEAST_BYTES))
+    return np.asarray(index.values[field.name].size.astype(np.int64) >= (1 if field.media else LEAST_BYTES))
 
 
 def compared_checksums(index: ShardIndex, field: Field) -> Hashes:

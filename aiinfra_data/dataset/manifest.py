@@ -9,6 +9,7 @@ from aiinfra_data.dataset.fields import Field
 METADATA = ".aiinfra"
 MANIFEST = f"{METADATA}/manifest.json"
 JOURNAL_FOLDER = f"{METADATA}/journal"
+JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 EXTRAS_FIELDS = (Field("data", "bytes", "bin"),)
 
 

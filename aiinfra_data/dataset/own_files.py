@@ -16,7 +16,7 @@ from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.stream import is_intact
 
 log = logging.getLogger("aiinfra_data")
-_SET_ASIDE = f"{JOURNAL_FOLDER}/set-aside"
+SET_ASIDE = f"{JOURNAL_FOLDER}/set-aside"
 _THREADS = 8
 
 
@@ -67,7 +67,7 @@ def refuse_foreign_files(store: Store, names: Iterable[str], command: str) -> No
 
 def set_aside(store: Store, name: str) -> None:
     """Moves a file out of the way of a repair. It may be damaged, but it may as well be someone's only copy."""
-    target = f"{_SET_ASIDE}/{name.replace('/', '-').lstrip('.')}.{os.urandom(4).hex()}"
+    target = f"{SET_ASIDE}/{name.replace('/', '-').lstrip('.')}.{os.urandom(4).hex()}"
     store.move(name, target)
-    folder = join_url(store.url, _SET_ASIDE)
+    folder = join_url(store.url, SET_ASIDE)
     log.warning(one_line(f"{name} was not as it had been written. What it held is in {folder}, for you to remove."))

@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 
 from aiinfra_data.dataset.decision import clear_rooms, settle
 from aiinfra_data.dataset.incoming import Incoming
-from aiinfra_data.dataset.manifest import MANIFEST, Manifest
+from aiinfra_data.dataset.manifest import JOURNAL, MANIFEST, Manifest
 from aiinfra_data.dataset.overlap import paths_to_compare, require_unread
 from aiinfra_data.dataset.own_files import changed_files, refuse_foreign_files, set_aside
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import DatasetError, FileConflictError, SourceError
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.packing.commit import Outline, commit, make_manifests, withdraw
-from aiinfra_data.packing.journal import JOURNAL, Journal, read_journal
+from aiinfra_data.packing.journal import Journal, read_journal
 from aiinfra_data.packing.plan import ShardPath
 from aiinfra_data.packing.receipts import (
     Receipt,

@@ -8,12 +8,10 @@ import numpy as np
 
 from aiinfra_data.base.hashing import digest
 from aiinfra_data.base.sealing import seal, unseal
-from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
+from aiinfra_data.dataset.manifest import JOURNAL, stays_inside
 from aiinfra_data.errors import DatasetError, MissingFileError
 from aiinfra_data.packing.plan import Plan
 from aiinfra_data.stores import Store, join_url
-
-JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ def sole_writer(store: Store) -> Iterator[None]:
     with writer_lock(store, wait=False) as held:
         if not held:
             raise DatasetError(
-                f"Another pack or stage is writing to {store.url}.", "Wait for it, or choose another output with -o."
+                f"Another pack, stage or change is writing to {store.url}.",
+                "Wait until it has ended, and run the command again.",
             )
         yield

@@ -9,12 +9,11 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from aiinfra_data.base.sealing import unseal
-from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, stays_inside
+from aiinfra_data.dataset.manifest import JOURNAL, stays_inside
 from aiinfra_data.errors import DatasetError, MissingFileError, some_of
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
 
-_PACK_JOURNAL = f"{JOURNAL_FOLDER}/job.json"
 _SHARD_OR_INDEX = re.compile(r"(part|extras)-\d{5,}(?P<change>-r\d+)?(\.tar|\.parquet|\.lmdb)?(\.idx)?")
 
 
@@ -41,5 +40,5 @@ def strays_error(store: Store, names: list[str]) -> DatasetError:
 
 def _packed_names(store: Store) -> set[str]:
     with suppress(MissingFileError, ValueError, TypeError, KeyError):
-        return set(filter(stays_inside, unseal(store.read(_PACK_JOURNAL))["files"]))
+        return set(filter(stays_inside, unseal(store.read(JOURNAL))["files"]))
     return set()

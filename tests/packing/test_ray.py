@@ -65,6 +65,16 @@ def test_the_nodes_fetch_and_write_the_bytes_of_a_local_pack(on_ray, minio, work
     assert (seen.count(("GET", "tgz")), seen.count(("PUT", "parquet"))) == (1, report["shards"])
 
 
+def test_the_nodes_append_the_bytes_of_a_local_append(on_ray):
+    write_tree("src", class_files(20))
+    for output in ("local", "out"):
+        pack("src", output, shard_size="32KB")
+    write_tree("src", class_files(40))
+    pack("src", "local", append=True)
+    assert json.loads(run([*on_ray, "src", "-o", "out", "--append"]).stdout)["samples"] == 20
+    assert dataset_bytes("out") == dataset_bytes("local")
+
+
 def test_what_the_nodes_cannot_see_fails_at_the_start(on_ray):
     write_tree("src", class_files(5))
     here = "/proc/self/cwd"  # Another folder for each process.

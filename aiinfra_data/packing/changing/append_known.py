@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.strings import Strings, to_bytes, to_text
+from aiinfra_data.dataset.equal_files import LEAST_BYTES
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Change, Manifest, Skip
 from aiinfra_data.dataset.marks import Marks, cell_hashes, cell_marks, content_hashes, decode_hashes, key_hashes
 from aiinfra_data.dataset.sample_table import Entries, Samples
@@ -22,7 +23,6 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.values import batches, load_values
 
 Mask = NDArray[np.bool_]
-_LEAST_BYTES = 128  # Shorter values are equal by chance. Media never are.
 
 
 class Known(NamedTuple):
@@ -60,7 +60,7 @@ def _were_removed(samples: Samples, removals: Sequence[Change], scan: Scan) -> M
         has_content = np.isin(content_hashes(samples, change.fields), marks.contents)
         marked = [field for field in samples.value_fields if field.name in change.fields]
         size = sum((samples.values[field.name].lengths for field in marked), np.zeros(len(samples), np.int64))
-        is_telling = size >= (1 if any(field.media for field in marked) else _LEAST_BYTES)
+        is_telling = size >= (1 if any(field.media for field in marked) else LEAST_BYTES)
         # A mask or a caption that was left behind in the source becomes a sample without the picture.
         is_left_behind = (size == 0) & np.isin(keys, marks.file_names)
         removed |= (has_content & (has_key | is_telling)) | is_left_behind

@@ -9,8 +9,9 @@ import numpy as np
 
 from aiinfra_data.base.strings import to_bytes, to_text
 from aiinfra_data.dataset.equal_files import is_compared, main_field
-from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Change, Skip
+from aiinfra_data.dataset.manifest import JOURNAL, Change, Skip
 from aiinfra_data.dataset.marks import Marks, fields_to_mark, key_hashes
+from aiinfra_data.dataset.own_files import SET_ASIDE
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import some_of
 from aiinfra_data.host.threads import map_in_threads
@@ -27,13 +28,12 @@ from aiinfra_data.packing.changing.report import (
     split_name,
 )
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Rewrite
-from aiinfra_data.packing.journal import JOURNAL, read_journal
+from aiinfra_data.packing.journal import read_journal
 from aiinfra_data.sources.key_list import read_keys, spellings
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Location, Store, join_url, open_store
 
 _THREADS = 8
-_SET_ASIDE = f"{JOURNAL_FOLDER}/set-aside"
 _ELSEWHERE = (
     "Staged copies hold the removed samples until they are staged again, and a reader's cache folder until it is "
     "deleted. So do the source, snapshots, and a bucket that keeps versions."
@@ -189,8 +189,8 @@ def _notes_on_equal_files(editor: Editor, goes: Goes, gone: Samples) -> Iterator
 
 
 def _notes_on_set_aside(store: Store) -> Iterator[str]:
-    if files := [file.name.rpartition("/")[2] for file in store.list(_SET_ASIDE, recursive=True)]:
+    if files := [file.name.rpartition("/")[2] for file in store.list(SET_ASIDE, recursive=True)]:
         yield (
-            f"Damaged or foreign files lie in {join_url(store.url, _SET_ASIDE)}, and may hold removed samples. "
+            f"Damaged or foreign files lie in {join_url(store.url, SET_ASIDE)}, and may hold removed samples. "
             f"Delete them yourself: {some_of(files)}."
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from aiinfra_data.base.hashing import value_checksum
+from aiinfra_data.dataset.equal_files import LEAST_BYTES
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import DatasetError, shell_command, some_of
 from aiinfra_data.host.processes import LocalEngine
@@ -27,7 +28,6 @@ from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.sources.tables.table_files import table_kind
 
 _LISTS = ("", ".txt", ".lst", ".list", ".flist", ".scp", ".md5", ".sha1", ".sha256")
-_LEAST_BYTES = 128  # Shorter files are equal by chance.
 _SHOWN = 10
 
 
@@ -92,7 +92,7 @@ def _new_contents(
     sums = {
         checksum
         for entries in gone.values.values()
-        for checksum in entries.detail("checksum")[entries.size >= _LEAST_BYTES].tolist()
+        for checksum in entries.detail("checksum")[entries.size >= LEAST_BYTES].tolist()
     }
     paths, places, copies = {}, {}, set()
     for number, shard in enumerate(shards):
