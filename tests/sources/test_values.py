@@ -179,7 +179,7 @@ def test_what_a_table_loses_is_named():
         ("name.jsonl", '{"\\ud83d": 1}', "not valid Unicode"),
         ("line.csv", "a,b\n" + "x" * 500_001, "line of more than 500,000"),
         ("wide.csv", "," * 200_000, "200,000 columns"),
-        ("cut.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], "Cannot read the table"),
+        ("cut.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "Cannot read the table"),
     ],
     ids=lambda value: value[:12],
 )
