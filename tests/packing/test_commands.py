@@ -118,8 +118,8 @@ def test_splits_must_be_named():
 def test_a_newer_format_is_refused_by_name():
     pack(SHAPES / "val", "out")
     manifest = Path("out/.aiinfra/manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(DatasetError, match="format version 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
+    with pytest.raises(DatasetError, match="format version 99"):
         PackedDataset("out")
 
 
