@@ -68,8 +68,8 @@ def append_corpus(
     on_plan(report)
     if options.dry_run:
         return report
-    changed = editor.apply(revision, scan.engine, progress=scan.progress, skip_errors=scan.skip_errors)
-    return _outcome(report, revision, editor, changed is not editor.dataset)
+    is_changed = editor.apply(revision, scan.engine, progress=scan.progress, skip_errors=scan.skip_errors)
+    return _outcome(report, revision, editor, is_changed)
 
 
 def _require_labels(root: Manifest, given_fields: list[str], scan: Scan) -> None:

@@ -55,8 +55,8 @@ class Editor:
         count = worker_count(workers, self.dataset.manifest.shard_size)
         return LocalEngine(min(count, tasks or count) if self.dataset.store.is_seen_by_other_processes else 1)
 
-    def apply(self, revision: Revision, engine: Engine, *, progress: bool, skip_errors: bool = False) -> StoredDataset:
-        """Writes the new shards and makes the change, unless every new sample was skipped. Returns the dataset."""
+    def apply(self, revision: Revision, engine: Engine, *, progress: bool, skip_errors: bool = False) -> bool:
+        """Writes the new shards and makes the change, unless every new sample was skipped. Says whether it did."""
         store, self._job = self.dataset.store, revision.job()
         paths = [path for planned, _ in revision.new_shards for path in (planned.at.path, planned.at.index_path)]
         taken = [*paths, *(posixpath.join(folder, MANIFEST) for folder in revision.lists.keys() - self.holders)]
@@ -66,8 +66,9 @@ class Editor:
         written = [planned.at for planned, _ in revision.new_shards if receipts[planned.at.path].shard]
         if not (written or any(revision.draft.rewrites.values())):
             room_of(store, self.dataset.fingerprint, self._job).clear()
-            return self.dataset
-        return self._commit(revision, root, [path for at in written for path in (at.path, at.index_path)])
+            return False
+        self._commit(revision, root, [path for at in written for path in (at.path, at.index_path)])
+        return True
 
     def refuse_if_overtaken(self) -> None:
         """Another change makes files vanish or appear. The errors that follow from that would hide the cause."""
@@ -78,7 +79,7 @@ class Editor:
                     room_of(store, self.dataset.fingerprint, self._job).clear()
                 raise overtaken_error(store) from None
 
-    def _commit(self, revision: Revision, root: Manifest, arriving: list[str]) -> StoredDataset:
+    def _commit(self, revision: Revision, root: Manifest, arriving: list[str]) -> None:
         old, encoded = self.dataset, encode_manifest(root)
         self._outcome = fingerprint(encoded)
         splits = {
@@ -88,7 +89,6 @@ class Editor:
         }
         manifests = splits | {MANIFEST: encoded}
         commit_change(old.store, old.fingerprint, self._job, manifests, arriving, revision.leaving(root))
-        return StoredDataset.described_by(encoded, old.store)
 
     def _write(self, revision: Revision, engine: Engine, progress: bool, skip_errors: bool) -> dict[str, Receipt]:
         room, root = room_of(self.dataset.store, self.dataset.fingerprint, self._job), revision.root

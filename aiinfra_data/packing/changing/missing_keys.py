@@ -5,7 +5,6 @@ import unicodedata
 
 from aiinfra_data.errors import UsageError, shell_command, some_of
 from aiinfra_data.packing.changing.editor import Editor
-from aiinfra_data.packing.changing.report import split_name
 
 _SHOWN = 5
 
@@ -17,7 +16,7 @@ def unknown_keys_error(editor: Editor, missing: list[str], split: str | None) ->
         for samples in editor.shards(folder):
             for key in samples.keys.texts():
                 if (outline := _outline(key)) in outlines:
-                    alike[outline].append((key, split_name(editor, folder)))
+                    alike[outline].append((key, folder))
     shown = [_with_hint(key, alike[_outline(key)]) for key in missing[:_SHOWN]]
     place = editor.dataset.url if split is None else f"the split {split} of {editor.dataset.url}"
     count = "1 key finds" if len(missing) == 1 else f"{len(missing):,} keys find"

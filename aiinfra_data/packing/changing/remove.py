@@ -25,7 +25,6 @@ from aiinfra_data.packing.changing.report import (
     chosen_folders,
     finished,
     own_arguments,
-    split_name,
 )
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Rewrite
 from aiinfra_data.packing.journal import read_journal
@@ -146,9 +145,7 @@ def _draft(
         change = Change("remove", len(gone), fields, Marks.of(gone, fields).encode())
         report.notes.extend(_notes_on_equal_files(editor, goes, gone))
     skipped = tuple(skip for skip in root.skipped if not _tells_of(skip, names, report.missing_keys))
-    counts = {
-        split_name(editor, folder): sum(int(flags.sum()) for flags in each.values()) for folder, each in goes.items()
-    }
+    counts = {folder: sum(int(flags.sum()) for flags in each.values()) for folder, each in goes.items()}
     return Draft(change=change, stamp="", rewrites=rewrites, skipped=skipped), replace(
         report,
         samples=change.samples,

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from aiinfra_data.base.strings import Strings, categorise, to_bytes, to_text
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.packing.changing.editor import Editor
-from aiinfra_data.packing.changing.report import split_name
 from aiinfra_data.sources.layout.candidates import Candidates
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 
@@ -66,7 +65,7 @@ class Names:
                 keys.append(samples.keys.packed())
                 flags.append(goes.get(folder, {}).get(number, np.zeros(len(samples), bool)))
                 # The tables were joined before the holdout took its share of `train`.
-                splits.append("train" if folder in held_out else split_name(editor, folder))
+                splits.append("train" if folder in held_out else folder)
                 files.difference_update(samples.keys.take(~flags[-1]))
                 for entries in samples.values.values():
                     if entries.names is not samples.keys:

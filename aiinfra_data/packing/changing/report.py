@@ -95,8 +95,4 @@ def chosen_folders(editor: Editor, split: str | None) -> list[str]:
     if split is None:
         return editor.folders
     editor.dataset.split(split)  # This refuses a split that is not there.
-    return [split if editor.dataset.manifest.splits else ""]
-
-
-def split_name(editor: Editor, folder: str) -> str:
-    return folder or editor.dataset.manifest.split
+    return [split]

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,6 @@ class Draft:
     """If they are given and differ from the dataset's, every shard must be rewritten."""
     classes: tuple[str, ...] | None = None
     skipped: tuple[Skip, ...] | None = None
-    layout: dict[str, Any] | None = None
 
 
 class NewShard(NamedTuple):
@@ -148,7 +147,7 @@ class Revision:
 
 
 def plan_revision(dataset: StoredDataset, holders: dict[str, StoredDataset], draft: Draft) -> Revision:
-    given = {name: getattr(draft, name) for name in ("fields", "classes", "skipped", "layout")}
+    given = {name: getattr(draft, name) for name in ("fields", "classes", "skipped")}
     root = replace(dataset.manifest, **{name: value for name, value in given.items() if value is not None})
     splits = [holder.manifest for folder, holder in holders.items() if folder != EXTRAS]
     # The manifest does not say whether --pad was given, but its shards show it.

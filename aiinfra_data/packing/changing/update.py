@@ -21,7 +21,6 @@ from aiinfra_data.packing.changing.report import (
     carry_out,
     finished,
     own_arguments,
-    split_name,
 )
 from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Rewrite
 from aiinfra_data.packing.changing.update_cells import UnfitCellError, are_same, converter
@@ -176,7 +175,7 @@ def _draft(
                     replaced.append(cell_marks(samples.take(changes), column.field))
         if laid:
             rewrites[folder][number] = Rewrite(samples, samples.with_fields(laid))
-            by_split[split_name(editor, folder)] += int(changed.sum())
+            by_split[folder] += int(changed.sum())
     for name, count in rounded.items():
         report.notes.append(
             f"{count:,} values of {name} differ from the stored ones only past the sixth digit, as after a "

@@ -11,7 +11,7 @@ from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line, some_of
 from aiinfra_data.packing.changing.editor import Editor
 from aiinfra_data.packing.changing.missing_keys import unknown_keys_error
-from aiinfra_data.packing.changing.report import chosen_folders, split_name
+from aiinfra_data.packing.changing.report import chosen_folders
 from aiinfra_data.packing.changing.update_table import Fixes
 from aiinfra_data.sources.key_list import spellings
 
@@ -44,7 +44,6 @@ def find_targets(editor: Editor, fixes: Fixes, split: str | None, *, ignore_miss
                 shards.append((folder, number, samples))
                 found[folder] |= here
     present = {key for keys in found.values() for key in keys}
-    names = {folder: split_name(editor, folder) for folder in found}
     rows: defaultdict[str, dict[bytes, int]] = defaultdict(dict)
     kept: list[int] = []
     repeats, missing = [], []
@@ -53,7 +52,7 @@ def find_targets(editor: Editor, fixes: Fixes, split: str | None, *, ignore_miss
         if not (folders := [folder for folder, keys in found.items() if key in keys]):
             missing.append(to_text(given))
             continue
-        folder = _meant_folder(key, stated, folders, names, fixes.name)
+        folder = _meant_folder(key, stated, folders, fixes.name)
         if (first := rows[folder].setdefault(key, len(kept))) != len(kept):
             repeats.append((len(kept), first))
         kept.append(row)
@@ -63,11 +62,11 @@ def find_targets(editor: Editor, fixes: Fixes, split: str | None, *, ignore_miss
     return Targets(_with_rows(fixes, kept) if missing else fixes, shards, rows, repeats, missing)
 
 
-def _meant_folder(key: bytes, stated: str | None, folders: list[str], names: dict[str, str], table: str) -> str:
-    meant = [folder for folder in folders if stated is None or names[folder] == stated.strip()]
+def _meant_folder(key: bytes, stated: str | None, folders: list[str], table: str) -> str:
+    meant = [folder for folder in folders if stated is None or folder == stated.strip()]
     if len(meant) == 1:
         return meant[0]
-    sample, splits = one_line(to_text(key)), some_of([names[folder] or "no split" for folder in folders])
+    sample, splits = one_line(to_text(key)), some_of([folder or "no split" for folder in folders])
     if meant:
         raise UsageError(
             f"The key {sample} is in several splits: {splits}.",
