@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from aiinfra_data.host import processes
 from aiinfra_data.packing import job
 from aiinfra_data.packing.write import worker_count
-from aiinfra_data.stores import remote
+from aiinfra_data.stores import patience
 from tests.servers.hdfs import Hdfs
 from tests.servers.minio import Minio
 from tests.servers.programs import UnavailableError
@@ -24,6 +24,7 @@ for variable in [name for name in os.environ if name.startswith(("AWS_", "HADOOP
     del os.environ[variable]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
+os.environ[patience.RETRY_VARIABLE] = "10"  # A test whose server fails should not wait for minutes.
 # A shell ignores Ctrl-C for its background jobs, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Importing torch takes seconds. This way the fork server does it once, and not each of its workers.
@@ -135,7 +136,9 @@ def minio(minio_server, monkeypatch):
 @pytest.fixture
 def proxy(minio, monkeypatch):
     """Puts a proxy in front of MinIO, and shortens the pauses between retries in this process."""
-    monkeypatch.setattr(remote, "PAUSES", (0.01,) * len(remote.PAUSES))
+    monkeypatch.setattr(patience, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(patience, "LONGEST_PAUSE", 0.01)
+    monkeypatch.setenv(patience.RETRY_VARIABLE, "1")
     with closing(Proxy(minio.port)) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
         yield proxy

@@ -15,7 +15,7 @@ from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Sha
 from aiinfra_data.dataset.manifest_file import decode_manifest, fingerprint
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError, shell_command
-from aiinfra_data.stores import Location, Store, join_url, open_store
+from aiinfra_data.stores import Location, StorageOptions, Store, join_url, open_store
 from aiinfra_data.stores.locks import ReadLock
 
 
@@ -47,8 +47,8 @@ class StoredDataset:
     """Holds the fingerprints of all splits of the dataset, if this one was opened through their root."""
 
     @classmethod
-    def open(cls, location: Location) -> "StoredDataset":
-        return cls.at(open_store(location))
+    def open(cls, location: Location, options: StorageOptions | None = None) -> "StoredDataset":
+        return cls.at(open_store(location, options))
 
     @classmethod
     def at(cls, store: Store) -> "StoredDataset":

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from aiinfra_data.base.buffers import Bytes
+from aiinfra_data.errors import MissingFileError
 
 
 class FileInfo(NamedTuple):
@@ -47,6 +48,8 @@ class Store(ABC):
     """Says whether a file's version is made from its content, so that it proves the content."""
     is_seen_by_other_processes = True
     """This is false for a store that lives in this process's memory."""
+    has_secret_url = False
+    """Says whether `url` hides a login or a signature, so that the store cannot be opened by it."""
 
     @abstractmethod
     def below(self, folder: str) -> "Store":
@@ -67,6 +70,17 @@ class Store(ABC):
     def read_ranges(self, name: str, ranges: Sequence[tuple[int, memoryview]], *, again: bool = False) -> int:
         """Does as `read_into` for each offset and buffer, and returns the sum of the counts."""
         return sum(self.read_into(name, offset, buffer, again=again) for offset, buffer in ranges)
+
+    def fetch(self, name: str, offset: int, buffer: memoryview) -> FileInfo:
+        """Fills the buffer, and returns the size and version of the file that the bytes came from.
+
+        The version is spelled as in `list`. A size below the buffer's end means that the buffer is not full. It raises
+        MissingFileError if there is no such file. A store whose answers hold the version needs only one request.
+        """
+        count = self.read_into(name, offset, buffer)
+        if (found := self.stat(name)) is None:
+            raise MissingFileError(f"{join_url(self.url, name)} does not exist.")
+        return found if count == len(buffer) else found._replace(size=min(found.size, offset + count))
 
     @abstractmethod
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
@@ -104,6 +118,10 @@ class Store(ABC):
 
     def block_size(self, name: str) -> int | None:
         """Returns the size of the blocks in which the store spreads this file over servers, if it does so."""
+        return None
+
+    def file_name(self) -> str | None:
+        """Returns the name that a server gives to the file at the store's own URL, if it gives one."""
         return None
 
     def has_ranges(self) -> bool:

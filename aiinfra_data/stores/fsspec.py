@@ -8,22 +8,26 @@ from typing import Any
 from fsspec.core import url_to_fs
 
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, without_secrets
-from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
-from aiinfra_data.stores.remote import TransientError, require_size, retried
+from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.options import StorageOptions
+from aiinfra_data.stores.patience import TransientError
+from aiinfra_data.stores.remote import RemoteStore, require_size, retried
 from aiinfra_data.stores.stream import copy_within
 from aiinfra_data.stores.temporary import temporary_name
 
 _VERSIONS = ("etag", "ETag", "generation", "mtime", "modificationTime", "last_modified", "created")
 
 
-class FsspecStore(Store):
-    def __init__(self, url: str) -> None:
+class FsspecStore(RemoteStore):
+    def __init__(self, url: str, options: StorageOptions | None = None) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")
+        self.has_secret_url = without_secrets(url) != url
+        super().__init__("/".join(self.url.split("/")[:3]), options)
         self.is_seen_by_other_processes = not url.startswith("memory://")
 
     def below(self, folder: str) -> "FsspecStore":
-        return FsspecStore(join_url(self._location, folder))
+        return FsspecStore(join_url(self._location, folder), self._options)
 
     @retried
     def stat(self, name: str) -> FileInfo | None:

@@ -14,8 +14,10 @@ from aiinfra_data.base.arithmetic import round_up
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import AiinfraError, FileConflictError, MissingFileError, StoreError, UsageError
 from aiinfra_data.host.threads import Cancelled, pause
-from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
-from aiinfra_data.stores.remote import TransientError, own_client, require_extra, require_size, retried
+from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.options import StorageOptions
+from aiinfra_data.stores.patience import TransientError
+from aiinfra_data.stores.remote import RemoteStore, own_client, require_extra, require_size, retried
 from aiinfra_data.stores.temporary import temporary_name
 
 _USUAL_BLOCK = 128 * MB
@@ -58,19 +60,20 @@ class _ForkGuard:
 _fork_guard = _ForkGuard()
 
 
-class HdfsStore(Store):
-    def __init__(self, url: str, replication: int | None = None) -> None:
+class HdfsStore(RemoteStore):
+    def __init__(self, url: str, options: StorageOptions | None = None, replication: int | None = None) -> None:
         require_extra("hdfs_native", "hdfs", "hdfs-native")
         if replication is not None and replication < 1:
             raise UsageError(f"--replication is {replication}.", "Use 1 or more, or leave it out.")
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
+        super().__init__(f"{scheme}://{host}", options)
         self._cluster = f"{scheme}://{host}" if host else None  # With None, hdfs-native takes fs.defaultFS.
         self._root, self._replication = posixpath.normpath("/" + path.lstrip("/")), replication
         self.url = f"{scheme}://{host}{self._root}"
 
     def below(self, folder: str) -> "HdfsStore":
-        return HdfsStore(join_url(self.url, folder), self._replication)
+        return HdfsStore(join_url(self.url, folder), self._options, self._replication)
 
     def stat(self, name: str) -> FileInfo | None:
         status = self._status(name)

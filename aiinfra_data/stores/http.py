@@ -13,21 +13,25 @@ import urllib3
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import MissingFileError, StoreError, without_secrets
 from aiinfra_data.stores import remote
-from aiinfra_data.stores.base import Content, FileInfo, Store, join_url
-from aiinfra_data.stores.remote import TransientError, own_client, read_body, retried
+from aiinfra_data.stores.base import Content, FileInfo, join_url
+from aiinfra_data.stores.options import StorageOptions
+from aiinfra_data.stores.patience import TransientError
+from aiinfra_data.stores.remote import RemoteStore, own_client, read_body, retried
 
 _ONLY_REDIRECTS = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=10)
 # A server that knows no ranges sends the whole file. Its response is kept here, in case the next read goes on from it.
 _paused = threading.local()
 
 
-class HttpStore(Store):
-    def __init__(self, url: str) -> None:
+class HttpStore(RemoteStore):
+    def __init__(self, url: str, options: StorageOptions | None = None) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")
+        self.has_secret_url = without_secrets(url) != url
+        super().__init__("/".join(self.url.split("/")[:3]), options)
 
     def below(self, folder: str) -> "HttpStore":
-        return HttpStore(join_url(self._location, quote(folder)))
+        return HttpStore(join_url(self._location, quote(folder)), self._options)
 
     @retried
     def stat(self, name: str) -> FileInfo | None:

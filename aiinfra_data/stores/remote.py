@@ -1,51 +1,63 @@
-"""What the stores on a network share: retries, and clients that never cross a fork."""
+"""What the stores on a network share: options, retries, and clients that never cross a fork."""
 
 import os
-import random
 import threading
-from collections.abc import Callable, Hashable
+import time
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from functools import wraps
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import StoreError
-from aiinfra_data.host.threads import interruptible, pause
+from aiinfra_data.host.threads import interruptible
+from aiinfra_data.stores.base import Store
+from aiinfra_data.stores.options import StorageOptions
+from aiinfra_data.stores.patience import RETRY_OPTION, Patience, TransientError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Remote = TypeVar("Remote", bound="RemoteStore")
 
-# These are the longest pauses between tries, in seconds. Together they outlast throttling or a failover.
-PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
 CONNECT_TIMEOUT, SILENCE_TIMEOUT = 10.0, 20.0
 CONNECTIONS = 64
 _BODY_PIECE = MB // 4  # A piece of this size stays in the CPU's cache on its way to the buffer.
-_jitter = random.SystemRandom()  # The user's seeds do not reach it, and forked workers do not share it.
 _clients: dict[tuple[int, Hashable], Any] = {}
 _client_locks: dict[int, threading.Lock] = {}
 
 
-class TransientError(Exception):
-    """A failure that is worth another try. Its text is like "Cannot read X: the connection was reset"."""
+class RemoteStore(Store):
+    """A store on a network. `server` is the same for all stores that are reached by one address."""
+
+    def __init__(self, server: str, options: StorageOptions | None) -> None:
+        self._options = dict(options or {})
+        """These may hold secrets. They travel to workers with the store, and are never written or printed."""
+        self.patience = Patience(server, self._options.get(RETRY_OPTION))
+
+    def _client_options(self) -> dict[str, Any]:
+        return {name: value for name, value in self._options.items() if name != RETRY_OPTION}
 
 
-def retried(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Calls the function again after a TransientError, and raises StoreError when the tries run out."""
+def retried(
+    method: Callable[Concatenate[Remote, Arguments], Result],
+) -> Callable[Concatenate[Remote, Arguments], Result]:
+    """Calls a store's method again after a TransientError, for as long as the store's patience lasts."""
 
-    @wraps(function)
-    def with_retries(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        for longest in (*PAUSES, 0):
-            try:
-                return function(*arguments, **options)
-            except TransientError as error:
-                problem = str(error).rstrip(".")
-            pause(_jitter.uniform(longest / 4, longest))
-        raise StoreError(
-            f"{problem} (tried {len(PAUSES) + 1} times).",
-            "Check the address, the server and the network, then run the same command again.",
-        )
+    @wraps(method)
+    def with_retries(store: Remote, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        return store.patience.call(lambda: method(store, *arguments, **options))
 
     return with_retries
+
+
+def refused_for_now(problem: str, status: int, headers: Mapping[str, str]) -> TransientError:
+    """Returns the error for an HTTP status that is worth another try, with the wait that the server asks for."""
+    asked, seconds = {name.lower(): value for name, value in headers.items()}.get("retry-after", "").strip(), 0.0
+    with suppress(ValueError):
+        seconds = float(asked) if asked.isdecimal() else parsedate_to_datetime(asked).timestamp() - time.time()
+    return TransientError(problem, throttled=status in (429, 503), retry_after=max(0, seconds))
 
 
 def own_client(key: Hashable, make: Callable[[], Any]) -> Any:

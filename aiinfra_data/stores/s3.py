@@ -18,8 +18,10 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError, UsageError
 from aiinfra_data.host.threads import pause
 from aiinfra_data.stores import remote
-from aiinfra_data.stores.base import Content, FileInfo, Store, join_url, pieces_of
-from aiinfra_data.stores.remote import TransientError, own_client, read_body, require_extra, require_size, retried
+from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
+from aiinfra_data.stores.options import StorageOptions
+from aiinfra_data.stores.patience import TransientError
+from aiinfra_data.stores.remote import RemoteStore, own_client, read_body, require_extra, require_size, retried
 from aiinfra_data.stores.stream import copy_within
 
 LARGEST_PUT = 256 * MB  # One request leaves nothing behind if its process is killed, so usual shards go in one.
@@ -29,19 +31,20 @@ _TRANSIENT_CODES = re.compile("RequestTimeout|BadDigest|ChecksumMismatch|Incompl
 _CREDENTIALS = "Check the credentials (AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret), and AWS_ENDPOINT_URL."
 
 
-class S3Store(Store):
+class S3Store(RemoteStore):
     has_content_versions = True
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, options: StorageOptions | None = None) -> None:
         require_extra("boto3", "s3", "boto3")
         self._bucket, _, prefix = url.partition("://")[2].partition("/")
         if not self._bucket or ":" in self._bucket or "@" in self._bucket:
             raise UsageError("An S3 URL is s3://BUCKET/PATH, with no host and no credentials.", _CREDENTIALS)
+        super().__init__(f"{os.environ.get('AWS_ENDPOINT_URL', '')}/{self._bucket}", options)
         self._prefix = prefix.strip("/")
         self.url = join_url(f"s3://{self._bucket}", self._prefix)
 
     def below(self, folder: str) -> "S3Store":
-        return S3Store(join_url(self.url, folder))
+        return S3Store(join_url(self.url, folder), self._options)
 
     @retried
     def stat(self, name: str) -> FileInfo | None:
@@ -119,7 +122,7 @@ class S3Store(Store):
             options = {**options, "ContinuationToken": page["NextContinuationToken"]}
 
     @retried
-    def _page(self, folder: str, **options: str) -> Any:
+    def _page(self, /, folder: str, **options: str) -> Any:
         with self._request("list", folder) as (client, _):
             return client.list_objects_v2(Bucket=self._bucket, **options)
 

@@ -9,7 +9,7 @@ from contextlib import closing, nullcontext
 from aiinfra_data import DatasetError, PackedDataset, pack, remove, stage, update
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.packing.changing import editor
-from aiinfra_data.stores import open_store, remote
+from aiinfra_data.stores import open_store
 from tests.campaign.processes import run_job
 from tests.campaign.trials import assert_no_leftovers, draw_stop, fresh_folder, outcome
 from tests.campaign.world import FORMATS, files_of, marks, succeed
@@ -77,7 +77,7 @@ class ChangeTrial:
         share, kinds = self.random.choice([0.05, 0.2, 0.5]), [503, 500, "cut", "lose", "flip"]
 
         def work():
-            remote.PAUSES = (0.001,) * len(remote.PAUSES)
+            patience.FIRST_PAUSE = patience.LONGEST_PAUSE = 0.001
             os.environ["AWS_ENDPOINT_URL"] = proxy.endpoint
             self._change(self.command, self.url)
 

@@ -46,7 +46,7 @@ def test_cuts_errors_stalls_and_flips_on_the_way_are_survived(minio, proxy, monk
 
 def test_retries_are_bounded(staged, proxy):
     proxy.inject("GET", "manifest.json", *[503] * 100)
-    with pytest.raises(StoreError, match=r"manifest\.json.*503.*tried 8 times"):
+    with pytest.raises(StoreError, match=r"manifest\.json.*503.*tried \d+ times"):
         ShardReader(staged)
     assert len(proxy.pending) == 92
 
