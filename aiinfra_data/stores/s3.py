@@ -71,6 +71,18 @@ class S3Store(RemoteStore):
         return 0
 
     @retried
+    def fetch(self, name: str, offset: int, buffer: memoryview) -> FileInfo:
+        with suppress(EOFError), self._request("read", name) as (client, place):
+            answer = client.get_object(**place, Range=f"bytes={offset}-{offset + max(1, len(buffer)) - 1}")
+            with closing(answer["Body"]):
+                read_body(answer["RawResponse"], buffer)
+            size = answer.get("ContentRange", "").rpartition("/")[2] or answer["ContentLength"]
+            return FileInfo(name, int(size), answer["ETag"])
+        with self._request("read", name) as (client, place):
+            head = client.head_object(**place)
+            return FileInfo(name, min(offset, head["ContentLength"]), head["ETag"])
+
+    @retried
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
         condition = {"IfNoneMatch": "*"} if exclusive else {}
         with self._request("write", name) as (client, place):
