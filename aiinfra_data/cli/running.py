@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, cast
 import click
 
 from aiinfra_data.base.sizes import format_size
+from aiinfra_data.cli.storage import printed_arguments, refuse_stray_secrets
+from aiinfra_data.cli.storage_words import hide_secret, is_secret_option
 from aiinfra_data.errors import (
     AiinfraError,
     AmbiguousSourceError,
@@ -66,8 +68,17 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         program = ["aiinfra-pack"] if self.name == "pack" else ctx.command_path.split()
-        ctx.meta["command"] = [*program, *self._without_separator(args)]
-        return super().parse_args(ctx, args)
+        ctx.meta["command"] = [*program, *printed_arguments(self._without_separator(args))]
+        refuse_stray_secrets(args, ctx)
+        typed = list(args)  # Click empties the list that it parses.
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            # Click repeats the words that it cannot place.
+            for word in filter(is_secret_option, typed):
+                error.message = error.message.replace(word, hide_secret(word))
+            error.message = without_secrets(error.message)
+            raise
 
     def _without_separator(self, args: list[str]) -> list[str]:
         """Returns the same arguments with no `--`, after which the flags that a message adds would be paths."""
