@@ -8,6 +8,7 @@ import click
 import aiinfra_data
 from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import PATH, Outcome, argument, command, counted, report_data, table
+from aiinfra_data.cli.storage import storage_option
 from aiinfra_data.errors import some_of
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _SHARED = [
         type=int,
         help="Keep this many copies of each new file on HDFS. By default the cluster decides.",
     ),
+    storage_option,
 ]
 
 

@@ -1,7 +1,8 @@
 """Defines `aiinfra info`, `ls`, `verify`, `unpack` and `index`."""
 
 import sys
-from typing import TYPE_CHECKING, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,10 +21,11 @@ from aiinfra_data.cli.running import (
     report_data,
     stream,
 )
+from aiinfra_data.cli.storage import source_option, storage_option, with_flags
 from aiinfra_data.errors import some_of
 
 if TYPE_CHECKING:
-    from aiinfra_data import VerifyReport
+    from aiinfra_data import InfoReport, VerifyReport
 
 _MOST_PROBLEMS = 100
 
@@ -36,9 +38,10 @@ _MOST_PROBLEMS = 100
     help="Read all indexes to count the classes and the equal files, or read none. By default they are read if they "
     "take at most 256 MB on a local disk, or 32 MB in 500 files elsewhere.",
 )
-def info(dataset: str, counts: bool | None) -> Outcome:
+@storage_option
+def info(dataset: str, **options: Any) -> Outcome:
     """Show a dataset's splits, samples, fields, classes, shards and changes."""
-    return describe(aiinfra_data.info(dataset, counts=counts))
+    return _describe(aiinfra_data.info(dataset, **options))
 
 
 @command
@@ -50,7 +53,8 @@ def info(dataset: str, counts: bool | None) -> Outcome:
     help="List only the samples whose picture, or other main file, equals another's. They come in groups, and the "
     "column copy is 0 for the first of each.",
 )
-def ls(dataset: str, split: str | None, equal: bool) -> Outcome:
+@storage_option
+def ls(dataset: str, **options: Any) -> Outcome:
     """List a dataset's samples as CSV: key, split, shard, numbers, size and checksum.
 
     Only the indexes are read. Filter or edit the list, and give it to `remove --keys`, `unpack --keys` or `update`.
@@ -58,7 +62,7 @@ def ls(dataset: str, split: str | None, equal: bool) -> Outcome:
     from aiinfra_data.tools.listing import open_listing
     from aiinfra_data.tools.listing_text import csv_pieces, json_pieces
 
-    listing = open_listing(dataset, split=split, equal=equal)
+    listing = open_listing(dataset, **options)
     as_json = click.get_current_context().meta["json"]
     stream(json_pieces(listing) if as_json else csv_pieces(listing, for_terminal=sys.stdout.isatty()))
     return Outcome(None, "")
@@ -72,12 +76,14 @@ def ls(dataset: str, split: str | None, equal: bool) -> Outcome:
     type=PATH,
     help="Also compare the dataset with this original. Give the option once for each source that was packed.",
 )
-def verify(dataset: str, source: tuple[str, ...]) -> Outcome:
+@storage_option
+@source_option
+def verify(dataset: str, source: tuple[str, ...], **options: Any) -> Outcome:
     """Check every byte of a dataset against its checksum.
 
     With --source, the command also accounts for every file of the source, and says whether it can be deleted.
     """
-    report = aiinfra_data.verify(dataset, source=source or None)
+    report = aiinfra_data.verify(dataset, source=source or None, **options)
     for text in report.notes:
         note(text)
     if report.ok:
@@ -118,12 +124,13 @@ def _describe_source(report: "VerifyReport") -> str:
     help="Write only the samples that this file names: one key a line, or a table with a __key__ column. With -, they "
     "come from the standard input.",
 )
-def unpack(dataset: str, folder: str, keys: str | None) -> Outcome:
+@storage_option
+def unpack(dataset: str, folder: str, **options: Any) -> Outcome:
     """Write a dataset's original files, with their names, into a folder.
 
     No file is ever replaced. If the command is interrupted, run it again to finish.
     """
-    report = aiinfra_data.unpack(dataset, folder, keys=keys)
+    report = aiinfra_data.unpack(dataset, folder, **options)
     text = f"Unpacked {counted(report.files, 'file')}, {format_size(report.bytes)}, into {folder}."
     return Outcome(report_data(report), text)
 
@@ -135,6 +142,12 @@ def unpack(dataset: str, folder: str, keys: str | None) -> Outcome:
     type=click.Choice(["none"]),
     help="Take all tars as one dataset. Otherwise folders with names such as train and val are splits.",
 )
-def index(folder: str, splits: Literal["none"] | None) -> Outcome:
+@storage_option
+def index(folder: str, **options: Any) -> Outcome:
     """Make a dataset of another tool's tar shards, and leave them untouched."""
-    return describe(aiinfra_data.index(folder, splits=splits))
+    return _describe(aiinfra_data.index(folder, **options))
+
+
+def _describe(report: "InfoReport") -> Outcome:
+    repack = report.repack and with_flags(report.repack)
+    return describe(replace(report, repack=repack, notes=list(map(with_flags, report.notes))))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 import click
 
 from aiinfra_data.base.sizes import format_size
-from aiinfra_data.cli.storage import printed_arguments, refuse_stray_secrets
+from aiinfra_data.cli.storage import printed_arguments, refuse_stray_secrets, with_flags
 from aiinfra_data.cli.storage_words import hide_secret, is_secret_option
 from aiinfra_data.errors import (
     AiinfraError,
@@ -104,7 +104,10 @@ class Command(click.Command):
             elif outcome.text:
                 click.echo(printable(outcome.text))
         except AiinfraError as error:
-            message = error.explain(ctx.meta["command"]) if isinstance(error, AmbiguousSourceError) else error.text
+            if isinstance(error, AmbiguousSourceError):
+                message = error.explain(ctx.meta["command"])
+            else:
+                message = with_flags(error.text)
             click.echo(f"Error: {message}", err=True)
             if as_json:
                 data: dict[str, Any] = {"error": message, "status": error.exit_status}
@@ -173,7 +176,7 @@ def stream(pieces: Iterable[str]) -> None:
 
 
 def note(text: str) -> None:
-    click.echo(f"Note: {one_line(text)}", err=True)
+    click.echo(f"Note: {one_line(with_flags(text))}", err=True)
 
 
 def table(rows: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ import click
 import aiinfra_data
 from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import Outcome, argument, command, contents, report_data
+from aiinfra_data.cli.storage import destination_option, source_option, storage_option
 
 
 @command
@@ -34,6 +35,9 @@ from aiinfra_data.cli.running import Outcome, argument, command, contents, repor
 @click.option(
     "--replication", type=int, help="Keep this many copies of each file on HDFS. By default the cluster decides."
 )
+@storage_option
+@source_option
+@destination_option
 @click.option(
     "--overwrite",
     is_flag=True,

@@ -1,15 +1,19 @@
 """Defines the flags that give a store its options, and keeps their secrets out of the commands that are printed."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from aiinfra_data.cli.storage_words import hide_secret, is_secret_option, parse_options
-from aiinfra_data.errors import UsageError
+from aiinfra_data.errors import UsageError, shell_command, without_secrets
 
 STORAGE, SOURCE, DESTINATION = FLAGS = "--storage-option", "--source-option", "--destination-option"
+_COMMAND_ON_URL = re.compile(
+    r"\baiinfra[- ](?:pack|verify|ls|remove|update) " r"'?([a-z][\w+.:-]*://[^\s'`]*)'?(?![^\s`]| --storage-option)"
+)
 
 
 def _parse(context: click.Context, option: click.Parameter, words: tuple[str, ...]) -> dict[str, Any]:
@@ -20,7 +24,7 @@ def _parse(context: click.Context, option: click.Parameter, words: tuple[str, ..
         raise click.BadParameter(error.text) from None
 
 
-def _option(flag: str, meaning: str) -> Any:
+def _option(flag: str, meaning: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     name = f"{flag.removeprefix('--').replace('-', '_')}s"
     return click.option(flag, name, metavar="KEY=VALUE", multiple=True, callback=_parse, help=meaning)
 
@@ -38,6 +42,30 @@ def printed_flags(*flags: str) -> list[str]:
     """Returns the words with which the running command was given these flags, or all three, with secrets hidden."""
     given = click.get_current_context().meta
     return [word for flag in flags or FLAGS for value in given.get(flag, ()) for word in (flag, value)]
+
+
+def with_flags(text: str) -> str:
+    """Gives each command that the text proposes for a URL the options with which the running command reached it."""
+
+    def completed(command: re.Match[str]) -> str:
+        values = printed_flags(STORAGE, *_own_flag(command[1]))[1::2]
+        return " ".join([command[0], *(shell_command([STORAGE, value]) for value in values)])
+
+    return _COMMAND_ON_URL.sub(completed, text)
+
+
+def _own_flag(url: str) -> list[str]:
+    """Returns the flag of the side that a URL lies on, if it has one."""
+    given = click.get_current_context().params
+    for name, flags in {
+        "dataset": [],
+        "source": [SOURCE],
+        "destination": [DESTINATION],
+        "output": [DESTINATION],
+    }.items():
+        if isinstance(place := given.get(name), str) and f"{url}/".startswith(f"{without_secrets(place).rstrip('/')}/"):
+            return flags
+    return [SOURCE]
 
 
 def printed_arguments(arguments: Sequence[str]) -> list[str]:

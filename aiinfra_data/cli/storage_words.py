@@ -87,8 +87,22 @@ def hide_secret(word: str) -> str:
     if _VARIABLE.fullmatch(text) or text.lower() in ("true", "false"):
         return word
     names = [key, *re.findall(r"""["']([^"']*)["']\s*:""", text)]
-    is_secret = any(_SECRET_NAME.search(name) and not _FILE_NAME.search(name) for name in names)
-    return f"{key}{sign}{HIDDEN if is_secret else without_secrets(text)}"
+    return f"{key}{sign}{HIDDEN if any(map(_is_secret_name, names)) else without_secrets(text)}"
+
+
+def hide_secrets(value: Any, name: str = "") -> Any:
+    """Returns parsed options as they may be printed."""
+    if _is_secret_name(name) and not isinstance(value, bool):
+        return HIDDEN
+    if isinstance(value, dict):
+        return {key: hide_secrets(each, key) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(hide_secrets, value))
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) and not _FILE_NAME.search(name)
 
 
 def is_secret_option(word: str) -> bool:

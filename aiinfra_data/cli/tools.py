@@ -8,6 +8,8 @@ from click.core import ParameterSource
 
 from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import FAILED, PATH, Outcome, argument, command, counted, note, report_data, show_early
+from aiinfra_data.cli.storage import storage_option, with_flags
+from aiinfra_data.cli.storage_words import hide_secrets
 from aiinfra_data.errors import without_secrets
 
 if TYPE_CHECKING:
@@ -49,7 +51,15 @@ _POSITIVE, _SECONDS = click.IntRange(1), click.FloatRange(0, min_open=True)
     type=click.File(errors="replace"),
     help="Run no checks, and explain the well-known errors in this training log. Give - to read it from stdin.",
 )
-def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, log: TextIO | None) -> Outcome:
+@storage_option
+def doctor(
+    path: str | None,
+    workers: int,
+    ranks: int | None,
+    timeout: float,
+    log: TextIO | None,
+    storage_options: dict[str, Any],
+) -> Outcome:
     """Check that the memory, the storage and the network are fit for training.
 
     Under torchrun or srun, the command also times an all-reduce and compares the ranks. It exits with status 1 if a
@@ -62,7 +72,8 @@ def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, lo
     if log:
         rank, sections = 0, {"log": explain_log(log)}
     else:
-        rank, sections = detect_rank().number, examine(path, workers, ranks, timeout)
+        rank, sections = detect_rank().number, examine(path, workers, ranks, timeout, storage_options)
+        sections["storage"] = [check._replace(remedy=with_flags(check.remedy)) for check in sections["storage"]]
     checks = [{"section": name, **check._asdict()} for name, section in sections.items() for check in section]
     failed = sum(check["status"] == "fail" for check in checks)
     lines = []
@@ -104,6 +115,7 @@ def doctor(path: str | None, workers: int, ranks: int | None, timeout: float, lo
 @click.option(
     "--seconds", type=_SECONDS, default=3, show_default=True, help="Spend at most this long on each measurement."
 )
+@storage_option
 def bench(dataset: str, against: str | None, step_ms: float | None, **options: Any) -> Outcome:
     """Measure how fast a dataset is read here, and find the best loader settings."""
     from aiinfra_data.tools.bench.sweep import FIT_WAIT, bench
@@ -113,6 +125,10 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
     settings = result["settings"]
     arguments = [repr(without_secrets(dataset))]
     arguments += [f"{name}={settings[name]!r}" for name in ("split", "prefetch") if settings[name]]
+    if options["storage_options"]:
+        arguments.append(f"storage_options={hide_secrets(options['storage_options'])!r}")
+    for each in result["packs"]:
+        each["command"] = with_flags(each["command"])
     lines = _describe_packs(result["packs"])
     lines.append("\nThe fewest workers and the default prefetch are kept, unless another leads beyond the noise.")
     lines += ["Settings to paste:", f"  reader = ShardReader({', '.join(arguments)})"]
@@ -151,13 +167,14 @@ def bench(dataset: str, against: str | None, step_ms: float | None, **options: A
     help="Draw this many samples. With --keys and without this option, all up to 512 are drawn.",
 )
 @click.option("--seed", default=0, show_default=True, help="Seed the choice of samples with this number.")
-def preview(dataset: str, output: str, split: str | None, keys: str | None, samples: int, seed: int) -> Outcome:
+@storage_option
+def preview(dataset: str, output: str, keys: str | None, samples: int, **options: Any) -> Outcome:
     """Draw a sheet of samples, with charts of the classes and the sample sizes."""
     from aiinfra_data.tools.preview.job import preview
 
     is_given = click.get_current_context().get_parameter_source("samples") is not ParameterSource.DEFAULT
     most = samples if is_given or keys is None else None
-    report = preview(dataset, output, split=split, keys=keys, samples=most, seed=seed)
+    report = preview(dataset, output, keys=keys, samples=most, **options)
     for text in report.notes:
         note(text)
     return Outcome(report_data(report), f"Drew {counted(len(report.keys), 'sample')} in {output}.")

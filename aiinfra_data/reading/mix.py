@@ -12,7 +12,7 @@ from aiinfra_data.errors import UsageError, some_of
 from aiinfra_data.reading.random_access import PackedDataset
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.view import View
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 
 _WHOLE_WEIGHT = 2**40
 _MOST_SAMPLES = 10**15
@@ -36,6 +36,7 @@ class Mix:
             need not add up to 1. A sample's `__source__` is the number of its pair, from 0.
         samples: The length of an epoch, over all ranks. By default it is the sum of the sources' lengths.
         classes: Maps unlike class lists by name. It is "union", or the names in the order of the labels to give.
+        storage_options: The settings with which the URLs among the sources are reached. A `PackedDataset` has its own.
 
     Attributes:
         classes: The names of the classes, in the order of their labels.
@@ -50,8 +51,9 @@ class Mix:
         *,
         samples: int | None = None,
         classes: Literal["union"] | Sequence[str] | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        pairs = [_checked_pair(pair) for pair in sources]
+        pairs = [_checked_pair(pair, storage_options) for pair in sources]
         total = sum(share for _, share in pairs)
         if not total:
             raise UsageError("A mix needs a source whose share is above 0.", _EXAMPLE)
@@ -86,12 +88,12 @@ class Mix:
         return f"Mix({list(zip(urls, self.shares, strict=True))}, samples={len(self)})"
 
 
-def _checked_pair(pair: object) -> tuple[PackedDataset, Fraction]:
+def _checked_pair(pair: object, options: StorageOptions | None) -> tuple[PackedDataset, Fraction]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise UsageError(f"A source of a mix is {pair!r}, and not a dataset with its share.", _EXAMPLE)
     data, share = pair
     if isinstance(data, str | PathLike):
-        data = PackedDataset(data)
+        data = PackedDataset(data, storage_options=options)
     if not isinstance(data, PackedDataset):
         raise UsageError(
             f"A source of a mix is a {type(data).__name__}.",

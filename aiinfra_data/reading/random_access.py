@@ -20,7 +20,7 @@ from aiinfra_data.reading.opening import open_split
 from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.view import View
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 
 _INDEX_MEMORY = GB // 2
 
@@ -36,6 +36,7 @@ class PackedDataset:
         split: The split to read. It may be left out if there is only one.
         fields: The names of the fields to read. By default all are read, and `__key__` always is.
         transform: A function that is called with each sample. Its result is returned in place of the sample.
+        storage_options: The settings with which a URL is reached, such as `{"endpoint_url": "https://host:9000"}`.
 
     Attributes:
         classes: The names of the classes, in the order of their labels.
@@ -50,8 +51,9 @@ class PackedDataset:
         split: str | None = None,
         fields: Sequence[str] | None = None,
         transform: Transform | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        dataset = open_split(url, split).whole()
+        dataset = open_split(url, split, storage_options).whole()
         self._view = View(dataset, choose_fields(dataset.manifest, fields), RowMap(dataset))
         self._is_view = False
         self.transform = transform

@@ -27,7 +27,7 @@ from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.samples import SampleIterator
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.view import View
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 
 log = logging.getLogger("aiinfra_data")
 
@@ -56,6 +56,7 @@ class ShardReader(IterableForTorch):
         cache_size: The most that the cache may hold, in bytes or as text such as "500GB". By default the disk decides.
         window: The memory within which samples are shuffled. It is for the rank, and divided among its workers.
         prefetch: The memory for what is read ahead of the window. It is divided in the same way.
+        storage_options: The settings with which a URL is reached, such as `{"endpoint_url": "https://host:9000"}`.
 
     Attributes:
         classes: The names of the classes, in the order of their labels.
@@ -83,6 +84,7 @@ class ShardReader(IterableForTorch):
         cache_size: int | str | None = None,
         window: int | str = "256MB",
         prefetch: int | str = "128MB",
+        storage_options: StorageOptions | None = None,
     ) -> None:
         settings = Settings(
             shuffle=bool(shuffle),
@@ -96,7 +98,7 @@ class ShardReader(IterableForTorch):
             prefetch=parse_size(prefetch, "prefetch"),
             cache=cache_settings(cache, cache_size),
         )
-        self._feed = _open_feed(url, split, fields, settings)
+        self._feed = _open_feed(url, split, fields, settings, storage_options)
         self._bookmark = Bookmark(self._feed)
         self._given_rank: Rank | None = None
         if rank is not None or world_size is not None:
@@ -266,11 +268,20 @@ class ShardReader(IterableForTorch):
 
 
 def _open_feed(
-    data: Location | PackedDataset | Mix, split: str | None, fields: Sequence[str] | None, settings: Settings
+    data: Location | PackedDataset | Mix,
+    split: str | None,
+    fields: Sequence[str] | None,
+    settings: Settings,
+    options: StorageOptions | None,
 ) -> Feed:
     if not isinstance(data, PackedDataset | Mix):
-        dataset = open_split(data, split)
+        dataset = open_split(data, split, options)
         return ViewFeed(View(dataset, choose_fields(dataset.manifest, fields), RowMap(dataset)), None, settings)
+    if options:
+        kind = "Mix" if isinstance(data, Mix) else "PackedDataset"
+        raise UsageError(
+            f"A {kind} is open already, with the options that it was given.", f"Give storage_options to {kind}."
+        )
     if split is not None and (isinstance(data, Mix) or split != data.view.dataset.manifest.split):
         raise UsageError(f"A {type(data).__name__} has its split already.", "Give the split to PackedDataset.")
     if isinstance(data, Mix):

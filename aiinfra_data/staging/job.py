@@ -22,7 +22,7 @@ from aiinfra_data.staging.held import Held
 from aiinfra_data.staging.lost_splits import require_no_lost_splits
 from aiinfra_data.staging.plan import StagePlan, plan_stage
 from aiinfra_data.staging.record import Record
-from aiinfra_data.stores import Location, Store, open_store
+from aiinfra_data.stores import Location, StorageOptions, Store, merged_options, open_store
 from aiinfra_data.stores.locks import writer_lock
 
 log = logging.getLogger("aiinfra_data")
@@ -68,6 +68,9 @@ def stage(
     bandwidth: int | str | None = None,
     workers: int | None = None,
     replication: int | None = None,
+    storage_options: StorageOptions | None = None,
+    source_options: StorageOptions | None = None,
+    destination_options: StorageOptions | None = None,
     overwrite: bool = False,
     verify: bool = False,
     progress: bool = True,
@@ -86,6 +89,9 @@ def stage(
         bandwidth: The most that is read in a second, as such a size.
         workers: How many files are copied at once. By default it is 8, or fewer where memory is short.
         replication: How many copies of each file HDFS keeps. By default the cluster decides.
+        storage_options: The settings with which a URL is reached, such as `{"endpoint_url": "https://host:9000"}`.
+        source_options: Settings for the source only, which are laid over `storage_options`.
+        destination_options: The same for the destination.
         overwrite: Replaces another dataset or part that was staged to the destination, or a copy with changes or
             splits that the source lacks.
         verify: Reads the files that are there already, to find and mend damage that left no trace.
@@ -98,10 +104,10 @@ def stage(
     if workers is not None and workers < 1:
         raise UsageError(f"--workers is {workers}.", "Use 1 or more, or leave it out.")
     threads = workers or max(1, min(_THREADS, available_memory() // (2 * max(read_size, 256 * MB))))
-    store = open_store(destination, replication=replication)
+    store = open_store(destination, merged_options(storage_options, destination_options), replication=replication)
     if share != WHOLE and not store.is_local:
         raise UsageError(f"A part is one node's share, and {store.url} is not local.", "Give a folder, or no --part.")
-    dataset = StoredDataset.open(source)
+    dataset = StoredDataset.open(source, merged_options(storage_options, source_options))
     names = [split] if isinstance(split, str) else split or dataset.manifest.splits
     with _noticing_changes(dataset):
         splits = _open_splits(dataset, names)

@@ -37,7 +37,7 @@ from aiinfra_data.sources.files.listing import Sieve
 from aiinfra_data.sources.files.members import DamagedArchiveError
 from aiinfra_data.sources.files.tar import compression_of, walk_tar
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
-from aiinfra_data.stores import Location, Store, join_url, open_store
+from aiinfra_data.stores import Location, StorageOptions, Store, join_url, open_store
 from aiinfra_data.stores.stream import open_file, stored_checksum
 from aiinfra_data.tools.info import InfoReport, info
 
@@ -54,7 +54,13 @@ class _Member(NamedTuple):
 _NO_MEMBER = _Member(offset=0, size=MISSING, checksum=0, name=b"")
 
 
-def index(folder: Location, *, splits: Literal["none"] | None = None, progress: bool = True) -> InfoReport:
+def index(
+    folder: Location,
+    *,
+    splits: Literal["none"] | None = None,
+    storage_options: StorageOptions | None = None,
+    progress: bool = True,
+) -> InfoReport:
     """Makes a dataset of another tool's tar shards, and describes it as `info` does.
 
     The tars stay untouched. The indexes and manifests go into `.aiinfra` folders beside them.
@@ -62,20 +68,20 @@ def index(folder: Location, *, splits: Literal["none"] | None = None, progress: 
     Args:
         folder: This is the path or URL of a folder of uncompressed WebDataset tars.
         splits: With `"none"`, all tars are one dataset. Otherwise folders with names such as train and val are splits.
+        storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
         progress: Show a progress bar if stderr is a terminal.
     """
     try:
         if splits not in (None, "none"):
             raise UsageError(f"--splits is {splits!r}.", "Give `none`, or leave it out.")
-        _adopt(folder, one_split=splits == "none", progress=progress)
+        _adopt(open_store(folder, storage_options), one_split=splits == "none", progress=progress)
     except AiinfraError as error:
         error.arguments = ARGUMENTS | {"--splits": "splits"}  # Only `pack` takes it through a Layout.
         raise
-    return info(folder)
+    return info(folder, storage_options=storage_options)
 
 
-def _adopt(folder: Location, *, one_split: bool, progress: bool) -> None:
-    store = open_store(folder)
+def _adopt(store: Store, *, one_split: bool, progress: bool) -> None:
     _require_not_packed(store)
     sieve = Sieve(())
     sizes = {

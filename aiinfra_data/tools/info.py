@@ -8,7 +8,7 @@ from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, PICTURE_KEYS, layout_for_changes
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 from aiinfra_data.tools.census import take_census
 from aiinfra_data.tools.wear import repack_command, wear_notes
 
@@ -68,15 +68,16 @@ class InfoReport:
     repack: str | None = None
 
 
-def info(dataset: Location, *, counts: bool | None = None) -> InfoReport:
+def info(dataset: Location, *, counts: bool | None = None, storage_options: StorageOptions | None = None) -> InfoReport:
     """Describes a dataset's splits, samples, fields, classes, shards and changes. It reads no shard.
 
     Args:
         dataset: This is the path or URL of a packed dataset, or of one of its splits.
         counts: Say whether to read all indexes, to count the classes and the equal files. By default they are read if
             they take at most 256 MB on a local disk, or 32 MB in 500 files elsewhere.
+        storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
     """
-    stored = StoredDataset.open(dataset)
+    stored = StoredDataset.open(dataset, storage_options)
     root, splits = stored.manifest, stored.splits()
     manifests = [split.manifest for split in splits]
     part = splits[0].part

@@ -21,7 +21,7 @@ from aiinfra_data.dataset.sample_table import Numbers
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.fetch.sweep import Piece, sweep
 from aiinfra_data.reading.rows import RowMap
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 
 Column = Strings | Numbers
 Block = dict[str, Column]
@@ -36,7 +36,9 @@ class Listing:
     blocks: Iterator[Block]
 
 
-def ls(dataset: Location, *, split: str | None = None, equal: bool = False) -> Any:
+def ls(
+    dataset: Location, *, split: str | None = None, equal: bool = False, storage_options: StorageOptions | None = None
+) -> Any:
     """Returns a pyarrow table with a row for each sample. It reads only the indexes.
 
     The columns are `__key__`, `split`, `shard`, each field that is a number, `size` and `checksum`. The last two cover
@@ -49,6 +51,7 @@ def ls(dataset: Location, *, split: str | None = None, equal: bool = False) -> A
         equal: List only the samples whose picture, or other main file, equals another sample's in any split. Equal
             ones follow each other and share a number in the column `group`. The column `copy` counts them from 0,
             starting in the training split.
+        storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
     """
     import pyarrow as pa  # The command writes text, and starts sooner without this.
 
@@ -59,14 +62,16 @@ def ls(dataset: Location, *, split: str | None = None, equal: bool = False) -> A
             return string_array(column)
         return number_array(pa.from_numpy_dtype(column.dtype), column)
 
-    listing = open_listing(dataset, split=split, equal=equal)
+    listing = open_listing(dataset, split=split, equal=equal, storage_options=storage_options)
     tables = (pa.table({name: array(column) for name, column in block.items()}) for block in listing.blocks)
     empty = pa.table({name: array(column) for name, column in listing.empty.items()})
     return pa.concat_tables(list(tables) or [empty])
 
 
-def open_listing(dataset: Location, *, split: str | None, equal: bool) -> Listing:
-    stored = StoredDataset.open(dataset)
+def open_listing(
+    dataset: Location, *, split: str | None, equal: bool, storage_options: StorageOptions | None
+) -> Listing:
+    stored = StoredDataset.open(dataset, storage_options)
     chosen = [each.whole() for each in (stored.splits() if split is None else [stored.split(split)])]
     lister = _Lister(stored.manifest.fields)
     if not equal:

@@ -21,7 +21,7 @@ from aiinfra_data.errors import DatasetError, FileConflictError, StoreError, Usa
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
-from aiinfra_data.stores import Location, open_store
+from aiinfra_data.stores import Location, StorageOptions, open_store
 from aiinfra_data.stores.local import publish
 from aiinfra_data.tools.named_samples import find_samples, rows_by_shard
 from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, rows_file
@@ -47,7 +47,12 @@ class UnpackReport:
 
 
 def unpack(
-    dataset: Location, folder: Location, *, keys: Location | Iterable[str] | None = None, progress: bool = True
+    dataset: Location,
+    folder: Location,
+    *,
+    keys: Location | Iterable[str] | None = None,
+    storage_options: StorageOptions | None = None,
+    progress: bool = True,
 ) -> UnpackReport:
     """Writes a dataset's original files, with their names, into a folder.
 
@@ -59,12 +64,13 @@ def unpack(
         folder: The files go into this local folder, which is made if it is missing.
         keys: Write only the samples that have these keys, and no extras. Give a list, or the path of a file with one
             key a line or with a `__key__` column. A key that no sample has is an error.
+        storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
         progress: Show a progress bar if stderr is a terminal.
     """
     if "://" in os.fspath(folder):
         raise UsageError(f"{folder} is a URL, and unpack writes to a local folder.", "Give a path.")
     real_folder = os.path.realpath(open_store(folder).url)
-    stored = StoredDataset.open(dataset)
+    stored = StoredDataset.open(dataset, storage_options)
     chosen: dict[tuple[StoredDataset, Shard], Ints | None] = {}
     if keys is None:
         chosen |= {(holder, shard): None for holder in (*stored.splits(), stored.extras()) for shard in holder.shards}

@@ -12,7 +12,7 @@ from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import ChangedError, StoredDataset
 from aiinfra_data.errors import DatasetError, MissingFileError, StoreError, UsageError, first_line
 from aiinfra_data.host.threads import map_in_threads
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 from aiinfra_data.stores.stream import stored_checksum
 
 _THREADS = 8
@@ -73,7 +73,12 @@ class _Verdict:
 
 
 def verify(
-    dataset: Location, *, source: Location | Iterable[Location] | None = None, progress: bool = True
+    dataset: Location,
+    *,
+    source: Location | Iterable[Location] | None = None,
+    storage_options: StorageOptions | None = None,
+    source_options: StorageOptions | None = None,
+    progress: bool = True,
 ) -> VerifyReport:
     """Checks every byte of a dataset against its checksum.
 
@@ -86,10 +91,12 @@ def verify(
             file that is not in the dataset is then a problem, and so is each that has left the source, unless
             the dataset was appended to. Test `can_delete_source` before you delete it.
             A damaged dataset is not compared.
+        storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
+        source_options: Lay these settings over `storage_options`, for the source only.
         progress: Show a progress bar if stderr is a terminal.
     """
     sources = _listed(source)
-    stored, verdict = _check_latest(StoredDataset.open(dataset), progress)
+    stored, verdict = _check_latest(StoredDataset.open(dataset, storage_options), progress)
     report = VerifyReport(ok=not verdict.problems, source_files=None, **asdict(verdict))
     if not sources or not report.ok:
         return report

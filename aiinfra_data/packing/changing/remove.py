@@ -30,7 +30,7 @@ from aiinfra_data.packing.changing.revision import EXTRAS, Draft, Rewrite
 from aiinfra_data.packing.journal import read_journal
 from aiinfra_data.sources.key_list import read_keys, spellings
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import Location, Store, join_url, open_store
+from aiinfra_data.stores import Location, StorageOptions, Store, join_url, open_store
 
 _THREADS = 8
 _ELSEWHERE = (
@@ -51,6 +51,7 @@ def remove(
     dry_run: bool = False,
     workers: int | None = None,
     replication: int | None = None,
+    storage_options: StorageOptions | None = None,
     progress: bool = True,
 ) -> ChangeReport:
     """Takes samples out of a packed dataset in place, with their rows in its kept tables. That cannot be undone.
@@ -67,12 +68,13 @@ def remove(
         dry_run: Reports what would change, and writes nothing.
         workers: Is the number of processes that write shards. By default it follows the CPUs and the memory.
         replication: Is the number of copies of each new file on HDFS.
+        storage_options: Holds the settings with which a URL is reached, such as `endpoint_url`.
         progress: Shows a progress bar if stderr is a terminal.
     """
     started = time.monotonic()
     with own_arguments():
         listed = list(map(to_bytes, read_keys(keys)))
-        store = open_store(dataset, replication=replication)
+        store = open_store(dataset, storage_options, replication=replication)
         with editing(store, dry_run=dry_run) as editor, closing(Scratch(None)) as scratch:
             found, goes, missing = _find(editor, listed, split)
             if missing and not ignore_missing:

@@ -33,7 +33,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD
 from aiinfra_data.sources.scratch import Scratch, Spool
 from aiinfra_data.sources.tables.cells import parse_cells, store_column
 from aiinfra_data.sources.tables.table_files import table_kind
-from aiinfra_data.stores import Location, open_store
+from aiinfra_data.stores import Location, StorageOptions, open_store
 
 _LABEL_FILES = ("cls", "label_file")
 
@@ -50,6 +50,7 @@ def update(
     dry_run: bool = False,
     workers: int | None = None,
     replication: int | None = None,
+    storage_options: StorageOptions | None = None,
     progress: bool = True,
 ) -> ChangeReport:
     """Sets cells of a packed dataset in place, and rewrites only the shards in which a value changes.
@@ -66,13 +67,14 @@ def update(
         dry_run: Reports what would change, and writes nothing.
         workers: Is the number of processes that write shards. By default it follows the CPUs and the memory.
         replication: Is the number of copies of each new file on HDFS.
+        storage_options: Holds the settings with which a URL is reached, such as `endpoint_url`.
         progress: Shows a progress bar if stderr is a terminal.
     """
     started = time.monotonic()
     with own_arguments():
         if labels not in (None, "names", "ids"):
             raise UsageError(f"--labels is {labels!r}.", "Give `names` or `ids`, or leave it out.")
-        store = open_store(dataset, replication=replication)
+        store = open_store(dataset, storage_options, replication=replication)
         with editing(store, dry_run=dry_run) as editor, closing(Scratch(None)) as scratch:
             report, spool = ChangeReport(dataset=store.url), scratch.new_spool()
             fixes = read_fixes(table, editor.dataset.manifest.fields, report.notes.append)

@@ -49,7 +49,7 @@ def measure_packs(
             trials[way] = base._replace(url=url, split=None, seconds=base.seconds / ROUNDS, epoch=1, endless=True)
         runs = take_turns(trials, lambda trial: runner.run(trial)[0])
     rates = {way: [run.rate for run in runs[way]] for way in runs}
-    whole = sum(split.manifest.bytes for split in StoredDataset.open(base.url).splits())
+    whole = sum(split.manifest.bytes for split in StoredDataset.open(base.url, base.storage_options).splits())
     return [
         {
             "options": " ".join(_flags(way)),
@@ -69,7 +69,7 @@ def _some_samples(dataset: StoredDataset, base: Trial) -> list[Sample]:
     """Returns the start of a shuffled epoch. Large photos are fewer, so that packing them takes only seconds."""
     manifest = dataset.manifest
     count = min(_MOST_SAMPLES, max(1, _MOST_BYTES * manifest.samples // manifest.bytes))
-    reader = ShardReader(base.url, split=base.split, rank=0, world_size=1)
+    reader = ShardReader(base.url, split=base.split, rank=0, world_size=1, storage_options=base.storage_options)
     return [sample for _, sample in zip(range(count), reader, strict=False)]
 
 

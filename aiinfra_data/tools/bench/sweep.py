@@ -40,7 +40,7 @@ def bench(
 
     `on_row` gets each row as soon as it is there.
     """
-    dataset = StoredDataset.open(base.url).split_or_largest(base.split).whole()
+    dataset = StoredDataset.open(base.url, base.storage_options).split_or_largest(base.split).whole()
     has_torch = bool(find_spec("torch"))
     pictures = [] if base.decode is False else _picture_fields(dataset)
     base = base._replace(

@@ -45,6 +45,8 @@ class Trial(NamedTuple):
     """The trial sleeps this many seconds after each batch, as if it trained on it."""
     loose: list[dict[str, str]] | None = None
     """If the files of some samples are given by field, they are read instead of the dataset."""
+    storage_options: dict[str, Any] | None = None
+    """These may hold secrets, so a trial reaches its process only through a pipe."""
 
 
 class Figures(NamedTuple):
@@ -124,6 +126,7 @@ def _reader(trial: Trial) -> ShardReader:
         remainder="repeat",
         transform=_transform(trial),
         prefetch=trial.prefetch,
+        storage_options=trial.storage_options,
     )
     reader.set_epoch(trial.epoch)
     return reader

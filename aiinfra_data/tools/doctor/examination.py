@@ -7,7 +7,7 @@ from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import AiinfraError, StoreError
 from aiinfra_data.host.launchers import detect_rank, local_rank, ranks_on_node
-from aiinfra_data.stores import Store, open_store
+from aiinfra_data.stores import StorageOptions, Store, open_store
 from aiinfra_data.stores.base import FileInfo
 from aiinfra_data.stores.hdfs import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check
@@ -17,8 +17,10 @@ from aiinfra_data.tools.doctor.network import check_network
 from aiinfra_data.tools.doctor.storage import check_storage
 
 
-def examine(path: str | None, workers: int, ranks: int | None, seconds: float) -> dict[str, list[Check]]:
-    rank, store = detect_rank(), open_store(path or ".")
+def examine(
+    path: str | None, workers: int, ranks: int | None, seconds: float, options: StorageOptions | None = None
+) -> dict[str, list[Check]]:
+    rank, store = detect_rank(), open_store(path or ".", options)
     dataset, storage = None, []
     try:  # A rank that gave up here would leave the others waiting.
         dataset = StoredDataset.at(store) if store.size(MANIFEST) else None

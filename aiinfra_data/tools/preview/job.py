@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from aiinfra_data.dataset.beside import options_beside
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import StoreError, UsageError
-from aiinfra_data.stores import Location, open_store
+from aiinfra_data.stores import Location, StorageOptions, open_store
 from aiinfra_data.tools.named_samples import find_samples
 from aiinfra_data.tools.preview.sheet import draw_sheet, is_sheet
 from aiinfra_data.tools.preview.survey import survey, survey_of
@@ -40,6 +41,7 @@ def preview(
     keys: Location | Iterable[str] | None = None,
     samples: int | None = None,
     seed: int = 0,
+    storage_options: StorageOptions | None = None,
 ) -> PreviewReport:
     """Draws a sheet of samples, with charts of the classes and the sample sizes.
 
@@ -51,6 +53,7 @@ def preview(
             file with one key a line or with a `__key__` column. A key that no sample has is an error.
         samples: Draw this many samples, up to 512. The default is 32, or with `keys` all up to 512.
         seed: Seed the choice of samples with this number.
+        storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
     """
     output = os.fspath(output)
     if samples is not None and not 1 <= samples <= _MOST_SAMPLES:
@@ -58,11 +61,11 @@ def preview(
     if not output.lower().endswith(".png"):
         raise UsageError(f"A preview is a PNG file, and {output} is not named like one.", "End the name with .png.")
     folder, name = os.path.split(output)
-    store = open_store(folder or ".")
+    store = open_store(folder or ".", options_beside(dataset, folder, storage_options))
     # An empty file holds nothing to lose, and is what a temporary name starts as.
     if store.size(name) and not is_sheet(store.read(name)):
         raise StoreError(f"{output} exists, and is not an earlier preview.", "Choose another name with -o.")
-    stored, notes = StoredDataset.open(dataset), []
+    stored, notes = StoredDataset.open(dataset, storage_options), []
     if keys is None:
         found = survey(stored.split_or_largest(split), samples or _USUAL_SAMPLES, seed)
     else:

@@ -1,0 +1,18 @@
+"""Decides whether a dataset's storage options also reach a file that the same call names, such as a list of keys."""
+
+import os
+import re
+
+from aiinfra_data.stores import Location, StorageOptions
+
+_SERVICE = re.compile(r"s3(?=a?://)|https?://[^/?]*|[^/]*(?=://)")
+
+
+def options_beside(dataset: Location, file: Location, options: StorageOptions | None) -> StorageOptions | None:
+    """Another kind of store would not know the options, and another web server must not get their token."""
+    return options if _service(dataset) == _service(file) else None
+
+
+def _service(location: Location) -> str | None:
+    match = _SERVICE.match(os.fspath(location))
+    return match[0] if match else None
