@@ -2,78 +2,164 @@
 
 import os
 import threading
-import urllib.request
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from abc import abstractmethod
+from contextlib import closing, suppress
 from typing import Any, NoReturn
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
-import urllib3
+import xxhash
 
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import MissingFileError, StoreError, without_secrets
-from aiinfra_data.stores import remote
 from aiinfra_data.stores.base import Content, FileInfo, join_url
+from aiinfra_data.stores.http_body import Body
+from aiinfra_data.stores.http_client import Answer, HttpClient, discard, explained, require_success
+from aiinfra_data.stores.http_headers import attachment_name, compression_of, version_of
+from aiinfra_data.stores.http_settings import as_mapping, request_headers, require_known
 from aiinfra_data.stores.options import StorageOptions
-from aiinfra_data.stores.patience import TransientError
-from aiinfra_data.stores.remote import RemoteStore, own_client, read_body, retried
+from aiinfra_data.stores.remote import RemoteStore, retried
 
-_ONLY_REDIRECTS = urllib3.Retry(total=None, connect=0, read=0, other=0, status=0, redirect=10)
-# A server that knows no ranges sends the whole file. Its response is kept here, in case the next read goes on from it.
+_OPTIONS = ("headers", "token", "verify", "client_kwargs")
+# A file with neither a size nor a version is read to its end for every look at it.
+_MOST_UNDESCRIBED = 256 * MB
+# A server that knows no ranges sends the whole file. Its answer is kept here, in case the next read goes on from it.
 _paused = threading.local()
+_counted_sizes: dict[tuple[str, str, str], int] = {}
 
 
-class HttpStore(RemoteStore):
-    def __init__(self, url: str, options: StorageOptions | None = None) -> None:
-        self._location = url
-        self.url = without_secrets(url).rstrip("/")
-        self.has_secret_url = without_secrets(url) != url
-        super().__init__("/".join(self.url.split("/")[:3]), options)
+class HttpFiles(RemoteStore):
+    """Reads files by HTTP. A subclass says how one is requested."""
 
-    def below(self, folder: str) -> "HttpStore":
-        return HttpStore(join_url(self._location, quote(folder)), self._options)
+    _location: str
 
-    @retried
-    def stat(self, name: str) -> FileInfo | None:
-        with suppress(MissingFileError), self._explained(name):
-            response = self._get(name, "0-0")  # A signed URL would not allow HEAD.
-            response.close()
-            size = response.headers.get("Content-Range", response.headers.get("Content-Length", "")).rpartition("/")[2]
-            if not name and response.headers.get("Content-Type", "").startswith("text/html"):
-                return None  # This is a folder's page.
-            if not size.isdecimal():
-                raise StoreError(f"The server does not say how large {join_url(self.url, name)} is.", "Download it.")
-            return FileInfo(name, int(size), "")
-        return None
+    @abstractmethod
+    def _request_file(self, name: str, span: str) -> Answer:
+        """Returns a successful answer for a range such as "0-9", or for the whole file if the span is ""."""
 
-    @retried
-    def has_ranges(self) -> bool:
-        with suppress(StoreError), self._explained(""), closing(self._get("", "0-0")) as response:
-            return bool(response.status == 206)
+    def _version(self, answer: Answer) -> str:
+        return version_of(answer.response.headers)
+
+    def _is_folder(self, name: str, body: Body) -> bool:
         return False
 
     @retried
+    def stat(self, name: str) -> FileInfo | None:
+        with suppress(MissingFileError), explained(self._shown(name)), closing(self._probe(name)) as body:
+            return None if self._is_folder(name, body) else self._describe(name, body)
+        return None
+
+    @retried
     def read(self, name: str) -> bytes:
-        with self._explained(name):
-            return bytes(self._get(name).read())
+        with explained(self._shown(name)), closing(self._open(name, "")) as body:
+            return b"".join(iter(body.read, b""))
 
     @retried
     def read_into(self, name: str, offset: int, buffer: memoryview, *, again: bool = False) -> int:
         if not len(buffer):
             return 0
-        with self._explained(name):
-            place, response = vars(_paused).pop("at", (None, None))
-            if place != (os.getpid(), self._location, name, offset):
-                response = self._get(name, f"{offset}-{offset + len(buffer) - 1}")
-                if response.status == 416:
-                    response.drain_conn()
-                    return 0
-                for skipped in range(0, offset if response.status == 200 else 0, MB):
-                    response.read(min(MB, offset - skipped))
-            count = 0 if response.closed else read_body(response, buffer)
-            if not response.closed:
-                _paused.at = (os.getpid(), self._location, name, offset + count), response
-            return count
+        with explained(self._shown(name)):
+            return self._fill(name, offset, buffer)[0]
+
+    def fetch(self, name: str, offset: int, buffer: memoryview) -> FileInfo:
+        found = self._fetch(name, offset, buffer) if len(buffer) else self.stat(name)
+        if found is None:
+            raise MissingFileError(f"{self._shown(name)} does not exist.")
+        return found
+
+    @retried
+    def _fetch(self, name: str, offset: int, buffer: memoryview) -> FileInfo:
+        with explained(self._shown(name)):
+            count, body = self._fill(name, offset, buffer)
+            if body.size is not None and body.status != 416:
+                return FileInfo(name, body.size, body.version)
+            with closing(self._probe(name)) as probe:
+                found = self._describe(name, probe)
+        if body.version and body.status != 416:
+            found = found._replace(version=body.version)
+        return found if count == len(buffer) else found._replace(size=min(found.size, offset + count))
+
+    def _fill(self, name: str, offset: int, buffer: memoryview) -> tuple[int, Body]:
+        """Returns the count and the last answer. Some servers send less than the range, so it asks for the rest."""
+        file, done, version = (os.getpid(), self._location, name), 0, None
+        place, body = vars(_paused).pop("at", (None, None))
+        while True:
+            if place != (*file, offset + done):
+                body = self._open(name, f"{offset + done}-{offset + len(buffer) - 1}")
+            if body.status == 416:
+                body.close()
+                return done, body
+            if version not in (None, body.version):
+                raise OSError("it changed while it was read")
+            version = body.version
+            done += body.read_into(offset + done, buffer[done:])
+            is_at_end = body.position == body.size
+            if body.status == 200 and done == len(buffer) and not is_at_end:
+                _paused.at = (*file, body.position), body
+            else:
+                body.close()
+            if body.status == 200 or done == len(buffer) or is_at_end:
+                return done, body
+
+    def _probe(self, name: str) -> Body:
+        """Asks for the first byte, since a signed URL would not allow HEAD. An empty file has none."""
+        if (body := self._open(name, "0-0")).status != 416:
+            return body
+        body.close()
+        return self._open(name, "")
+
+    def _open(self, name: str, span: str) -> Body:
+        answer = self._request_file(name, span)
+        path = name or urlsplit(self._location).path
+        if answer.response.status != 200 and compression_of(answer.response.headers, path):
+            # Ranges count compressed bytes, and those can be unpacked only from the start.
+            discard(answer.response)
+            answer = self._request_file(name, "")
+        compression = compression_of(answer.response.headers, path)
+        return Body(answer, self._shown(name), compression, self._version(answer))
+
+    def _describe(self, name: str, body: Body) -> FileInfo:
+        """Counts the bytes of a file whose size the server does not state."""
+        key = (self._location, name, body.version)
+        if (size := _counted_sizes.get(key) if body.size is None else body.size) is not None:
+            return FileInfo(name, size, body.version)
+        checksum, is_countable = xxhash.xxh3_64(), body.status == 200 and body.shows_its_end
+        while is_countable and (piece := body.read()):
+            checksum.update(piece)
+            is_countable = bool(body.version) or body.position <= _MOST_UNDESCRIBED
+        if not is_countable:
+            raise body.refusal("the server does not say how large it is")
+        if body.version:
+            _counted_sizes[key] = body.position
+        return FileInfo(name, body.position, body.version or checksum.hexdigest())
+
+    def _shown(self, name: str) -> str:
+        return join_url(self.url, name)
+
+
+class HttpStore(HttpFiles):
+    def __init__(self, url: str, options: StorageOptions | None = None) -> None:
+        self._location = url
+        self.url = without_secrets(url).rstrip("/")
+        self.has_secret_url = without_secrets(url) != url
+        super().__init__("/".join(self.url.split("/")[:3]), options)
+        self._client = _client_for(url, self._client_options())
+
+    def below(self, folder: str) -> "HttpStore":
+        return HttpStore(join_url(self._location, quote(folder)), self._options)
+
+    @retried
+    def has_ranges(self) -> bool:
+        with suppress(StoreError), explained(self.url), closing(self._open("", "0-0")) as body:
+            return bool(body.status == 206)
+        return False
+
+    @retried
+    def file_name(self) -> str | None:
+        with suppress(MissingFileError), explained(self.url):
+            response = self._request_file("", "0-0").response
+            discard(response)
+            return attachment_name(response.headers)
+        return None
 
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
         self._refuse()
@@ -93,31 +179,23 @@ class HttpStore(RemoteStore):
             "Give the URL of one file or of a packed dataset to read, and another place to write.",
         )
 
-    def _get(self, name: str, span: str = "") -> Any:
-        url = urlsplit(join_url(self._location, quote(name)))
-        login, _, host = url.netloc.rpartition("@")
-        headers = urllib3.make_headers(basic_auth=unquote(login) or None) | ({"Range": f"bytes={span}"} if span else {})
-        proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme)
-        pool = own_client(("http", proxy), lambda: _new_pool(proxy))
-        response = pool.request("GET", url._replace(netloc=host).geturl(), headers=headers, preload_content=False)
-        if response.status in (200, 206, 416):
-            return response
-        response.close()
-        problem = f"Cannot read {join_url(self.url, name)}: the server answered {response.status} {response.reason}."
-        if response.status in (408, 429) or response.status >= 500:
-            raise TransientError(problem)
-        raise (MissingFileError if response.status in (404, 410) else StoreError)(problem, "Check the URL.")
+    def _request_file(self, name: str, span: str) -> Answer:
+        answer = self._client.request(join_url(self._location, quote(name)), span)
+        require_success(answer, self._shown(name))
+        return answer
 
-    @contextmanager
-    def _explained(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            cause = getattr(error, "reason", None) or error  # The error itself quotes the query, which may be secret.
-            raise TransientError(f"Cannot read {join_url(self.url, name)}: {cause}") from None
+    def _is_folder(self, name: str, body: Body) -> bool:
+        """A folder is shown as a page. PHP calls a download a page too, unless the script says otherwise."""
+        is_page = body.headers.get("Content-Type", "").startswith("text/html")
+        return not name and is_page and not attachment_name(body.headers)
 
 
-def _new_pool(proxy: str | None) -> urllib3.PoolManager:
-    timeout = urllib3.Timeout(connect=remote.CONNECT_TIMEOUT, read=remote.SILENCE_TIMEOUT)
-    options: dict[str, Any] = {"maxsize": remote.CONNECTIONS, "timeout": timeout, "retries": _ONLY_REDIRECTS}
-    return urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+def _client_for(url: str, options: dict[str, Any]) -> HttpClient:
+    scheme = url.partition(":")[0]
+    require_known(options, _OPTIONS, scheme)
+    inner = as_mapping("client_kwargs", options.get("client_kwargs"))
+    inner.pop("trust_env", None)  # fsspec needs this to use the environment's proxies, which are always used here.
+    if unknown := [f"client_kwargs.{name}" for name in inner if name not in ("headers", "verify")]:
+        require_known(dict.fromkeys(unknown), _OPTIONS, scheme)
+    headers = as_mapping("headers", inner.get("headers")) | as_mapping("headers", options.get("headers"))
+    return HttpClient(url, request_headers(headers, options.get("token")), options.get("verify", inner.get("verify")))
