@@ -10,7 +10,7 @@ import pytest
 from aiinfra_data import CorruptDataError, ShardReader, StoreError, pack, stage
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.host.threads import map_in_threads
-from aiinfra_data.stores import open_store, remote, s3
+from aiinfra_data.stores import open_store, remote, s3_uploads
 from tests.servers.minio import BUCKET, KEY, SECRET
 from tests.support import (
     SHAPES,
@@ -36,6 +36,7 @@ def staged(minio, proxy):
 
 def test_cuts_errors_stalls_and_flips_on_the_way_are_survived(minio, proxy, monkeypatch):
     monkeypatch.setattr(remote, "SILENCE_TIMEOUT", 0.5)
+    monkeypatch.setenv("AIINFRA_RETRY_SECONDS", "10")
     stage(numbered_dataset(70), url := minio.new_url())
     for read in (lambda: list(ShardReader(url)) == list(ShardReader("data")), lambda: stage(url, "copy")):
         proxy.inject("GET", "1.tar", "cut", 503, 503, "stall", "silence", "flip")
@@ -44,11 +45,12 @@ def test_cuts_errors_stalls_and_flips_on_the_way_are_survived(minio, proxy, monk
     assert dataset_bytes("copy") == dataset_bytes("data")
 
 
-def test_retries_are_bounded(staged, proxy):
+def test_retries_are_bounded(staged, proxy, monkeypatch):
+    monkeypatch.setenv("AIINFRA_RETRY_SECONDS", "0.2")
     proxy.inject("GET", "manifest.json", *[503] * 100)
     with pytest.raises(StoreError, match=r"manifest\.json.*503.*tried \d+ times"):
         ShardReader(staged)
-    assert len(proxy.pending) == 92
+    assert 0 < len(proxy.pending) < 98
 
 
 def test_leaving_the_loop_during_a_stall_is_prompt_and_leaves_no_thread(staged, proxy):
@@ -93,8 +95,8 @@ def test_a_lost_answer_to_the_journal_or_the_manifest_does_no_harm(minio, proxy)
 
 
 def test_large_files_go_in_parts_that_are_aborted_on_failure(minio, proxy, monkeypatch):
-    monkeypatch.setattr(s3, "LARGEST_PUT", 2**20)
-    monkeypatch.setattr(s3, "PART", 5 * 2**20)
+    monkeypatch.setattr(s3_uploads, "LARGEST_PUT", 2**20)
+    monkeypatch.setattr(s3_uploads, "PART", 5 * 2**20)
     store, data = open_store(minio.new_url()), random.Random(0).randbytes(11 * 2**20)
     key = store.url.split("/", 3)[3] + "/big"
 
@@ -121,7 +123,7 @@ def test_listings_are_paged_and_connections_reused(minio, proxy):
     assert len(store.list()) == 1003
     for name in map(str, range(10)):
         assert store.read_into(name, 0, memoryview(bytearray(1))) == len(store.read(name))
-    assert proxy.connections == 1
+    assert proxy.connections == 2  # One is for ranges, and one for all else.
 
 
 @pytest.mark.parametrize(
