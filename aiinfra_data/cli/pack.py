@@ -20,6 +20,14 @@ from aiinfra_data.cli.running import (
     show_early,
     table,
 )
+from aiinfra_data.cli.storage import (
+    DESTINATION,
+    STORAGE,
+    destination_option,
+    printed_flags,
+    source_option,
+    storage_option,
+)
 from aiinfra_data.errors import one_line, shell_command, some_of
 
 if TYPE_CHECKING:
@@ -200,6 +208,9 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option(
     "--replication", type=int, help="Keep this many copies of each file on HDFS. By default the cluster decides."
 )
+@storage_option
+@source_option
+@destination_option
 @click.option(
     "--engine",
     type=click.Choice(["local", "ray"]),
@@ -252,17 +263,22 @@ def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
     type=int,
     help="Pack in this many processes. By default there are two for each CPU, as far as memory allows.",
 )
-def pack_task(output: str, task: int | None, workers: int | None) -> Outcome:
+@storage_option
+@source_option
+@destination_option
+def pack_task(output: str, **options: Any) -> Outcome:
     """Write one task's shards of a pack that was planned with --tasks."""
-    written = aiinfra_data.pack_task(output, task, workers=workers)
+    written = aiinfra_data.pack_task(output, **options)
     return Outcome({"shards_written": written}, f"Wrote {counted(written, 'shard')}; this task is finished.")
 
 
 @command
 @argument("output", "Finish the pack that was planned into this folder or URL.", metavar="OUT")
-def pack_commit(output: str) -> Outcome:
+@storage_option
+@destination_option
+def pack_commit(output: str, **options: Any) -> Outcome:
     """Make a dataset of the tasks' shards, or name the tasks that are missing."""
-    report = aiinfra_data.pack_commit(output)
+    report = aiinfra_data.pack_commit(output, **options)
     return _outcome(report, f"Committed {contents(report.samples, report.shards, report.bytes)}.")
 
 
@@ -281,8 +297,8 @@ def _command_to_redo() -> list[str]:
 
 
 def _next_steps(report: "PackReport", tasks: int) -> str:
-    task = shell_command(["aiinfra", "pack-task", report.output])
-    commit = shell_command(["aiinfra", "pack-commit", report.output])
+    task = shell_command(["aiinfra", "pack-task", report.output, *printed_flags()])
+    commit = shell_command(["aiinfra", "pack-commit", report.output, *printed_flags(STORAGE, DESTINATION)])
     return f"Planned. Next:\n  sbatch --wait --array 0-{tasks - 1} --wrap {shell_command([task])}\n  {commit}"
 
 

@@ -22,6 +22,7 @@ DETAIL_TYPES: dict[str, type[np.generic]] = {
     "offset": np.int64,  # The value, or its header in a zip, starts at this byte of the file.
     "inode": np.int64,  # Files are quickest to read in the order of their inodes.
     "modified": np.uint64,  # The file was last changed at this time, in nanoseconds.
+    "version": np.uint64,  # The object's ETag or other version has this hash.
     "checksum": np.uint64,  # The index of a shard holds this checksum for the value.
     "crc": np.uint32,  # The directory of a zip holds this CRC-32 for the value.
     "compressed_size": np.int64,  # The value takes this many bytes in its zip.

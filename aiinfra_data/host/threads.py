@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, as_completed
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from queue import SimpleQueue
@@ -80,6 +80,27 @@ def map_in_threads(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def do_in_threads(function: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
+    """Calls the function for each item, at less cost for each than `map_in_threads`. A failure cancels the rest."""
+    waiting = deque(items)
+
+    def work() -> None:
+        while True:
+            try:
+                item = waiting.popleft()
+            except IndexError:
+                return
+            pause()
+            function(item)
+
+    if min(threads, len(waiting)) <= 1:
+        work()
+        return
+    with closing(ThreadPool(threads)) as pool:
+        for future in as_completed([pool.submit(work) for _ in range(min(threads, len(waiting)))]):
+            future.result()
 
 
 def pause(seconds: float = 0) -> None:

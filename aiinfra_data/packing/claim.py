@@ -28,7 +28,7 @@ from aiinfra_data.packing.receipts import (
     written_files,
 )
 from aiinfra_data.sources.corpus import describe_files
-from aiinfra_data.stores import Store, open_store
+from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
 from aiinfra_data.stores.temporary import sweep
 
@@ -114,8 +114,8 @@ class Claim:
         return finished_shards(store, self.job, shards, list_beside(store, _names_of(shards)).get)
 
 
-def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int, inputs: Sequence[str]) -> Claim:
-    """Makes the output this job's, or refuses. The job writes `needed` bytes, and reads the paths or URLs `inputs`."""
+def claim_output(store: Store, journal: Journal, *, overwrite: bool, needed: int, inputs: Sequence[Store]) -> Claim:
+    """Makes the output this job's, or refuses. The job writes `needed` bytes, and reads the `inputs`."""
     _account_for_changes(store, overwrite)
     earlier, incoming = read_journal(store), Incoming(store)
     has_dataset = store.stat(MANIFEST) is not None
@@ -210,11 +210,10 @@ def _changed_files(store: Store, earlier: Journal, new_job: str, *, trust_times:
     return changed
 
 
-def _require_unread(store: Store, earlier: Journal, inputs: Sequence[str]) -> None:
-    sources = list(map(open_store, inputs))
+def _require_unread(store: Store, earlier: Journal, inputs: Sequence[Store]) -> None:
     names = set(map(posixpath.basename, earlier.files))
-    paths = (path for source in sources if source.is_local for path in paths_to_compare(source.url, names))
-    require_unread(store, earlier.files, paths, [source for source in sources if not source.is_local])
+    paths = (path for source in inputs if source.is_local for path in paths_to_compare(source.url, names))
+    require_unread(store, earlier.files, paths, [source for source in inputs if not source.is_local])
 
 
 def _names_of(shards: Sequence[ShardPath]) -> list[str]:

@@ -3,8 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any, Literal
@@ -22,6 +22,7 @@ from aiinfra_data.packing.changing.append_fit import scan_like
 from aiinfra_data.packing.changing.editor import editing
 from aiinfra_data.packing.claim import Claim, claim_output
 from aiinfra_data.packing.commit import Outline
+from aiinfra_data.packing.copying import with_cheaper_copies
 from aiinfra_data.packing.job_array import discard_array, write_array
 from aiinfra_data.packing.journal import Journal, read_journal
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
@@ -33,13 +34,14 @@ from aiinfra_data.packing.write import ShardTask, is_due, release_buffer, worker
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.shipped import load_layout
-from aiinfra_data.sources.files.discover import named_sources
-from aiinfra_data.sources.kinds.packed import is_packed
+from aiinfra_data.sources.files.download import local_source
+from aiinfra_data.sources.files.source import Source, named_sources
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import ImageOptions, lacks_original_sizes
 from aiinfra_data.sources.scan import scan_rows, scan_selections, scan_sources
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import Location, Store, open_store
+from aiinfra_data.stores import Location, StorageOptions, Store, merged_options, open_store
+from aiinfra_data.stores.patience import UnreachableError
 
 Sources = Location | Sequence[Location] | Iterable[Mapping[str, Any]] | Sequence[Iterable[Mapping[str, Any]]]
 log = logging.getLogger("aiinfra_data")
@@ -73,6 +75,9 @@ def pack(
     workers: int | None = None,
     scratch: Location | None = None,
     replication: int | None = None,
+    storage_options: StorageOptions | None = None,
+    source_options: StorageOptions | None = None,
+    destination_options: StorageOptions | None = None,
     engine: Literal["local", "ray"] = "local",
     ray_address: str | None = None,
     tasks: int | None = None,
@@ -101,10 +106,13 @@ def pack(
         workers: The number of processes, or of Ray tasks at once. By default it follows the CPUs and the memory.
         scratch: The folder for what must be copied before it can be packed. By default it is the temporary one.
         replication: How many copies of each file HDFS keeps. By default the cluster decides.
+        storage_options: The settings for URLs, such as `endpoint_url` or `profile`, as fsspec takes them.
+        source_options: Settings for the source only, which replace those of `storage_options`.
+        destination_options: Settings for the output only, likewise.
         engine: With `"ray"`, a Ray cluster does the work instead of this machine.
         ray_address: That cluster's `HOST:PORT`. By default it is `RAY_ADDRESS`, or this machine's cluster.
         tasks: Writes only a plan, for a job array of this many tasks. `pack_task` and `pack_commit` finish it.
-        progress: Shows progress bars if stderr is a terminal.
+        progress: Shows progress on stderr.
         on_plan: Is called with the planned report before anything is written. By default it logs the notes.
     """
     started = time.monotonic()
@@ -124,39 +132,50 @@ def pack(
     if split is not None and layout.shares:
         raise UsageError("--split and --holdout both say where the new samples go.", "Leave one out.")
     selections = selections_of(source)
-    paths, rows = ([each.dataset.url for each in selections], ()) if selections else _paths_or_rows(source)
+    paths, rows = ([], ()) if selections else _paths_or_rows(source)
+    of_source = merged_options(storage_options, source_options)
+    stores = [each.dataset.store for each in selections] or [open_store(path, of_source) for path in paths]
+    sources = [Source(each, is_packed=True) for each in stores] if selections else named_sources(stores)
     store = open_store(
-        default_output([] if selections else paths, format) if output is None else output, replication=replication
+        default_output([] if selections else sources, format) if output is None else output,
+        merged_options(storage_options, destination_options),
+        replication=replication,
     )
-    require_apart(store, [""], paths)
+    require_apart(store, [""], stores)
     if append:
         options = options_like(_root_to_append_to(store), options, _DEFAULTS)
-    shared = all(each.is_seen_by_other_processes for each in (store, *map(open_store, paths)))
+    shared = all(each.is_seen_by_other_processes for each in (store, *stores))
     local_workers = worker_count(workers, options.shard_size) if shared else 1
     cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None
 
     with (
         closing(cluster or LocalEngine(local_workers)) as runner,
         closing(Scratch(scratch, lasting=tasks is not None)) as scratch_space,
+        _copies_kept_if_stopped(scratch_space),
         editing(store, dry_run=dry_run) if append else nullcontext() as editor,
     ):
         if cluster:
-            cluster.require_same_view(paths, None if dry_run else store)
+            cluster.require_same_view(stores, None if dry_run else store)
         if tasks and scratch is None:
             scratch_space.shared = False  # The tasks run on other machines, which have other temporary folders.
         elif cluster:
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
+        reads_urls = not all(each.is_local for each in stores)
+        may_go_on = (scan.images.resize or reads_urls) and not (append or overwrite)
+        earlier = _earlier_journal(store) if may_go_on else None
         if editor:
-            is_packed_only = bool(paths) and all(map(is_packed, paths))
-            has_files = bool(paths) and not is_packed_only
+            is_packed_only = bool(sources) and all(each.is_packed for each in sources)
+            has_files = bool(sources) and not is_packed_only
             scan = scan_like(editor.dataset.manifest, scan, has_files=has_files, is_packed=is_packed_only)
-        elif scan.images.resize and not overwrite and _was_begun_without_sizes(store):
+        elif earlier and lacks_original_sizes(earlier.options):
             scan = replace(scan, records_sizes=False)
+        began_with_copies = bool(earlier and not earlier.reads_urls)
+        sources = [_in_place_or_copied(each, scan, began_with_copies, is_array=bool(tasks)) for each in sources]
         if selections:
-            corpus = scan_selections(selections, scan)
+            corpus = scan_selections(selections, sources, scan)
         else:
-            corpus = scan_sources(named_sources(paths, scan), scan) if paths else scan_rows(rows, scan)
+            corpus = scan_sources(sources, scan) if sources else scan_rows(rows, scan)
         if editor:
             wishes = AppendOptions(
                 shards=options, split=split, holdout=layout.shares, include_removed=include_removed, dry_run=dry_run
@@ -167,8 +186,8 @@ def pack(
         on_plan(report)
         if dry_run:
             return report
-        journal = Journal.of(plan, scan.images.check)
-        require_apart(store, journal.files, paths)
+        journal = Journal.of(plan, scan.images.check, reads_urls=reads_urls and not began_with_copies)
+        require_apart(store, journal.files, stores)
         with sole_writer(store):
             needed = sum(shard.size for shard in plan.shards)
             claim = claim_output(
@@ -176,11 +195,11 @@ def pack(
                 journal,
                 overwrite=overwrite,
                 needed=needed,
-                inputs=_inputs(source, paths, layout.beside(paths[0]) if paths else layout),
+                inputs=_inputs(source, stores, layout.beside(stores[0].url) if stores else layout),
             )
             discard_array(store)
             if tasks:
-                write_array(claim, plan, report, tasks, scan, replication)
+                write_array(claim, with_cheaper_copies(plan, plan.shards, scan), report, tasks, scan, replication)
                 return replace(report, status="awaiting tasks")
             return _closed(_write_and_commit(claim, plan, report, scan), store, started)
 
@@ -201,12 +220,26 @@ def _closed(report: PackReport, store: Store, started: float) -> PackReport:
     return replace(report, equal_files=notes, seconds=round(time.monotonic() - started, 3))
 
 
-def _was_begun_without_sizes(store: Store) -> bool:
-    """Says whether the output holds a resized pack of release 1, which the same command must finish or confirm."""
+def _earlier_journal(store: Store) -> Journal | None:
+    """A pack that release 1 began is finished or confirmed in its way, which the journal shows."""
     with suppress(DatasetError, StoreError):  # A dry run needs no output, and a real one reports this as it claims it.
-        if earlier := read_journal(store):
-            return lacks_original_sizes(earlier.options)
-    return False
+        return read_journal(store)
+    return None
+
+
+def _in_place_or_copied(source: Source, scan: Scan, began_with_copies: bool, *, is_array: bool) -> Source:
+    """The tasks of a job array cannot be told a URL with a secret in it, since their plan is a file."""
+    is_copied = (began_with_copies and not source.is_packed) or (is_array and source.store.has_secret_url)
+    return local_source(source, scan) if is_copied else source
+
+
+@contextmanager
+def _copies_kept_if_stopped(scratch: Scratch) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, UnreachableError):
+        scratch.keep_copies()
+        raise
 
 
 def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan) -> PackReport:
@@ -217,7 +250,11 @@ def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan)
     if due:
         claim.sweep(outline.shards)  # What a killed run left may be taking the room.
     claim.store.require_space(total)
-    tasks = (ShardTask.of(plan, shard, claim.target, claim.job, scan.skip_errors) for shard in due)
+    plan = with_cheaper_copies(plan, due, scan)
+    tasks = (
+        ShardTask.of(plan, shard, claim.target, claim.job, scan.skip_errors).for_machines_of(scan.scratch)
+        for shard in due
+    )
     try:
         with progress_bar("Packing", total, scan.progress) as advance:
             for number, receipt in scan.engine.run(write_shard, tasks):
@@ -235,11 +272,11 @@ def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan)
     )
 
 
-def _inputs(source: Sources, paths: list[str], layout: Layout) -> list[str]:
+def _inputs(source: Sources, stores: list[Store], layout: Layout) -> list[Store]:
     """Lists the sources, and the other files that the options name."""
     tables = [path for pattern in layout.tables_on_disk for path in files_matching(pattern)]
-    others = (layout.classes_file, *getattr(source, "dataset_urls", ()))  # Our own readers say what they read.
-    return [*paths, *tables, *(os.fspath(path) for path in others if path)]
+    others = [open_store(path) for path in (*tables, layout.classes_file) if path]
+    return [*stores, *others, *getattr(source, "dataset_stores", ())]  # Our own readers say what they read.
 
 
 def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:

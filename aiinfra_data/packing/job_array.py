@@ -4,11 +4,13 @@ No step needs a lock, so the tasks may run on any machines that see the source a
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from typing import Any
 
+from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, Skip
 from aiinfra_data.dataset.manifest_file import decode_manifest, encode_manifest
@@ -24,7 +26,7 @@ from aiinfra_data.packing.task_files import decode_tasks, encode_tasks
 from aiinfra_data.packing.write import ShardTask, is_due, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.scratch import remove_lasting_scratch
-from aiinfra_data.stores import Location, Store, open_store
+from aiinfra_data.stores import Location, StorageOptions, Store, merged_options, open_store
 
 _ARRAY = f"{JOURNAL_FOLDER}/array.json"
 _PLAN_AGAIN = "Run the pack command with --tasks N first; shards that are finished stay."
@@ -94,7 +96,7 @@ def write_array(claim: Claim, plan: Plan, report: PackReport, tasks: int, scan: 
 
     def write(task: int) -> None:
         mine = [ShardTask.of(plan, shard, store, claim.job, scan.skip_errors) for shard in plan.shards[task::tasks]]
-        store.write(_task_file(task), encode_tasks(mine))
+        store.write(_task_file(task), encode_tasks([each.for_machines_of(scan.scratch) for each in mine]))
 
     list(map_in_threads(write, range(min(tasks, len(plan.shards))), 4))
     array = _Array(
@@ -125,16 +127,29 @@ def discard_array(store: Store, *, keep_summary: bool = False) -> None:
         store.delete(_task_file(task))
 
 
-def pack_task(output: Location, task: int | None = None, *, workers: int | None = None) -> int:
+def pack_task(
+    output: Location,
+    task: int | None = None,
+    *,
+    workers: int | None = None,
+    storage_options: StorageOptions | None = None,
+    source_options: StorageOptions | None = None,
+    destination_options: StorageOptions | None = None,
+    progress: bool = True,
+) -> int:
     """Writes one task's shards of a pack that was planned with `tasks=`, and returns how many it wrote.
 
     Args:
         output: The folder or URL that holds the plan.
         task: The task's number, counted from 0. By default it is `SLURM_ARRAY_TASK_ID`.
         workers: The number of processes. By default it follows the CPUs and the memory.
+        storage_options: The settings for URLs, as `pack` was given them. The plan holds none, since they may be secret.
+        source_options: Settings for the source only, which replace those of `storage_options`.
+        destination_options: Settings for the output only, likewise.
+        progress: Shows progress on stderr.
     """
-    array = _Array.read(open_store(output))
-    store = open_store(output, replication=array.replication)
+    array, store = _open_array(output, merged_options(storage_options, destination_options))
+    source_at = cache(partial(open_store, options=merged_options(storage_options, source_options)))
     task = slurm_array_task() if task is None else task
     if task is None or not 0 <= task < array.tasks:
         raise UsageError(
@@ -147,20 +162,32 @@ def pack_task(output: Location, task: int | None = None, *, workers: int | None 
     may_mend = any(receipt.skipped for receipt in finished.values()) and store.stat(_task_file(task)) is not None
     if len(finished) == len(shards) and not may_mend:
         return 0
-    due = (each for each in _read_tasks(claim, array, task) if is_due(finished.get(each.shard.at.path), each.samples))
+    planned = _read_tasks(claim, array, task, source_at)
+    due = (each for each in planned if is_due(finished.get(each.shard.at.path), each.samples))
     with closing(LocalEngine(min(len(shards), worker_count(workers, array.report.shard_size)))) as engine:
-        return len(list(engine.run(write_shard, due)))
+        with progress_bar("Packing", len(shards) - len(finished), progress, " shards") as advance:
+            written = 0
+            for _ in engine.run(write_shard, due):
+                written += 1
+                advance(1)
+        return written
 
 
-def pack_commit(output: Location) -> PackReport:
+def pack_commit(
+    output: Location,
+    *,
+    storage_options: StorageOptions | None = None,
+    destination_options: StorageOptions | None = None,
+) -> PackReport:
     """Makes a dataset of what the tasks wrote, or raises an error that names the tasks to run again.
 
     Args:
         output: The folder or URL that holds the plan.
+        storage_options: The settings for that URL.
+        destination_options: More settings for it, which replace those of `storage_options`.
     """
     started = time.monotonic()
-    array = _Array.read(open_store(output))
-    store = open_store(output, replication=array.replication)
+    array, store = _open_array(output, merged_options(storage_options, destination_options))
     claim = array.claim(store)
     journal = claim.journal()
     if not journal or journal.job != array.job:
@@ -183,14 +210,19 @@ def pack_commit(output: Location) -> PackReport:
     return replace(report, output=store.url, status=status, seconds=round(time.monotonic() - started, 3))
 
 
+def _open_array(output: Location, options: StorageOptions) -> tuple[_Array, Store]:
+    array = _Array.read(open_store(output, options))
+    return array, open_store(output, options, replication=array.replication)
+
+
 def _task_file(task: int) -> str:
     return f"{JOURNAL_FOLDER}/task-{task:05d}.plan"
 
 
-def _read_tasks(claim: Claim, array: _Array, task: int) -> Iterator[ShardTask]:
+def _read_tasks(claim: Claim, array: _Array, task: int, source_at: Callable[[str], Store]) -> Iterator[ShardTask]:
     store = claim.store
     try:
-        return decode_tasks(store.read(_task_file(task)), claim.target, array.outline.root.classes)
+        return decode_tasks(store.read(_task_file(task)), claim.target, array.outline.root.classes, source_at)
     except (MissingFileError, ValueError):
         problem = f"The plan of task {task} in {store.url} is missing, damaged or from another release."
         raise DatasetError(problem, _PLAN_AGAIN) from None

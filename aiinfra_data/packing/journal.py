@@ -26,9 +26,11 @@ class Journal:
     checks_images: bool
     bad_files: list[str]
     """The scan skipped these files."""
+    reads_urls: bool = False
+    """It is true if a source was at a URL. Release 1 did not say so, and hashed a copy instead of the listing."""
 
     @classmethod
-    def of(cls, plan: Plan, checks_images: bool) -> "Journal":
+    def of(cls, plan: Plan, checks_images: bool, *, reads_urls: bool = False) -> "Journal":
         masks = (np.packbits(np.ma.getmaskarray(column)).tobytes() for column in plan.corpus.samples.numbers.values())
         return cls(
             plan=plan.hash(),
@@ -38,6 +40,7 @@ class Journal:
             missing_numbers=digest(*masks),
             checks_images=checks_images,
             bad_files=[skip.name for skip in plan.corpus.bad_files],
+            reads_urls=reads_urls,
         )
 
     @property
@@ -73,6 +76,7 @@ class Journal:
                 "missing_numbers": self.missing_numbers,
                 "checks_images": self.checks_images,
                 "bad_files": self.bad_files,
+                **({"reads_urls": True} if self.reads_urls else {}),
             }
         )
 
@@ -87,6 +91,7 @@ class Journal:
             missing_numbers=stored.get("missing_numbers"),
             checks_images=stored.get("checks_images", False),
             bad_files=stored.get("bad_files", []),
+            reads_urls=stored.get("reads_urls", False),
         )
 
 

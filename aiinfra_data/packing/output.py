@@ -5,23 +5,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from aiinfra_data.errors import DatasetError, UsageError
-from aiinfra_data.sources.files.download import url_parts
-from aiinfra_data.stores import Store, join_url, open_store
+from aiinfra_data.sources.files.source import Source, url_parts
+from aiinfra_data.stores import Store, join_url
 from aiinfra_data.stores.locks import writer_lock
 
 
-def default_output(sources: Sequence[str], format_name: str) -> str:
+def default_output(sources: Sequence[Source], format_name: str) -> str:
     if not sources:
         raise UsageError("Samples from an iterable have no name to call the output by.", "Give pack() an output.")
-    name = "".join(url_parts(sources[0])[-1:])
-    if open_store(sources[0]).size("") is not None:
-        name = re.sub(r"(\.tar)?\.\w+$", "", name)
+    name = "".join(url_parts(sources[0].store)[-1:])
+    if sources[0].file:
+        name = re.sub(r"(\.tar)?\.\w+$", "", sources[0].file_name)
     return f"{name or 'dataset'}-{format_name}"
 
 
-def require_apart(store: Store, names: Iterable[str], sources: Iterable[str]) -> None:
+def require_apart(store: Store, names: Iterable[str], sources: Iterable[Store]) -> None:
     """Refuses if one of the files that pack may write or remove lies in a source."""
-    resolved = {open_store(source).resolved_url(): source for source in sources}
+    resolved = {source.resolved_url(): source.url for source in sources}
     root = store.resolved_url()
     for name in names:
         path = join_url(root, name)

@@ -1,5 +1,6 @@
 """Runs a pack's tasks on a Ray cluster. Only names, sizes and receipts pass through the driver."""
 
+import heapq
 import logging
 import os
 import socket
@@ -10,7 +11,8 @@ from typing import Any
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER
 from aiinfra_data.errors import AiinfraError, StoreError, first_line, some_of
 from aiinfra_data.host.processes import Result, Task, outcome_of
-from aiinfra_data.stores import LocalStore, Store, open_store
+from aiinfra_data.sources.files.source import Source
+from aiinfra_data.stores import LocalStore, Store
 from aiinfra_data.stores.temporary import marker
 
 log = logging.getLogger("aiinfra_data")
@@ -66,13 +68,13 @@ class RayEngine:
             self._owns_connection = False
             self._ray.shutdown()
 
-    def require_same_view(self, sources: Sequence[str], output: Store | None) -> None:
+    def require_same_view(self, sources: Sequence[Store], output: Store | None) -> None:
         """Every node must have the driver's libraries, and find the driver's files under the same names."""
         if not self._ray.cluster_resources().get("CPU"):
             log.warning("The Ray cluster has no CPUs yet, so the pack waits for nodes to join.")
         self._require(_libraries, None, "have other library versions than {seen}", "Install the same on every node.")
         advice = "Use a shared file system or a URL, and give each node the same mounts and credentials."
-        for store in map(open_store, sources):
+        for store in sources:
             self._require(_glance, store, f"cannot see the source {store.url}", advice)
         if output:
             with marker(output, JOURNAL_FOLDER) as name:
@@ -145,10 +147,16 @@ def _holds(file: tuple[Store, str]) -> bool:
 
 
 def _glance(store: Store) -> Any:
-    """Returns enough to tell a shared folder from an empty mount point, without listing it."""
+    """Returns enough to tell a source from an empty mount point, or from a URL that this node may not read.
+
+    Times are left out, since a mounted bucket shows each node its own.
+    """
     if store.is_local and os.path.isdir(store.url):
-        return os.stat(store.url).st_mtime_ns
-    return store.stat("")
+        return heapq.nsmallest(8, (name for name in os.listdir(store.url) if not name.startswith(".")))
+    source = Source.at(store)
+    if source.file or source.is_packed or store.is_local:
+        return source.file and source.file.size, source.is_packed
+    return any(True for _ in store.walk())
 
 
 def _libraries(_: None) -> str:

@@ -1,7 +1,6 @@
 """Writes planned shards to a file, for a task that runs later and elsewhere."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,10 +15,10 @@ from aiinfra_data.dataset.index_file import (
     strings_from_columns,
     strings_to_columns,
 )
-from aiinfra_data.dataset.sample_table import DETAIL_TYPES, Entries, Samples
+from aiinfra_data.dataset.sample_table import DETAIL_TYPES, Entries, Place, Samples
 from aiinfra_data.packing.plan import PlannedShard, ShardPath
 from aiinfra_data.packing.write import ShardTask
-from aiinfra_data.sources.files.places import place_from_json, place_to_json
+from aiinfra_data.sources.files.place_json import place_from_json, place_to_json
 from aiinfra_data.stores import Store
 
 # A task file lives only from the plan to the commit, so one of another version is planned again and not converted.
@@ -31,12 +30,14 @@ def encode_tasks(tasks: Sequence[ShardTask]) -> bytes:
     return seal_bytes(encode_columns(columns, version=_VERSION))
 
 
-def decode_tasks(data: bytes, store: Store, classes: tuple[str, ...]) -> Iterator[ShardTask]:
+def decode_tasks(
+    data: bytes, store: Store, classes: tuple[str, ...], source_at: Callable[[str], Store]
+) -> Iterator[ShardTask]:
     """Raises ValueError for a file that is damaged or of another version."""
     columns, header = decode_columns(unseal_bytes(data))
     if header.get("version") != _VERSION:
         raise ValueError("another release planned this task")
-    return (_decode(column.tobytes(), store, classes) for column in columns.values())
+    return (_decode(column.tobytes(), store, classes, source_at) for column in columns.values())
 
 
 def _encode(task: ShardTask) -> bytes:
@@ -58,13 +59,16 @@ def _encode(task: ShardTask) -> bytes:
     )
 
 
-def _decode(data: bytes, store: Store, classes: tuple[str, ...]) -> ShardTask:
+def _decode(data: bytes, store: Store, classes: tuple[str, ...], source_at: Callable[[str], Store]) -> ShardTask:
     columns, header = decode_columns(data)
     fields = {field.name: field for field in map(Field.from_json, header["fields"])}
     samples = Samples(
         keys=strings_from_columns("key", "", columns),
         fields=tuple(fields.values()),
-        values={name: _entries_from_columns(name, places, columns) for name, places in header["places"].items()},
+        values={
+            name: _entries_from_columns(name, [place_from_json(each, source_at) for each in places], columns)
+            for name, places in header["places"].items()
+        },
         numbers={name: numbers_from_columns(name, fields[name].kind, columns) for name in header["numbers"]},
     )
     shard = PlannedShard(**header["shard"] | {"at": ShardPath(*header["shard"]["at"]), "rows": np.arange(len(samples))})
@@ -77,10 +81,10 @@ def _entries_to_columns(field: str, entries: Entries) -> Columns:
     return columns | {f"{role}:{field}": array for role, array in arrays.items()}
 
 
-def _entries_from_columns(field: str, places: list[Any], columns: Columns) -> Entries:
+def _entries_from_columns(field: str, places: list[Place], columns: Columns) -> Entries:
     details = [name for name in DETAIL_TYPES if f"{name}:{field}" in columns]
     return Entries(
-        places=tuple(map(place_from_json, places)),
+        places=tuple(places),
         names=strings_from_columns("name", field, columns),
         place=columns[f"place:{field}"].astype(np.int32),
         size=columns[f"size:{field}"].astype(np.int64),

@@ -1,6 +1,6 @@
 """Writes one shard, its index and its receipt. A task stands alone, and running it twice gives the same bytes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from aiinfra_data.host.machine import available_memory, usable_cpus
 from aiinfra_data.packing.plan import Plan, PlannedShard
 from aiinfra_data.packing.receipts import Receipt, place_shard
 from aiinfra_data.sources.corpus import refuse_bad_files
+from aiinfra_data.sources.files.holding import with_places_held, with_ranges_held
+from aiinfra_data.sources.files.lost import is_scratch
 from aiinfra_data.sources.files.read_ahead import most_descriptors
 from aiinfra_data.sources.files.values import load_values, try_values
+from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Store
 
 _buffer = ReusedBuffer()
@@ -39,9 +42,17 @@ class ShardTask:
         name = "wds" if shard.at.is_extras else plan.options.format
         return cls(store, job, name, plan.corpus.classes, shard, plan.samples_of(shard).compact(), skip_errors)
 
+    def for_machines_of(self, scratch: Scratch) -> "ShardTask":
+        """Takes along the values in scratch space, such as those of a joined table, unless every machine sees it."""
+        if scratch.shared:
+            return self
+        values = with_places_held(self.samples.values, lambda place: is_scratch(place.path))
+        return replace(self, samples=replace(self.samples, values=values))
+
 
 def write_shard(task: ShardTask) -> Receipt:
-    at, samples, skipped = task.shard.at, task.samples, []
+    at, skipped = task.shard.at, []
+    samples = replace(task.samples, values=with_ranges_held(task.samples.values))
     shard = None
     contents: dict[str, Bytes] = {}
     while len(samples):

@@ -16,12 +16,12 @@ from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.checks import as_texts
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
-from aiinfra_data.sources.files.discover import discover
-from aiinfra_data.sources.files.download import local_source
+from aiinfra_data.sources.files.discover import as_readable, discover
 from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.files.source import Source
 from aiinfra_data.sources.kinds.choice import corpus_of_listing
 from aiinfra_data.sources.kinds.iterable import corpus_of_iterable
-from aiinfra_data.sources.kinds.packed import corpus_of_dataset, corpus_of_selection, is_packed
+from aiinfra_data.sources.kinds.packed import corpus_of_dataset, corpus_of_selection
 from aiinfra_data.sources.kinds.packed_edits import (
     edited,
     note_idle_globs,
@@ -39,25 +39,24 @@ from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.sources.verdict import Judge
 
 
-def scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
-    """Scans the (path, name) pairs that `named_sources` gave."""
+def scan_sources(sources: Sequence[Source], scan: Scan) -> Corpus:
     with _scratch_checked(scan):
-        return _scan_sources(named, scan)
+        return _scan_sources([as_readable(source, scan) for source in sources], scan)
 
 
-def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
-    packed = {source: corpus_of_dataset(source, name, scan) for source, name in named if is_packed(source)}
-    loose = [(source, name) for source, name in named if source not in packed]
+def _scan_sources(sources: Sequence[Source], scan: Scan) -> Corpus:
+    packed = [corpus_of_dataset(source, scan) for source in sources if source.is_packed]
+    loose = [source for source in sources if not source.is_packed]
     if not loose:
         refuse_unused_layout(scan.layout)
-        beside = replace(scan, layout=scan.layout.beside(named[0][0]))
-        return _finish(_of_packed(list(packed.values()), beside, are_views=False), scan)
+        beside = replace(scan, layout=scan.layout.beside(sources[0].url))
+        return _finish(_of_packed(packed, beside, are_views=False), scan)
 
     def read_listing(listing: Listing, scan: Scan) -> Corpus:
-        layout = scan.layout.beside(loose[0][0])
-        scan = _with_known_classes(replace(scan, layout=layout), list(packed.values()), listing)
+        layout = scan.layout.beside(loose[0].url)
+        scan = _with_known_classes(replace(scan, layout=layout), packed, listing)
         corpus = corpus_of_listing(listing, scan)
-        kept = [without_excluded(each, scan) for each in packed.values()]
+        kept = [without_excluded(each, scan) for each in packed]
         return replace(_as_one([*kept, corpus], scan), origin=corpus.origin)
 
     if scan.audited:
@@ -67,11 +66,13 @@ def _scan_sources(named: Sequence[tuple[str, str]], scan: Scan) -> Corpus:
     return _finish(corpus, scan)
 
 
-def scan_selections(selections: Sequence[Selection], scan: Scan) -> Corpus:
-    """Scans views of packed datasets."""
+def scan_selections(selections: Sequence[Selection], sources: Sequence[Source], scan: Scan) -> Corpus:
+    """Scans views of packed datasets, each of which is read from its source."""
     refuse_unused_layout(scan.layout)
     with _scratch_checked(scan):
-        corpora = [corpus_of_selection(each, local_source(each.dataset.url, scan), scan) for each in selections]
+        corpora = [
+            corpus_of_selection(each, source.store, scan) for each, source in zip(selections, sources, strict=True)
+        ]
         return _finish(_of_packed(corpora, scan, are_views=True), scan)
 
 

@@ -20,6 +20,7 @@ from aiinfra_data.errors import StoreError, UsageError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.lost import SEAL, FileState, require_as_sealed, scratch_lost
 from aiinfra_data.sources.files.places import FileRanges
+from aiinfra_data.sources.unfinished_copies import UnfinishedCopies
 from aiinfra_data.stores import Location
 from aiinfra_data.stores.local import write_fully
 
@@ -47,7 +48,9 @@ class Scratch:
         self._spools: list[Spool] = []
         self._copies: dict[str, FileState] = {}
         locked_prefix = f"aiinfra-scratch-locked{_kernel_id()}_"
-        _sweep(above, locked_prefix)
+        self._unfinished = UnfinishedCopies(above)
+        self._unfinished.remove_old()
+        _sweep(above, locked_prefix, self._unfinished)
         try:
             self.folder.mkdir(parents=True)
             self._descriptor = os.open(self.folder, _FOLDER_ITSELF)
@@ -63,9 +66,33 @@ class Scratch:
         """Gives a worker a copy that can make files, but owns and watches nothing."""
         return vars(self) | {"_owner": None, "_descriptor": None, "_spools": [], "_copies": {}}
 
-    def new_spool(self) -> "Spool":
-        self._spools.append(Spool(str(self.folder / os.urandom(8).hex()), self.shared, self._why_no_folder))
+    def new_spool(self, *, travels: bool = False) -> "Spool":
+        """The values of a spool that `travels` are small, and are sent to any machine that does not see the folder."""
+        path = str(self.folder / os.urandom(8).hex())
+        self._spools.append(Spool(path, self.shared or travels, self._why_no_folder))
         return self._spools[-1]
+
+    def require_shared(self) -> None:
+        self.new_spool().require_usable()
+
+    def folder_for_copy(self, key: str) -> Path:
+        """Returns the folder for the download of this key, with whatever a stopped run has fetched of it.
+
+        The owner may make a copy that only it reads, such as of a table, also where the folder is not shared.
+        """
+        self.new_spool(travels=self._owner == os.getpid()).require_usable()
+        if not (self.folder / key).exists():
+            self._unfinished.move_to(self.folder / key)
+        return self.folder / key
+
+    def keep_copies(self) -> None:
+        """Saves the large downloads from `close`, for the run that goes on after this one."""
+        if self._owner == os.getpid():
+            self._unfinished.keep_from(self.folder)
+
+    def has_room(self, needed: int) -> bool:
+        """Counts what a stopped run has fetched as room, and leaves a tenth of the free space to others."""
+        return not self._why_no_folder and needed <= 0.9 * shutil.disk_usage(self.folder).free + self._unfinished.size()
 
     def watch(self, path: str, size: int) -> None:
         """Makes `require_intact` check a finished file that no spool wrote."""
@@ -97,7 +124,7 @@ class Scratch:
 
     def bytes_used(self) -> int:
         with _lost_if_missing(str(self.folder)):
-            seals = set(self.folder.glob(f"*{SEAL}"))
+            seals = {*self.folder.glob(f"*{SEAL}"), *self.folder.glob("*/pieces*")}
             return sum(file.stat().st_size for file in self.folder.rglob("*") if file.is_file() and file not in seals)
 
     def close(self) -> None:
@@ -209,7 +236,7 @@ def _kernel_id() -> str:
         return file_checksum(os.fsencode(socket.gethostname()))
 
 
-def _sweep(above: Path, prefix: str) -> None:
+def _sweep(above: Path, prefix: str, unfinished: UnfinishedCopies) -> None:
     """Removes the folders that this user's killed runs left."""
     with suppress(OSError):
         for folder in above.glob(prefix + 8 * "[0-9a-f]"):
@@ -218,6 +245,7 @@ def _sweep(above: Path, prefix: str) -> None:
                 try:
                     if os.fstat(descriptor).st_uid == os.geteuid():
                         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        unfinished.keep_from(folder)
                         _remove(folder)
                 finally:
                     os.close(descriptor)

@@ -11,6 +11,7 @@ from aiinfra_data.sources.corpus import Corpus, Findings, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.discover import discover
 from aiinfra_data.sources.files.listing import Listing, Sieve
+from aiinfra_data.sources.files.source import Source
 from aiinfra_data.sources.guess.known import marked_layouts
 from aiinfra_data.sources.guess.patterns import pair_files
 from aiinfra_data.sources.guess.proposal import Proposal
@@ -22,7 +23,7 @@ _WELL_KNOWN = "The source has the files of a well-known dataset"
 
 
 class Judge:
-    def __init__(self, sources: Sequence[tuple[str, str]], scan: Scan, read_listing: ReadListing) -> None:
+    def __init__(self, sources: Sequence[Source], scan: Scan, read_listing: ReadListing) -> None:
         self._sources, self._scan, self._read_listing = sources, scan, read_listing
         self._listing: Listing | None = None
 

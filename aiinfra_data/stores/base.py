@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from aiinfra_data.base.buffers import Bytes
+from aiinfra_data.base.sizes import KB
 from aiinfra_data.errors import MissingFileError
 
 
@@ -48,6 +49,8 @@ class Store(ABC):
     """Says whether a file's version is made from its content, so that it proves the content."""
     is_seen_by_other_processes = True
     """This is false for a store that lives in this process's memory."""
+    request_cost = 128 * KB
+    """One more request costs about as much as reading this many more bytes."""
     has_secret_url = False
     """Says whether `url` hides a login or a signature, so that the store cannot be opened by it."""
 

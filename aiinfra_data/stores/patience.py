@@ -34,6 +34,10 @@ class TransientError(Exception):
         self.throttled, self.retry_after = throttled, retry_after
 
 
+class UnreachableError(StoreError):
+    """The tries ran out. Unlike a refusal, this says nothing about the file that was asked for."""
+
+
 class Patience:
     """Waits out the bad minutes of a server that has answered before. One that never has is most likely a wrong one."""
 
@@ -84,7 +88,7 @@ class Patience:
             asked = f", and the server asks to wait {error.retry_after:,.0f} s" if error.retry_after else ""
             advice = "Check the address, the server and the network, then run the same command again."
             longer = f"\nTo wait longer, set the storage option {RETRY_OPTION}, or {RETRY_VARIABLE}."
-            raise StoreError(
+            raise UnreachableError(
                 f"{problem} (tried {'once' if tries == 1 else f'{tries} times'} in {spent:,.0f} s{asked}).",
                 advice if is_first_contact else advice + longer,
             ) from None

@@ -9,10 +9,12 @@ import pyarrow.parquet as pq
 from aiinfra_data import Layout
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.sources.corpus import Findings, Scan
-from aiinfra_data.sources.files.discover import discover, named_sources
+from aiinfra_data.sources.files.discover import discover
+from aiinfra_data.sources.files.source import named_sources
 from aiinfra_data.sources.kinds.choice import corpus_of_listing
 from aiinfra_data.sources.options import ImageOptions
 from aiinfra_data.sources.scratch import Scratch
+from aiinfra_data.stores import open_store
 from tests.support import packed
 
 
@@ -33,7 +35,7 @@ def scanned(source):
     """Gives a function that reads the source by a layout, with no audit, and returns the corpus and the findings."""
     with closing(Scratch(None)) as scratch, closing(LocalEngine(1)) as engine:
         first = Scan(Layout(), ImageOptions(), skip_errors=False, engine=engine, scratch=scratch)
-        listing = discover(named_sources([str(source)], first), first)
+        listing = discover(named_sources([open_store(source)]), first)
 
         def read(**layout):
             scan = replace(first, layout=Layout(**layout), findings=Findings())

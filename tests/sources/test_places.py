@@ -10,7 +10,8 @@ from aiinfra_data.base.hashing import value_checksum
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.files.places import FileRanges, Folder, PackedShard, place_from_json, place_to_json
+from aiinfra_data.sources.files.place_json import place_from_json, place_to_json
+from aiinfra_data.sources.files.places import FileRanges, Folder, PackedShard
 from aiinfra_data.sources.files.values import locate, stream_value, try_values
 from aiinfra_data.sources.files.zip_directory import list_zip
 from tests.support import flip, write_tree, zip_bytes

@@ -105,6 +105,8 @@ def _plain_range(source: ArraySource, scratch: Scratch) -> tuple[str, int, int]:
 
 def _plain_copy(source: ArraySource, scratch: Scratch) -> tuple[str, int]:
     """Returns the path and the size of a file that holds just the content. It is a scratch copy if need be."""
+    if not locate(source.files, 0):
+        scratch.require_shared()
     path = local_path(source.files, 0, scratch)
     if not (compression := _compression(source)):
         return path, int(source.files.size[0])

@@ -127,10 +127,14 @@ class Layout:
         return [described(each).pattern for each in self.tables if not isinstance(each, Table) or each.is_on_disk]
 
     def beside(self, source: str) -> "Layout":
-        """Returns the layout with the path of the source in place of `{source}` in the paths of its tables."""
-        folder = re.sub(r"[*{]", lambda match: f"{{0x{ord(match[0]):02x}}}", os.path.abspath(source))
+        """Returns the layout with the path of the source in place of `{source}` in the paths of its tables.
+
+        Of a source at a URL, only what lies inside can be reached, and those paths start at its top.
+        """
+        folder = "." if "://" in source else os.path.abspath(source)
+        folder = re.sub(r"[*{]", lambda match: f"{{0x{ord(match[0]):02x}}}", folder)
         tables = [
-            replace(each, path=os.path.normpath(folder + each.pattern.removeprefix(SOURCE)))
+            replace(each, path=_below(folder, each.pattern.removeprefix(SOURCE)))
             if isinstance(each, Table) and each.pattern.startswith(f"{SOURCE}/")
             else each
             for each in self.tables
@@ -197,3 +201,9 @@ def _merged_tables(own: Sequence[Location | Table], added: Sequence[Location | T
         if path not in by_path or isinstance(table, Table):
             by_path[path] = table
     return list(by_path.values())
+
+
+def _below(folder: str, tail: str) -> str:
+    """A path that leaves a URL keeps its `{source}`, and so matches no file here by chance."""
+    path = os.path.normpath(folder + tail)
+    return SOURCE + tail if path.startswith("../") else path

@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,45 +22,40 @@ from aiinfra_data.sources.files.archives import (
     Archive,
     archive_kind,
     folder_for,
+    is_remote_zip,
     open_archive,
     sniff_archive,
 )
-from aiinfra_data.sources.files.download import local_source, url_parts
+from aiinfra_data.sources.files.download import local_source
 from aiinfra_data.sources.files.folder import list_folder
 from aiinfra_data.sources.files.listing import Listing, Sieve, exclude_flags
 from aiinfra_data.sources.files.members import REPLACED
 from aiinfra_data.sources.files.names import LONGEST_PART, unwritable_names, with_parents
+from aiinfra_data.sources.files.objects import content_marks, list_objects, must_be_copied
 from aiinfra_data.sources.files.places import Folder
-from aiinfra_data.sources.files.values import locate, offer_to_exclude, require_room
+from aiinfra_data.sources.files.remote_files import RemoteFile
+from aiinfra_data.sources.files.remote_places import Objects
+from aiinfra_data.sources.files.source import Source
+from aiinfra_data.sources.files.values import locate, offer_to_exclude, remote_file, require_room
 from aiinfra_data.sources.files.zip_directory import SPLIT_ZIP
-from aiinfra_data.stores import open_store
 
 MOST_NESTED_ARCHIVES = 3  # ImageNet, a tar of tars, has two.
 _FREE_MEMBERS = 1_000_000  # Archives may hold this many members, and one more for each byte of the source.
 
 
-def named_sources(sources: Sequence[str], scan: Scan) -> list[tuple[str, str]]:
-    """Returns the local path and the name of each source."""
-    return [(local_source(source, scan), name) for source, name in zip(sources, _source_names(sources), strict=True)]
+def as_readable(source: Source, scan: Scan) -> Source:
+    """Returns the source, or a local copy of one at a URL that cannot be read where it is."""
+    if source.store.is_local or source.is_packed:
+        return source
+    if source.file:
+        is_in_place = is_remote_zip(source.file, source.file_name)
+    else:
+        is_in_place = not must_be_copied(source, scan)
+    return source if is_in_place else local_source(source, scan)
 
 
-def _source_names(sources: Sequence[str]) -> list[str]:
-    """Returns the prefix of each source's keys: none if it is alone, else as much of its path as tells it apart."""
-    if len(sources) == 1:
-        return [""]
-    paths = list(map(url_parts, sources))
-    for depth in range(1, max(map(len, paths)) + 1):
-        names = ["/".join(name.lstrip(".") for name in path[-depth:]) for path in paths]
-        if len(set(names)) == len(names):
-            return names
-    ((twice, _),) = Counter(names).most_common(1)
-    raise UsageError(
-        f"The source {open_store(sources[names.index(twice)]).url} is given twice.", "Give each source once."
-    )
-
-
-def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
-    """Lists (path, name) pairs, sorted by name so that nothing depends on the order of a file system."""
+def discover(sources: Sequence[Source], scan: Scan) -> Listing:
+    """Lists the sources' files, sorted by name so that nothing depends on the order of a file system."""
     finder = _Finder(scan)
     level = finder.list_sources(sources)
     kept = []
@@ -83,12 +77,12 @@ def discover(sources: Sequence[tuple[str, str]], scan: Scan) -> Listing:
     if not len(listing):
         unusable = [*finder.problems, *scan.findings.left_out]
         raise SourceError(
-            f"There is nothing to pack in {', '.join(path for path, _ in sources)}"
+            f"There is nothing to pack in {', '.join(source.url for source in sources)}"
             + (f":\n{describe_files(unusable)}" if unusable else ": it holds no files."),
             "Mend that, or check the path.",
         )
     scan.reject(sorted(finder.problems))
-    _note_unwritable(listing, scan, has_members=bool(kept[1:]))
+    _note_unwritable(listing, scan, has_members=bool(kept[1:]) or not all(each.store.is_local for each in sources))
     return replace(_sorted(listing) if kept[1:] else listing, containers=finder.containers)
 
 
@@ -103,7 +97,7 @@ def _note_unwritable(listing: Listing, scan: Scan, *, has_members: bool) -> None
     names = listing.files.names
     suspect = names.lengths > LONGEST_PART
     folders = set(map(to_bytes, with_parents(group.folder for group in listing.groups))) if has_members else set()
-    # Only in an archive can a file have the name of a folder.
+    # Only in an archive or an object store can a file have the name of a folder.
     if folders and not folders.isdisjoint(names):
         suspect[:] = True
     if found := unwritable_names(names.take(suspect).texts()):
@@ -123,22 +117,26 @@ class _Finder:
         self._sniffed: dict[str, str] = {}
         self._members_left = _FREE_MEMBERS
 
-    def list_sources(self, sources: Sequence[tuple[str, str]]) -> Listing:
-        tables, problems = [], []
-        for path, name in sources:
-            if os.path.isdir(path):
-                files, found = list_folder(path, self.scan)
-                prefix = name and name + "/"
-                problems += [Skip(prefix + skip.name, skip.reason) for skip in found]
-                self.containers |= {name: "source"} if name else {}
-                place = Folder(path, len(to_bytes(prefix)))
-                tables.append(replace(files, places=(place,), names=files.names.prefixed(to_bytes(prefix))))
-            else:
-                tables.append(self._single_file(path, name))
+    def list_sources(self, sources: Sequence[Source]) -> Listing:
+        tables, problems, marks = [], [], []
+        for source in sources:
+            is_local, prefix = source.store.is_local, to_bytes(source.prefix)
+            if is_local and not os.path.isdir(source.url):
+                tables.append(self._single_file(source.url, source.name))
+                continue
+            if source.file:
+                tables.append(self._remote_zip(source, source.file))
+                continue
+            files, found = list_folder(source.url, self.scan) if is_local else list_objects(source, self.scan)
+            problems += [Skip(source.prefix + skip.name, skip.reason) for skip in found]
+            self.containers |= {source.name: "source"} if source.name else {}
+            place = Folder(source.url, len(prefix)) if is_local else Objects(source.store, len(prefix))
+            tables.append(replace(files, places=(place,), names=files.names.prefixed(prefix)))
+            marks += [] if is_local else [content_marks(tables[-1], self.scan)]
         listing = _sorted(self._sift(Listing.of(Entries.concat(tables)), problems))
         files = listing.files
-        times = files.detail("modified")
-        self.scan.findings.add_stamp(digest(files.names.packed().blob, files.size.tobytes(), times.tobytes()))
+        times = files.detail("modified") + files.detail("version")
+        self.scan.findings.add_stamp(digest(files.names.packed().blob, files.size.tobytes(), times.tobytes(), *marks))
         self._members_left += int(files.size.sum(dtype=np.float64))
         return listing
 
@@ -163,15 +161,20 @@ class _Finder:
         return archives
 
     def open_archives(self, archives: list[Archive]) -> Listing:
-        copied = [archive.file for archive in archives if not locate(archive.file, 0)]
+        copied = [archive.file for archive in archives if not (archive.remote_zip or locate(archive.file, 0))]
         if copied:
+            self.scan.scratch.require_shared()
             largest = max(copied, key=lambda file: int(file.size[0])).names.text(0)
-            require_room(self.scan.scratch, sum(int(file.size[0]) for file in copied), largest)
+            # Some of a download may be there from an earlier run, so each looks for room by itself.
+            needed = sum(int(file.size[0]) for file in copied if not remote_file(file, 0))
+            require_room(self.scan.scratch, needed, largest)
         tables, problems, lost = [], [], []
         with progress_bar("Opening archives", len(archives), self.scan.progress, " files") as advance:
             for archive, members in zip(archives, run_in_order(self.scan.engine, open_archive, archives), strict=True):
                 self._count_members(archive, len(members.files) + len(members.problems))
                 tables.append(members.files)
+                if archive.remote_zip:  # A web server may give no version.
+                    self.scan.findings.add_stamp(digest(members.files.detail("crc").tobytes()))
                 problems += members.problems
                 lost += [name for name, reason in members.replaced if reason == REPLACED]
                 self.scan.findings.leave_out(members.replaced)
@@ -213,6 +216,13 @@ class _Finder:
         return Entries.within(
             place, Strings.of([to_bytes(full_name)]), [status.st_size], modified=[status.st_mtime_ns % 2**64]
         )
+
+    def _remote_zip(self, source: Source, file: RemoteFile) -> Entries:
+        full_name = source.name or source.file_name
+        self._sniffed[full_name] = "zip"
+        self._sole_archive = None if source.name else full_name
+        name = to_bytes(full_name)
+        return Entries.within(Objects(source.store, len(name)), Strings.of([name]), [file.size], version=[file.version])
 
     def _sift(self, listing: Listing, problems: list[Skip]) -> Listing:
         kept, skipped = self._sieve.sift(listing)

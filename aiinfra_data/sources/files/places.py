@@ -1,9 +1,8 @@
-"""Implements `Place` for each thing that holds values. A new place is a class here, and a line in `_PLACES`."""
+"""Implements `Place` for each local thing that holds values."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from aiinfra_data.dataset.sample_table import Entries, FilePosition, Place
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.lost import require_as_sealed, source_gone, stop_if_scratch
 from aiinfra_data.sources.files.read_ahead import read_files, rows_with_read_ahead
-from aiinfra_data.sources.files.zip_members import DamagedMemberError, Member, read_member, stream_member
+from aiinfra_data.sources.files.zip_members import DamagedMemberError, Member, OpenFile, read_member, stream_member
 from aiinfra_data.stores.local import read_fully
 
 _Outcome = tuple[list[int], dict[int, str]]
@@ -82,20 +81,17 @@ class PackedShard:
     path: str
     modified: int = 0
     """It is checked as that of `FileRanges` is."""
+    shown_as: str = ""
+    """Names the shard in messages, if `path` is only a copy of it."""
 
     def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
         checksums, problems = FileRanges(self.path, self.modified).read_into(entries, targets)
         for row in np.flatnonzero(np.array(checksums, np.uint64) != entries.detail("checksum")).tolist():
-            problems.setdefault(row, f"its checksum does not match in {self.path}")
+            problems.setdefault(row, f"its checksum does not match in {self.shown_as or self.path}")
         return checksums, problems
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
-        """Yields the value in one piece, since its checksum covers the whole of it."""
-        value = bytearray(int(entries.size[row]))
-        _, problems = self.read_into(entries.take(slice(row, row + 1)), iter([memoryview(value)]))
-        if problems:
-            raise DamagedMemberError(problems[0])
-        yield bytes(value)
+        return stream_whole(self, entries, row)
 
     def locate(self, entries: Entries, row: int) -> None:
         """Gives no position, since a read from there would skip the checksum."""
@@ -109,6 +105,8 @@ class ZipMembers:
     method: int
     modified: int = 0
     """The zip had this time at the scan. It tells a zip that was changed since from a damaged member."""
+    shown_as: str = ""
+    """Names the zip in messages, if `path` is only a copy of it."""
 
     def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
         checksums, problems = [], {}
@@ -117,12 +115,13 @@ class ZipMembers:
         try:
             with open(self.path, "rb", buffering=0) as file:
                 descriptor = file.fileno()
+                opened = OpenFile(descriptor)
                 rows = rows_with_read_ahead(descriptor, entries.detail("offset"), sizes_with_header)
-                for row, member, target in zip(rows, _members(entries), targets, strict=True):
+                for row, member, target in zip(rows, members_of(entries), targets, strict=True):
                     try:
-                        read_member(descriptor, self.method, member, target)
+                        read_member(opened, self.method, member, target)
                     except DamagedMemberError as error:
-                        problems[row] = f"{error} in {self.path}"
+                        problems[row] = f"{error} in {self.shown_as or self.path}"
                     checksums.append(value_checksum(target))
                 if problems and _has_changed(self.path, descriptor, self.modified):
                     problems = dict.fromkeys(problems, f"{self.path} changed after the scan")
@@ -131,9 +130,9 @@ class ZipMembers:
         return checksums, problems
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
-        (member,) = _members(entries.take(slice(row, row + 1)))
+        (member,) = members_of(entries.take(slice(row, row + 1)))
         with open(self.path, "rb", buffering=0) as file:
-            yield from stream_member(file.fileno(), self.method, member)
+            yield from stream_member(OpenFile(file.fileno()), self.method, member)
 
     def locate(self, entries: Entries, row: int) -> None:
         """Gives no position, since a member may be compressed and a read from there would skip the CRC."""
@@ -159,23 +158,13 @@ class MadeText:
         """Gives no position, since no file holds the value."""
 
 
-_PLACES: dict[str, type[Place]] = {
-    "folder": Folder,
-    "file": FileRanges,
-    "shard": PackedShard,
-    "zip": ZipMembers,
-    "text": MadeText,
-}
-_PLACE_NAMES = {place_class: name for name, place_class in _PLACES.items()}
-
-
-def place_to_json(place: Place) -> list[Any]:
-    return [_PLACE_NAMES[type(place)], vars(place)]
-
-
-def place_from_json(stored: list[Any]) -> Place:
-    name, attributes = stored
-    return _PLACES[name](**attributes)
+def stream_whole(place: Place, entries: Entries, row: int) -> Iterator[bytes]:
+    """Yields a value in one piece, for a place that can check only the whole of it."""
+    value = bytearray(int(entries.size[row]))
+    _, problems = place.read_into(entries.take(slice(row, row + 1)), iter([memoryview(value)]))
+    if problems:
+        raise DamagedMemberError(problems[0])
+    yield bytes(value)
 
 
 def why_unreadable(path: str, error: OSError) -> str:
@@ -210,6 +199,6 @@ def _all_failed(entries: Entries, reason: str) -> _Outcome:
     return [0] * len(entries), dict.fromkeys(range(len(entries)), reason)
 
 
-def _members(entries: Entries) -> list[Member]:
+def members_of(entries: Entries) -> list[Member]:
     columns = (entries.detail("offset"), entries.detail("compressed_size"), entries.size, entries.detail("crc"))
     return list(zip(*(column.tolist() for column in columns), strict=True))

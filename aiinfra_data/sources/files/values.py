@@ -12,9 +12,13 @@ from aiinfra_data.dataset.sample_table import Entries, FilePosition
 from aiinfra_data.errors import SourceError, one_line, shell_command
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import refuse_bad_files
+from aiinfra_data.sources.files.copies import copy_of
+from aiinfra_data.sources.files.holding import with_ranges_held
 from aiinfra_data.sources.files.listing import exclude_flags
 from aiinfra_data.sources.files.lost import SourceGoneError
 from aiinfra_data.sources.files.places import why_unreadable
+from aiinfra_data.sources.files.remote_files import RemoteFile
+from aiinfra_data.sources.files.remote_places import Objects
 from aiinfra_data.sources.files.zip_members import DamagedMemberError
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import LocalStore
@@ -27,6 +31,7 @@ def load_values(entries: Entries, buffer: memoryview, offsets: Ints) -> tuple[Ha
     """Reads each value to its offset in the buffer. Returns the checksums and, by row, why any could not be read."""
     checksums = np.zeros(len(entries), np.uint64)
     failures: dict[int, str] = {}
+    (entries,) = with_ranges_held({"": entries}).values()
     for rows in _rows_by_place(entries):
         values = entries.take(rows)
         spans = zip(offsets[rows].tolist(), (offsets[rows] + values.size).tolist(), strict=True)
@@ -74,6 +79,12 @@ def locate(entries: Entries, row: int) -> FilePosition | None:
     return entries.place_of(row).locate(entries, row)
 
 
+def remote_file(entries: Entries, row: int) -> RemoteFile | None:
+    """Returns the file at a URL that is just this value, or None if there is none."""
+    place = entries.place_of(row)
+    return place.file(entries, row) if isinstance(place, Objects) else None
+
+
 def stream_value(entries: Entries, row: int) -> Iterator[bytes]:
     """Yields one value of any size in pieces."""
     place, name = entries.place_of(row), entries.names.text(row)
@@ -103,6 +114,8 @@ def local_path(entries: Entries, row: int, scratch: Scratch) -> str:
     position = locate(entries, row)
     if position and position.is_whole_file:
         return position.path
+    if file := remote_file(entries, row):
+        return copy_of(file, scratch)[0]
     spool = scratch.new_spool()
     require_room(scratch, int(entries.size[row]), entries.names.text(row))
     spool.write(stream_value(entries, row))

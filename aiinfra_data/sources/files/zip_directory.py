@@ -11,22 +11,27 @@ import posixpath
 import stat
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.errors import shell_command
 from aiinfra_data.sources.files.lost import is_scratch
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members
 from aiinfra_data.sources.files.places import ZipMembers
+from aiinfra_data.sources.files.remote_files import RemoteFile, Window
+from aiinfra_data.sources.files.remote_places import RemoteZipMembers
 from aiinfra_data.sources.files.values import try_values
-from aiinfra_data.sources.files.zip_members import METHODS
+from aiinfra_data.sources.files.zip_members import METHODS, OpenFile, Readable
 
 SPLIT_ZIP = "it is one part of a split zip"
+_WRAPPED = (
+    "it is over 4 GB but lacks zip64, as macOS's Compress writes it; unpack it with macOS's `ditto -xk`, or with 7z"
+)
 _RECORD = np.dtype(
     {
         "names": ["signature", "system", "flags", "method", "crc", "stored", "size", "name", "extra", "mode", "header"],
@@ -45,12 +50,41 @@ _METHOD_NAMES = {1: "shrink", 6: "implode", 20: "zstd", 93: "zstd", 95: "xz", 96
 
 
 def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
+    with open(path, "rb") as file:
+        modified = os.fstat(file.fileno()).st_mtime_ns
+        return _list(
+            OpenFile(file.fileno()),
+            start,
+            size,
+            encoding,
+            place_for=lambda method: ZipMembers(path, method, modified),
+            own_path=None if start or is_scratch(path) else path,
+        )
+
+
+def list_remote_zip(file: RemoteFile, encoding: str | None) -> Members:
+    window = Window(file, stop=0)
+    return _list(window, 0, file.size, encoding, place_for=lambda method: RemoteZipMembers(file, method), own_path=None)
+
+
+def _list(
+    file: Readable,
+    start: int,
+    size: int,
+    encoding: str | None,
+    *,
+    place_for: Callable[[int], Place],
+    own_path: str | None,
+) -> Members:
+    """`own_path` is the zip's path, if a command could name it."""
     try:
-        with open(path, "rb") as file:
-            directory, shift = _read_directory(file.fileno(), path, start, size)
-            modified = os.fstat(file.fileno()).st_mtime_ns
-            if shift > start and os.pread(file.fileno(), 4, start) == b"PK\3\4":
-                raise DamagedArchiveError("it is several zips joined end to end, or its directory is damaged")
+        directory, shift = _read_directory(file, own_path, start, size)
+        if shift > start and file.read(4, start) == b"PK\3\4":
+            raise DamagedArchiveError(
+                _WRAPPED
+                if (shift - start) % 2**32 == 0
+                else "it is several zips joined end to end, or its directory is damaged"
+            )
         records, positions = _records(directory)
         numbers = _sizes_and_offsets(directory, records, positions)
     except (struct.error, OverflowError):
@@ -64,7 +98,7 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     names, notes = _names(directory, records, positions, encoding)
     methods, place = np.unique(records["method"], return_inverse=True)
     entries = Entries(
-        places=tuple(ZipMembers(path, method, modified) for method in methods.tolist()),
+        places=tuple(map(place_for, methods.tolist())),
         names=Strings.of(names),
         place=place.astype(np.int32),
         size=sizes,
@@ -90,10 +124,10 @@ def list_zip(path: str, start: int, size: int, encoding: str | None) -> Members:
     return Members(entries.take(wanted & ~refused & ~is_link), links, problems, notes=notes)
 
 
-def _read_directory(descriptor: int, path: str, start: int, size: int) -> tuple[bytes, int]:
+def _read_directory(file: Readable, path: str | None, start: int, size: int) -> tuple[bytes, int]:
     """Returns the central directory, and what to add to its offsets, since a zip may follow other data."""
     tail_size = min(size, _END64.size + _LOCATOR_SIZE + _END.size + _LONGEST_COMMENT)
-    tail = os.pread(descriptor, tail_size, start + size - tail_size)
+    tail = bytes(file.read(tail_size, start + size - tail_size))
     end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
     if end < 0:
         raise DamagedArchiveError("it is not a whole zip: its directory is missing, as after a broken download")
@@ -104,7 +138,7 @@ def _read_directory(descriptor: int, path: str, start: int, size: int) -> tuple[
         if signature != b"PK\6\6":
             raise DamagedArchiveError("the zip's zip64 directory is damaged")
     if disk or first_disk:
-        if start or is_scratch(path):  # No command could name this file.
+        if path is None:
             raise DamagedArchiveError(f"{SPLIT_ZIP}; put all parts in a local folder and join them")
         command = shell_command(["zip", "-s", "0", path, "--out", "whole.zip"])
         raise DamagedArchiveError(f"{SPLIT_ZIP}; join the parts with `{command}`")
@@ -112,7 +146,7 @@ def _read_directory(descriptor: int, path: str, start: int, size: int) -> tuple[
     if position - offset < start:
         raise DamagedArchiveError("the zip's directory points outside the file")
     pieces = range(0, directory_size, 2**30)  # One read gives under 2 GB.
-    directory = b"".join(os.pread(descriptor, min(2**30, directory_size - done), position + done) for done in pieces)
+    directory = b"".join(file.read(min(2**30, directory_size - done), position + done) for done in pieces)
     return directory, position - offset
 
 

@@ -5,10 +5,11 @@ import lzma
 import os
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from zlib_ng import zlib_ng  # Its CRC and inflate are several times as fast as zlib's.
 
+from aiinfra_data.base.buffers import Bytes
 from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.stores.local import read_fully
 
@@ -25,24 +26,42 @@ class DamagedMemberError(Exception):
     """Says why one value of a zip or a shard cannot be trusted."""
 
 
-def read_member(descriptor: int, method: int, member: Member, target: memoryview) -> None:
+class Readable(Protocol):
+    """Gives the bytes of a zip at any offset, and less than was asked for only at its end."""
+
+    def read(self, size: int, offset: int) -> Bytes: ...
+
+    def read_into(self, target: memoryview, offset: int) -> int: ...
+
+
+class OpenFile(NamedTuple):
+    descriptor: int
+
+    def read(self, size: int, offset: int) -> Bytes:
+        return os.pread(self.descriptor, size, offset)
+
+    def read_into(self, target: memoryview, offset: int) -> int:
+        return read_fully(self.descriptor, target, offset)
+
+
+def read_member(file: Readable, method: int, member: Member, target: memoryview) -> None:
     header, _, size, crc = member
     if method == STORED:
-        count = read_fully(descriptor, target, _data_offset(descriptor, header))
+        count = file.read_into(target, _data_offset(file, header))
         if count != size or zlib_ng.crc32(target) != crc:
             raise DamagedMemberError("its CRC does not match")
         return
     done = 0
-    for piece in stream_member(descriptor, method, member):
+    for piece in stream_member(file, method, member):
         target[done : done + len(piece)] = piece
         done += len(piece)
 
 
-def stream_member(descriptor: int, method: int, member: Member) -> Iterator[bytes]:
+def stream_member(file: Readable, method: int, member: Member) -> Iterator[bytes]:
     header, stored_size, size, expected_crc = member
     done = crc = 0
     try:
-        for piece in _inflate(descriptor, method, _data_offset(descriptor, header), stored_size, size):
+        for piece in _inflate(file, method, _data_offset(file, header), stored_size, size):
             done += len(piece)
             if done > size:
                 raise DamagedMemberError(f"it inflates past its declared size of {size:,} bytes")
@@ -56,15 +75,15 @@ def stream_member(descriptor: int, method: int, member: Member) -> Iterator[byte
         raise DamagedMemberError("its CRC does not match")
 
 
-def _data_offset(descriptor: int, header: int) -> int:
-    fields = os.pread(descriptor, _LOCAL_HEADER.size, header).ljust(_LOCAL_HEADER.size)
+def _data_offset(file: Readable, header: int) -> int:
+    fields = bytes(file.read(_LOCAL_HEADER.size, header)).ljust(_LOCAL_HEADER.size)
     signature, name_size, extra_size = _LOCAL_HEADER.unpack(fields)
     if signature != b"PK\3\4":
         raise DamagedMemberError("its header is damaged")
     return int(header + _LOCAL_HEADER.size + name_size + extra_size)
 
 
-def _inflate(descriptor: int, method: int, start: int, stored_size: int, size: int) -> Iterator[bytes]:
+def _inflate(file: Readable, method: int, start: int, stored_size: int, size: int) -> Iterator[bytes]:
     end = start + stored_size
     decompressor: Any = None
     if method == DEFLATE:
@@ -72,14 +91,14 @@ def _inflate(descriptor: int, method: int, start: int, stored_size: int, size: i
     elif method == BZIP2:
         decompressor = bz2.BZ2Decompressor()
     elif method == LZMA:
-        decompressor, start = _lzma_decompressor(os.pread(descriptor, 9, start), size), start + 9
+        decompressor, start = _lzma_decompressor(file.read(9, start), size), start + 9
     elif method == DEFLATE64:
         import inflate64
 
         decompressor = inflate64.Inflater()
     step = 4 * KB if method == DEFLATE64 else MB  # inflate64 cannot bound its output, so its input is kept small.
     for offset in range(start, end, step):
-        data = os.pread(descriptor, min(step, end - offset), offset)
+        data = bytes(file.read(min(step, end - offset), offset))
         if not data or (decompressor and decompressor.eof):
             return
         if method in (STORED, DEFLATE64):
@@ -92,7 +111,7 @@ def _inflate(descriptor: int, method: int, start: int, stored_size: int, size: i
             data = decompressor.unconsumed_tail if method == DEFLATE else b""
 
 
-def _lzma_decompressor(header: bytes, size: int) -> lzma.LZMADecompressor:
+def _lzma_decompressor(header: Bytes, size: int) -> lzma.LZMADecompressor:
     properties, dictionary = struct.unpack("<4xBI", header)
     settings = {"lc": properties % 9, "lp": properties // 9 % 5, "pb": properties // 45}
     settings |= {"id": lzma.FILTER_LZMA1, "dict_size": max(4 * KB, min(dictionary, size))}

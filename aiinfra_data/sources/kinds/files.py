@@ -138,7 +138,7 @@ def _with_columns(samples: Samples, grouping: Grouping, joined: Joined, scan: Sc
     reserved = {*samples.values, KEY, ""}
     taken = {*reserved, *columns}
     new_fields = []
-    spool = scan.scratch.new_spool()
+    spool = scan.scratch.new_spool(travels=True)
     for name, cells in columns.items():
         field_name = name
         if name in reserved:

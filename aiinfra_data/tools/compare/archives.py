@@ -23,7 +23,7 @@ from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.archives import archive_kind, folder_for
 from aiinfra_data.sources.files.discover import MOST_NESTED_ARCHIVES
 from aiinfra_data.sources.files.tar import compression_of, decompress
-from aiinfra_data.sources.files.zip_members import DEFLATE, DEFLATE64, METHODS, STORED, stream_member
+from aiinfra_data.sources.files.zip_members import DEFLATE, DEFLATE64, METHODS, STORED, OpenFile, stream_member
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.tools.compare.things import Thing, read_thing
 
@@ -266,7 +266,8 @@ def _zip_pieces(descriptor: int, opened: zipfile.ZipFile, info: zipfile.ZipInfo)
     # `zipfile` cannot read deflate64, and it inflates bzip2 and lzma with no bound on memory.
     method = info.compress_type
     if method == DEFLATE64 or (method not in (STORED, DEFLATE) and info.file_size > 16 * MB):
-        yield from stream_member(descriptor, method, (info.header_offset, info.compress_size, info.file_size, info.CRC))
+        place = info.header_offset, info.compress_size, info.file_size, info.CRC
+        yield from stream_member(OpenFile(descriptor), method, place)
     else:
         with opened.open(info) as member:
             yield from _pieces(member)

@@ -12,6 +12,7 @@ from aiinfra_data.packing.changing.append_fit import with_classes_of, with_field
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.shares import REST
+from aiinfra_data.sources.files.source import Source
 from aiinfra_data.sources.options import FIRST_LAYOUT_KEY
 from aiinfra_data.sources.steps.holdout import split_to_divide
 from aiinfra_data.tools.compare.holdings import Holdings
@@ -54,7 +55,7 @@ class History:
         rest = split_to_divide([name for name in stored if name not in holdout]) or REST
         return [rest, *holdout] if split in (rest, "") else []
 
-    def packed_together(self, named: Sequence[tuple[str, str]], holdings: Holdings) -> list[list[tuple[str, str]]]:
+    def packed_together(self, named: Sequence[Source], holdings: Holdings) -> list[list[Source]]:
         """Groups the sources. Those that were packed together have their names before their keys, and others none."""
         if not self.has_grown or len(named) == 1:
             return [list(named)]
@@ -63,8 +64,8 @@ class History:
             prefix = to_bytes(f"{name}/")
             return any(key.startswith(prefix) for _, index in holdings.shards for key in index.keys)
 
-        together = [(path, name) for path, name in named if starts_a_key(name)]
-        alone = [[(path, "")] for path, name in named if (path, name) not in together]
+        together = [source for source in named if starts_a_key(source.name)]
+        alone = [[replace(source, name="")] for source in named if source not in together]
         return [together, *alone] if together else alone
 
     @cached_property

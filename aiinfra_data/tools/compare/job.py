@@ -14,12 +14,12 @@ from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.sources.corpus import Findings, Scan
 from aiinfra_data.sources.description.layout import Layout
-from aiinfra_data.sources.files.discover import named_sources
+from aiinfra_data.sources.files.download import local_source
 from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN, LITTER, Sieve
-from aiinfra_data.sources.kinds.packed import is_packed
+from aiinfra_data.sources.files.source import Source, named_sources
 from aiinfra_data.sources.options import PIXELS_ENDING, lacks_original_sizes, layout_for_changes
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import join_url, open_store
+from aiinfra_data.stores import Store, join_url
 from aiinfra_data.tools.compare.history import REMOVED, History
 from aiinfra_data.tools.compare.holdings import Holdings, holdings_of
 from aiinfra_data.tools.compare.samples import SampleComparison, compare_samples, stored_options
@@ -42,9 +42,9 @@ class Comparison:
     notes: list[str]
 
 
-def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progress: bool) -> Comparison:
+def compare_with_sources(dataset: StoredDataset, sources: Sequence[Store], progress: bool) -> Comparison:
     layout, images = stored_options(dataset.manifest.layout)
-    shared = all(open_store(source).is_seen_by_other_processes for source in sources)
+    shared = all(source.is_seen_by_other_processes for source in sources)
     try:
         with (
             closing(Scratch(None)) as scratch,
@@ -70,24 +70,25 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[str], progres
         raise type(error)(first_line(error), advice) from None
 
 
-def _compare(dataset: StoredDataset, sources: Sequence[str], scan: Scan, walk_scratch: Scratch) -> Comparison:
-    named = named_sources(sources, scan)
-    given = {path: source for (path, _), source in zip(named, sources, strict=True)}
+def _compare(dataset: StoredDataset, stores: Sequence[Store], scan: Scan, walk_scratch: Scratch) -> Comparison:
+    named = [local_source(source, scan) for source in named_sources(stores)]
+    given = {source.url: store for source, store in zip(named, stores, strict=True)}
     holdings = holdings_of(dataset)
 
-    def history_of(group: Sequence[tuple[str, str]]) -> History:
-        return History(dataset.manifest, has_files=not all(is_packed(path) for path, _ in group))
+    def history_of(group: Sequence[Source]) -> History:
+        return History(dataset.manifest, has_files=not all(source.is_packed for source in group))
 
-    def compare_group(group: Sequence[tuple[str, str]], history: History, own_scan: Scan) -> Comparison:
+    def compare_group(group: Sequence[Source], history: History, own_scan: Scan) -> Comparison:
         ledger, walker = _Ledger(holdings, history, own_scan), Walker(holdings.files, own_scan, walk_scratch)
-        for path, name in group:
-            for thing in walker.walk(given[path], path, name):
+        for source in group:
+            for thing in walker.walk(source, given[source.url]):
                 ledger.enter(thing)
-            if _lies_in(dataset, given[path]):
-                url = open_store(given[path]).url
-                ledger.problems.append(f"The dataset's own files lie in {url}, and would go with it.")
+            if _lies_in(dataset, given[source.url]):
+                ledger.problems.append(f"The dataset's own files lie in {given[source.url].url}, and would go with it.")
         if not (ledger.verified or ledger.open or ledger.lost or walker.shards):
-            raise SourceError(f"There are no files in {', '.join(path for path, _ in group)}.", "Check the path.")
+            raise SourceError(
+                f"There are no files in {', '.join(given[source.url].url for source in group)}.", "Check the path."
+            )
         ledger.compare_values(group, walker.shards)
         return ledger.close(walker)
 
@@ -124,9 +125,8 @@ def _ways_to_read(history: History, scan: Scan) -> list[Scan]:
     return [scan]
 
 
-def _lies_in(dataset: StoredDataset, source: str) -> bool:
+def _lies_in(dataset: StoredDataset, store: Store) -> bool:
     """Says whether deleting the source would delete any of the dataset, which may be made of links into it."""
-    store = open_store(source)
     urls = [join_url(dataset.url, MANIFEST)]
     for holder in (*dataset.splits(), dataset.extras()):
         urls += [join_url(holder.url, file.name) for file in holder.files()]
@@ -195,10 +195,10 @@ class _Ledger:
             # The values of only one can be in the dataset.
             self.lost.append(Skip(name, "the source holds another file of the same name, with other content"))
 
-    def compare_values(self, named: Sequence[tuple[str, str]], shards: list[str]) -> None:
+    def compare_values(self, named: Sequence[Source], shards: list[str]) -> None:
         """Does nothing where files alone make the samples, since equal files then give equal samples."""
         scan, layout = self._scan, self._scan.layout
-        has_other_inputs = layout.tables or layout.classes_file or any(is_packed(path) for path, _ in named)
+        has_other_inputs = layout.tables or layout.classes_file or any(source.is_packed for source in named)
         if self._holdings.has_rows or scan.images.changes_pictures or has_other_inputs or self._history.updated:
             try:
                 samples = compare_samples(named, self._holdings, self._history, self.verified, scan)

@@ -23,6 +23,7 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import EXCLUDED, LITTER
 from aiinfra_data.sources.files.members import REPEATED, REPLACED
+from aiinfra_data.sources.files.source import Source
 from aiinfra_data.sources.files.values import batches, load_values
 from aiinfra_data.sources.layout.table_search import files_matching
 from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, ImageOptions
@@ -65,7 +66,7 @@ def stored_options(stored: Mapping[str, Any]) -> tuple[Layout, ImageOptions]:
 
 
 def compare_samples(
-    sources: Sequence[tuple[str, str]], holdings: Holdings, history: History, verified: Collection[str], scan: Scan
+    sources: Sequence[Source], holdings: Holdings, history: History, verified: Collection[str], scan: Scan
 ) -> SampleComparison:
     """The `verified` files are known to equal their copies, so they are not read again."""
     scan = replace(scan, layout=_with_moved_files(scan.layout, [path for path, _ in sources]))
@@ -109,7 +110,7 @@ def compare_samples(
     )
 
 
-def _scan_again(sources: Sequence[tuple[str, str]], history: History, scan: Scan) -> Corpus:
+def _scan_again(sources: Sequence[Source], history: History, scan: Scan) -> Corpus:
     """An append knows the dataset's classes, so it takes even a lone folder for a class. The first pack did not."""
     classes = history.root.classes
     if history.has_grown and classes and not scan.layout.classes:

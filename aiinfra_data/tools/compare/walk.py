@@ -14,9 +14,9 @@ from aiinfra_data.errors import SourceError, StoreError, first_line
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.archives import archive_kind, folder_for, sniff_archive
 from aiinfra_data.sources.files.listing import Sieve
-from aiinfra_data.sources.kinds.packed import is_packed
+from aiinfra_data.sources.files.source import Source
 from aiinfra_data.sources.scratch import Scratch
-from aiinfra_data.stores import open_store
+from aiinfra_data.stores import Store
 from aiinfra_data.tools.compare.archives import ArchiveFile, read_archive
 from aiinfra_data.tools.compare.folders import File, Tree, read_files, read_suspected_litter, walk_folder
 from aiinfra_data.tools.compare.things import HEAD_BYTES, Thing, has_litter_name, read_thing
@@ -38,20 +38,20 @@ class Walker:
         self._stored_archives = sorted(filter(archive_kind, stored_names))
         self._sieve = Sieve(scan.layout.exclude)
 
-    def walk(self, source: str, path: str, name: str) -> Iterator[Thing]:
-        """Yields all that a source holds. `path` is the source or its local copy, and `name` starts its keys."""
-        prefix = name and f"{name}/"
+    def walk(self, source: Source, origin: Store) -> Iterator[Thing]:
+        """Yields all that a local source holds. It may be a copy of its `origin`."""
+        path, name, prefix = source.url, source.name, source.prefix
         if os.path.isfile(path):
             yield from self._lone_file(path, name)
             return
         if not os.path.isdir(path):
             raise SourceError(f"The source {path} does not exist, or is no folder or regular file.", "Check the path.")
         tree = walk_folder(path, prefix)
-        if not open_store(source).is_local:
-            tree = _with_uncopied_files(tree, source, prefix)
+        if not origin.is_local:
+            tree = _with_uncopied_files(tree, origin, prefix)
         self.empty_folders += tree.empty_folders
         yield from tree.others
-        packed = is_packed(path)
+        packed = source.is_packed
         own, archives = self._own_files(path, prefix) if packed else (set(), [])
         wanted = []
         for file in tree.files:
@@ -123,9 +123,8 @@ class Walker:
                 advance(1)
 
 
-def _with_uncopied_files(tree: Tree, url: str, prefix: str) -> Tree:
+def _with_uncopied_files(tree: Tree, store: Store, prefix: str) -> Tree:
     """Lists a source at a URL, since its local copy lacks whatever pack would pass over."""
-    store = open_store(url)
     try:
         listed = store.list(recursive=True)
     except StoreError as error:
