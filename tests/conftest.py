@@ -138,7 +138,7 @@ def proxy(minio, monkeypatch):
     """Puts a proxy in front of MinIO, and shortens the pauses between retries in this process."""
     monkeypatch.setattr(patience, "FIRST_PAUSE", 0.01)
     monkeypatch.setattr(patience, "LONGEST_PAUSE", 0.01)
-    monkeypatch.setenv(patience.RETRY_VARIABLE, "1")
+    monkeypatch.setenv(patience.RETRY_VARIABLE, "3")
     with closing(Proxy(minio.port)) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
         yield proxy

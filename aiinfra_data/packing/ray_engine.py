@@ -1,6 +1,5 @@
 """Runs a pack's tasks on a Ray cluster. Only names, sizes and receipts pass through the driver."""
 
-import heapq
 import logging
 import os
 import socket
@@ -147,16 +146,23 @@ def _holds(file: tuple[Store, str]) -> bool:
 
 
 def _glance(store: Store) -> Any:
-    """Returns enough to tell a source from an empty mount point, or from a URL that this node may not read.
-
-    Times are left out, since a mounted bucket shows each node its own.
-    """
+    """Returns enough to tell a source from an empty mount point, or from a URL that this node may not read."""
     if store.is_local and os.path.isdir(store.url):
-        return heapq.nsmallest(8, (name for name in os.listdir(store.url) if not name.startswith(".")))
+        return _first_file(store.url)
     source = Source.at(store)
     if source.file or source.is_packed or store.is_local:
         return source.file and source.file.size, source.is_packed
     return any(True for _ in store.walk())
+
+
+def _first_file(path: str) -> tuple[str, int]:
+    """Returns the path and time of one file. A folder's time would not do: a mounted bucket shows each node its own."""
+    for folder, folders, files in os.walk(path):
+        if files:
+            first = os.path.join(folder, min(files))
+            return first, os.lstat(first).st_mtime_ns
+        folders.sort()
+    return path, 0
 
 
 def _libraries(_: None) -> str:

@@ -9,7 +9,7 @@ from contextlib import closing, nullcontext
 from aiinfra_data import DatasetError, PackedDataset, pack, remove, stage, update
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.packing.changing import editor
-from aiinfra_data.stores import open_store
+from aiinfra_data.stores import open_store, patience
 from tests.campaign.processes import run_job
 from tests.campaign.trials import assert_no_leftovers, draw_stop, fresh_folder, outcome
 from tests.campaign.world import FORMATS, files_of, marks, succeed

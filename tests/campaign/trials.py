@@ -14,7 +14,7 @@ from pathlib import Path
 
 from aiinfra_data import AiinfraError, PackedDataset, stage
 from aiinfra_data.dataset.manifest import MANIFEST
-from aiinfra_data.stores import open_store, remote
+from aiinfra_data.stores import open_store, patience, remote
 from tests.campaign.processes import run_job
 from tests.campaign.world import FORMATS, files_of, marks, succeed
 from tests.servers.proxy import Proxy
@@ -150,7 +150,8 @@ class Trial:
         share, kinds = self.random.choice([0.1, 0.3, 0.7]), [503, 500, "cut", "lose", "flip", "stall", "silence"]
 
         def work():
-            remote.PAUSES, remote.SILENCE_TIMEOUT = (0.001,) * len(remote.PAUSES), 0.2
+            patience.FIRST_PAUSE = patience.LONGEST_PAUSE = 0.001
+            remote.SILENCE_TIMEOUT = 0.2
             os.environ["AWS_ENDPOINT_URL"] = proxy.endpoint
             return self._work()
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from aiinfra_data.base.buffers import ReusedBuffer
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.host.threads import do_in_threads
 from aiinfra_data.sources.files.lost import scratch_lost
 from aiinfra_data.sources.files.names import unwritable_names
@@ -28,9 +27,7 @@ Advance = Callable[[int], object]
 
 def copy_of(file: RemoteFile, scratch: Scratch, name: str = "", advance: Advance | None = None) -> tuple[str, str]:
     """Returns the path of a copy that has this name or the file's own, and a checksum of its content."""
-    key = file_checksum(
-        to_bytes(f"{file.store.resolved_url()}\0{file.name}\0{file.size}\0{file.version}{file.content}")
-    )
+    key = file_checksum(ascii([file.store.resolved_url(), file.name, file.size, file.version, file.content]).encode())
     folder, name = scratch.folder_for_copy(key), name or posixpath.basename(file.name)
     path = str(folder / "copy" / ("file" if unwritable_names([name]) else name))
     # Without a version, nothing would show that the pieces of an earlier run are of the same file.

@@ -47,10 +47,7 @@ def as_readable(source: Source, scan: Scan) -> Source:
     """Returns the source, or a local copy of one at a URL that cannot be read where it is."""
     if source.store.is_local or source.is_packed:
         return source
-    if source.file:
-        is_in_place = is_remote_zip(source.file, source.file_name)
-    else:
-        is_in_place = not must_be_copied(source, scan)
+    is_in_place = is_remote_zip(source.file, source.file_name) if source.file else not must_be_copied(source, scan)
     return source if is_in_place else local_source(source, scan)
 
 

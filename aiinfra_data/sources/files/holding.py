@@ -1,6 +1,6 @@
 """Reads scattered values into memory ahead of their use, so that requests are few and many are in flight."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -86,7 +86,7 @@ def with_places_held(columns: Mapping[str, Entries], is_wanted: Callable[[Place]
     """Reads the values of the wanted places, so that they can travel to a machine that does not see those."""
 
     def read(entries: Entries, targets: Callable[[Ints], Iterator[memoryview]]) -> dict[int, str]:
-        problems = {}
+        problems: dict[int, str] = {}
         for place, rows in rows_by_place(entries, is_wanted).items():
             _, found = place.read_into(entries.take(rows), targets(rows))
             problems |= {int(rows[position]): problem for position, problem in found.items()}
@@ -134,10 +134,10 @@ def _with_held(
 
 def _lie_in(entries: Entries, is_wanted: Callable[[Place], bool]) -> Ints:
     rows = np.flatnonzero(entries.present)
-    return rows[np.array(list(map(is_wanted, entries.places)))[entries.place[rows]]]
+    return np.compress(np.array(list(map(is_wanted, entries.places)))[entries.place[rows]], rows)
 
 
-def _moved(entries: Entries, rows: Ints, held: Held, offsets: Sequence[int] | Ints) -> Entries:
+def _moved(entries: Entries, rows: Ints, held: Held, offsets: Ints) -> Entries:
     place, offset = entries.place.copy(), entries.detail("offset").copy()
     place[rows], offset[rows] = len(entries.places), offsets
     details = {**entries.details, "offset": offset}

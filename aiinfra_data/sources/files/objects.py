@@ -49,7 +49,8 @@ def must_be_copied(source: Source, scan: Scan) -> bool:
 def content_marks(files: Entries, scan: Scan) -> bytes:
     """Returns checksums of the objects that have no version, since nothing else would show that one has changed."""
     sieve = Sieve(scan.layout.exclude)
-    rows = [row for row in np.flatnonzero(files.detail("version") == 0) if not sieve.reason(files.names.text(row))]
+    unversioned = np.flatnonzero(files.detail("version") == 0).tolist()
+    rows = [row for row in unversioned if not sieve.reason(files.names.text(row))]
 
     def mark(row: int) -> bytes:
         return np.array(list(map(value_checksum, stream_value(files, row))), np.uint64).tobytes()
@@ -59,7 +60,8 @@ def content_marks(files: Entries, scan: Scan) -> bytes:
 
 def _listed(source: Source, scan: Scan) -> tuple[Entries, list[Skip], list[str]]:
     place, listing = Objects(source.store), source.store.walk()
-    batches, problems, folders, empty = [], [], set(), []
+    batches, problems, empty = [], [], []
+    folders: set[str] = set()
     with progress_bar("Listing", None, scan.progress, " objects") as advance:
         while batch := list(islice(listing, _BATCH)):
             advance(len(batch))

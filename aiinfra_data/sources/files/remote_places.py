@@ -123,7 +123,7 @@ class RemoteZipMembers(RemoteRanges):
     method: int
 
     def stored_sizes(self, entries: Entries) -> Ints:
-        return entries.detail("compressed_size") + entries.names.lengths + _USUAL_ZIP_HEADER
+        return np.asarray(entries.detail("compressed_size") + entries.names.lengths + _USUAL_ZIP_HEADER)
 
     def extract(self, window: Window, entries: Entries, targets: Iterator[memoryview]) -> dict[int, str]:
         problems = {}

@@ -29,9 +29,8 @@ from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.files.zip_members import METHODS, OpenFile, Readable
 
 SPLIT_ZIP = "it is one part of a split zip"
-_WRAPPED = (
-    "it is over 4 GB but lacks zip64, as macOS's Compress writes it; unpack it with macOS's `ditto -xk`, or with 7z"
-)
+_WRAPPED = "it is over 4 GB but lacks zip64, as macOS's Compress writes it; unpack it with `ditto -xk` on a Mac"
+_JOINED = "it is several zips joined end to end, or its directory is damaged"
 _RECORD = np.dtype(
     {
         "names": ["signature", "system", "flags", "method", "crc", "stored", "size", "name", "extra", "mode", "header"],
@@ -80,11 +79,7 @@ def _list(
     try:
         directory, shift = _read_directory(file, own_path, start, size)
         if shift > start and file.read(4, start) == b"PK\3\4":
-            raise DamagedArchiveError(
-                _WRAPPED
-                if (shift - start) % 2**32 == 0
-                else "it is several zips joined end to end, or its directory is damaged"
-            )
+            raise DamagedArchiveError(_WRAPPED if (shift - start) % 2**32 == 0 else _JOINED)
         records, positions = _records(directory)
         numbers = _sizes_and_offsets(directory, records, positions)
     except (struct.error, OverflowError):

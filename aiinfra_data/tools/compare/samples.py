@@ -69,7 +69,7 @@ def compare_samples(
     sources: Sequence[Source], holdings: Holdings, history: History, verified: Collection[str], scan: Scan
 ) -> SampleComparison:
     """The `verified` files are known to equal their copies, so they are not read again."""
-    scan = replace(scan, layout=_with_moved_files(scan.layout, [path for path, _ in sources]))
+    scan = replace(scan, layout=_with_moved_files(scan.layout, [source.url for source in sources]))
     corpus = _scan_again(sources, history, replace(scan, layout=history.layout_to_scan(scan.layout)))
     # A column that only an update gave the dataset takes nothing away from the source.
     updated = history.updated.intersection(field.name for field in corpus.samples.fields)
