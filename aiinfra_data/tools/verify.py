@@ -12,7 +12,7 @@ from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import ChangedError, StoredDataset
 from aiinfra_data.errors import DatasetError, MissingFileError, StoreError, UsageError, first_line
 from aiinfra_data.host.threads import map_in_threads
-from aiinfra_data.stores import Location, StorageOptions
+from aiinfra_data.stores import Location, StorageOptions, merged_options, open_store
 from aiinfra_data.stores.stream import stored_checksum
 
 _THREADS = 8
@@ -103,7 +103,8 @@ def verify(
     # Only a comparison needs the code that reads sources, which is slow to import.
     from aiinfra_data.tools.compare.job import compare_with_sources
 
-    found = compare_with_sources(stored, sources, progress)
+    options = merged_options(storage_options, source_options)
+    found = compare_with_sources(stored, [open_store(each, options) for each in sources], progress)
     if error := stored.stale_error():  # What was found may have been removed since.
         raise error
     return replace(
