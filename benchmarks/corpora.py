@@ -34,7 +34,7 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def corpus(work: Path, name: str, scale: int = 1, flat: bool = False) -> Path:
+def corpus(work: Path, name: str, scale: float = 1, flat: bool = False) -> Path:
     shape = CORPORA[name]
 
     def write(root: Path) -> None:
@@ -43,13 +43,13 @@ def corpus(work: Path, name: str, scale: int = 1, flat: bool = False) -> Path:
         for label in (f"n{number:08d}" for number in range(shape.classes)):
             folder = root if flat else root / label
             folder.mkdir(parents=True, exist_ok=True)
-            for number in range(shape.files * scale // shape.classes):
+            for number in range(max(1, int(shape.files * scale) // shape.classes)):
                 noise = generator.randbytes(int(generator.lognormvariate(centre, shape.sigma)))
                 (folder / f"{label}_{number}.JPEG").write_bytes(b"\xff\xd8\xff\xe0" + noise + b"\xff\xd9")
 
     folder_name = name
-    if scale > 1:
-        folder_name += f"-x{scale}"
+    if scale != 1:
+        folder_name += f"-x{scale:g}"
     if flat:
         folder_name += "-flat"
     return made(work / folder_name, write)

@@ -39,7 +39,7 @@ class Bench:
     baseline: Baseline | None = None
     peers: bool = True
     scale: float = 1
-    """The growth and decode suites multiply their sizes by this."""
+    """The growth, decode and cloud suites multiply their sizes by this."""
     kinds: Sequence[str] = ()
     """If any are given, growth runs only these kinds of source, and decode only these races and contenders."""
     pictures: Path | None = None

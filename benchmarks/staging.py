@@ -15,7 +15,7 @@ from tests.servers.minio import BUCKET, Minio
 from tests.servers.programs import program
 from tests.servers.proxy import Proxy
 
-_DELAY = 0.02
+DELAY = 0.02
 
 
 def stage_local(bench: Bench) -> None:
@@ -29,7 +29,7 @@ def stage_local(bench: Bench) -> None:
 
 
 def stage_s3(bench: Bench) -> None:
-    packed, s5cmd = bench.packed(corpus(bench.work, "photos")), _s5cmd()
+    packed, s5cmd = bench.packed(corpus(bench.work, "photos")), s5cmd_command()
     with _minio(bench):
         url = f"s3://{BUCKET}/photos"
 
@@ -69,8 +69,8 @@ def stage_hdfs(bench: Bench) -> None:
 
 
 def stream(bench: Bench) -> None:
-    source, samples, s5cmd = corpus(bench.work, "photos"), CORPORA["photos"].files, _s5cmd()
-    with _minio(bench) as minio, closing(Proxy(minio.port)) as near, closing(Proxy(minio.port, _DELAY)) as far:
+    source, samples, s5cmd = corpus(bench.work, "photos"), CORPORA["photos"].files, s5cmd_command()
+    with _minio(bench) as minio, closing(Proxy(minio.port)) as near, closing(Proxy(minio.port, DELAY)) as far:
         shell(f"{AIINFRA} stage {bench.packed(source)} s3://{BUCKET}/ours")
         has_litdata = bench.peers and is_installed("peers", "LitData")
         if has_litdata:
@@ -91,7 +91,7 @@ def stream(bench: Bench) -> None:
         }
         if has_litdata:
             contenders["LitData"] = through(far, "litdata", "litdata")
-        bench.race(f"Stream photos from MinIO, {_DELAY * 1000:.0f} ms added to each request", contenders, cold=False)
+        bench.race(f"Stream photos from MinIO, {DELAY * 1000:.0f} ms added to each request", contenders, cold=False)
 
 
 def _ours(source: Path | str, destination: Path | str) -> Contender:
@@ -99,7 +99,7 @@ def _ours(source: Path | str, destination: Path | str) -> Contender:
     return Contender(f"{AIINFRA} stage {source} {destination} && sync", inputs, ours=True)
 
 
-def _s5cmd() -> str:
+def s5cmd_command() -> str:
     return f'{program("s5cmd", "s5cmd")} --endpoint-url "$AWS_ENDPOINT_URL" --log error'
 
 

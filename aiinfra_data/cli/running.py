@@ -75,10 +75,10 @@ class Command(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             # Click repeats the words that it cannot place.
+            message = error.format_message()
             for word in filter(is_secret_option, typed):
-                error.message = error.message.replace(word, hide_secret(word))
-            error.message = without_secrets(error.message)
-            raise
+                message = message.replace(word, hide_secret(word))
+            raise click.UsageError(without_secrets(message), ctx) from None
 
     def _without_separator(self, args: list[str]) -> list[str]:
         """Returns the same arguments with no `--`, after which the flags that a message adds would be paths."""

@@ -12,7 +12,7 @@ from aiinfra_data.errors import UsageError, shell_command, without_secrets
 
 STORAGE, SOURCE, DESTINATION = FLAGS = "--storage-option", "--source-option", "--destination-option"
 _COMMAND_ON_URL = re.compile(
-    r"\baiinfra[- ](?:pack|verify|ls|remove|update) " r"'?([a-z][\w+.:-]*://[^\s'`]*)'?(?![^\s`]| --storage-option)"
+    r"\baiinfra[- ](?:pack|verify|ls|remove|update) '?([a-z][\w+.:-]*://[^\s'`]*)'?(?![^\s`]| --storage-option)"
 )
 
 
