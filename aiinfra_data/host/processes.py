@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from multiprocessing.context import ForkProcess
 from typing import Any, Protocol, TypeVar
 
+from aiinfra_data.base.progress import LinePrinter
 from aiinfra_data.errors import AiinfraError
 from aiinfra_data.host.trouble import machine_trouble_explained
 
@@ -47,7 +48,7 @@ def run_in_order(engine: Engine, function: Callable[[Task], Result], tasks: Iter
 
 def is_safe_to_fork() -> bool:
     """A forked child hangs on any lock that another thread held, and macOS's own libraries do not survive a fork."""
-    return sys.platform == "linux" and threading.active_count() == 1
+    return sys.platform == "linux" and sum(not isinstance(each, LinePrinter) for each in threading.enumerate()) == 1
 
 
 class _Process(Protocol):
