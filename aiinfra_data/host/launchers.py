@@ -1,13 +1,16 @@
 """Finds out which rank this process is. This is the one place that reads the launchers' variables."""
 
+import logging
 import os
 import re
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 from aiinfra_data.errors import UsageError
 
+log = logging.getLogger("aiinfra_data")
 _LAUNCHERS = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # From here on, SLURM's ids stand for the batch script and the interactive shell.
 
@@ -33,6 +36,9 @@ def detect_rank(environment: Mapping[str, str] = os.environ) -> Rank:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return Rank(distributed.get_rank(), distributed.get_world_size())
     for rank_name, world_name in _LAUNCHERS:
+        # srun may set PMI's variables too, also for a shell. An mpirun in that shell adds a variable of its own.
+        if rank_name == "PMI_RANK" and "MPI_LOCALRANKID" not in environment and _is_slurm_shell(environment):
+            continue
         number, world = _integer(environment, rank_name), _integer(environment, world_name)
         if number is None and rank_name == "RANK":
             number = _lightning_rank(environment)
@@ -42,7 +48,10 @@ def detect_rank(environment: Mapping[str, str] = os.environ) -> Rank:
             if other and other.world == world:
                 return other
             return checked_rank(number, world, f"{rank_name} and {world_name}")
-    return _slurm_rank(environment) or Rank(0, 1)
+    rank = _slurm_rank(environment) or Rank(0, 1)
+    if rank.number == 0 and rank.world > 1:
+        _note_slurm_world(rank.world)
+    return rank
 
 
 def detect_node(environment: Mapping[str, str] = os.environ) -> tuple[int, int] | None:
@@ -105,10 +114,31 @@ def _slurm_rank(environment: Mapping[str, str]) -> Rank | None:
     step = environment.get("SLURM_STEP_ID", environment.get("SLURM_STEPID", ""))
     # A batch script that never calls srun is one process, whatever SLURM_NTASKS says.
     in_script = "SLURM_JOB_ID" in environment and not (step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP)
-    if number is None or (in_script and not number):
+    if number is None or (in_script and not number) or _is_slurm_shell(environment):
         return None
     world = _integer(environment, "SLURM_STEP_NUM_TASKS") or _integer(environment, "SLURM_NTASKS") or 1
     return checked_rank(number, world, "SLURM_PROCID and SLURM_NTASKS")
+
+
+def _is_slurm_shell(environment: Mapping[str, str]) -> bool:
+    """Says whether this runs in the terminal of `srun --pty`, which only task 0 has. The other tasks run nothing."""
+    if "SLURM_PTY_PORT" not in environment or _integer(environment, "SLURM_PROCID") != 0:
+        return False
+    # The tasks of an srun that was typed in that terminal inherit its variables, but read from a pipe.
+    try:
+        return os.readlink(f"/proc/{environment['SLURM_TASK_PID']}/fd/0").startswith("/dev/pts/")
+    except KeyError:
+        return True
+    except OSError:  # A container may hide the task.
+        return os.isatty(0)
+
+
+@cache  # The rank is looked up at each use, and once is enough to say this.
+def _note_slurm_world(world: int) -> None:
+    log.warning(
+        f"SLURM has started {world:,} tasks, so this process is rank 0 of {world:,} and reads only its share. "
+        "If it is meant to read everything, give the reader world_size=1."
+    )
 
 
 def _integer(environment: Mapping[str, str], name: str) -> int | None:

@@ -12,6 +12,7 @@ from aiinfra_data.host.machine import read_text
 SYSFS = Path("/sys")
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237, "ppc64le": 261}
 _PREFERRED = 1  # Under MPOL_BIND, a full node would have the worker killed instead of spilling over.
+_LEAST_SHARE = 0.75
 
 
 class Binding(NamedTuple):
@@ -34,12 +35,16 @@ def device_node(pci_address: str, sysfs: Path = SYSFS) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-def choose_binding(pci_address: str, allowed: Set[int], sysfs: Path = SYSFS) -> Binding | None:
-    """Returns None where there is nothing to gain, or where this process may not use the GPU's CPUs."""
+def choose_binding(pci_address: str, allowed: Set[int], sysfs: Path = SYSFS, *, workers: int = 1) -> Binding | None:
+    """Returns None where there is nothing to gain, or where too few of the allowed CPUs are near the GPU.
+
+    Each worker needs a CPU. Other ranks may have the same CPUs, so the node must also hold about its share of them.
+    """
     nodes, node = node_cpus(sysfs), device_node(pci_address, sysfs)
     if len(nodes) < 2 or node is None or not (cpus := nodes.get(node, frozenset()) & allowed):
         return None
-    return Binding(node, frozenset(cpus))
+    even_share = len(allowed) / sum(bool(each & allowed) for each in nodes.values())
+    return Binding(node, frozenset(cpus)) if len(cpus) >= max(workers, _LEAST_SHARE * even_share) else None
 
 
 def bind(binding: Binding) -> bool:

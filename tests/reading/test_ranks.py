@@ -1,13 +1,17 @@
 import os
+import pty
 import subprocess
 import sys
 
 import pytest
 
 from aiinfra_data import ShardReader, UsageError
+from aiinfra_data.host import launchers
 from aiinfra_data.host.launchers import detect_rank
 from aiinfra_data.host.numa import Binding, choose_binding
 from tests.support import numbered_dataset, write_tree
+
+SHELL = "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_PTY_PORT=44263"
 
 
 def variables(text):
@@ -24,6 +28,11 @@ def variables(text):
         ("SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=5 SLURM_NTASKS=8", (5, 8)),
         ("SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_NTASKS=8", (0, 1)),
         ("WORLD_SIZE=8 SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_PROCID=5 SLURM_NTASKS=8", (5, 8)),
+        (SHELL, (0, 1)),
+        (f"{SHELL} PMI_RANK=0 PMI_SIZE=8", (0, 1)),
+        (f"{SHELL} PMI_RANK=0 PMI_SIZE=8 MPI_LOCALRANKID=0", (0, 8)),
+        (f"{SHELL} RANK=0 WORLD_SIZE=2", (0, 2)),
+        (f"{SHELL} SLURM_PROCID=3", (3, 8)),
         ("WORLD_SIZE=4 NODE_RANK=0 LOCAL_RANK=3", (3, 4)),
         ("WORLD_SIZE=8 NODE_RANK=1 LOCAL_RANK=3 LOCAL_WORLD_SIZE=4", (7, 8)),
     ],
@@ -41,6 +50,29 @@ def test_a_rank_is_never_guessed(environment):
         detect_rank(variables(environment))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="SLURM is Linux's")
+@pytest.mark.parametrize(("connect", "world"), [(pty.openpty, 1), (os.pipe, 8)])
+def test_an_srun_that_is_typed_in_slurms_terminal_has_all_its_ranks(connect, world):
+    ends = connect()
+    with subprocess.Popen(["sleep", "60"], stdin=ends[connect is pty.openpty]) as task:
+        found = detect_rank(variables(f"{SHELL} SLURM_TASK_PID={task.pid}"))
+        task.kill()
+    for end in ends:
+        os.close(end)
+    assert found == (0, world)
+
+
+def test_a_world_from_slurm_alone_is_noted_once(caplog):
+    launchers._note_slurm_world.cache_clear()
+    step = "SLURM_JOB_ID=9 SLURM_STEP_ID=0 SLURM_NTASKS=8"
+    for quiet in (SHELL, f"{step} SLURM_PROCID=1", f"{step} SLURM_PROCID=0 RANK=0 WORLD_SIZE=8"):
+        detect_rank(variables(quiet))
+    assert not caplog.messages
+    for _ in range(2):
+        detect_rank(variables(f"{step} SLURM_PROCID=0"))
+    assert ["rank 0 of 8" in message for message in caplog.messages] == [True]
+
+
 def test_a_world_needs_a_rank():
     with pytest.raises(UsageError, match="Pass both"):
         ShardReader(numbered_dataset(9), world_size=2)
@@ -50,7 +82,11 @@ def test_a_world_needs_a_rank():
     ("nodes", "gpu_node", "allowed", "expected"),
     [
         (["0-3,8-11", "4-7,12-15"], "1", range(16), Binding(1, frozenset([4, 5, 6, 7, 12, 13, 14, 15]))),
-        (["0-3", "4-7"], "1", [2, 3, 4], Binding(1, frozenset([4]))),
+        (["0-3", "4-7"], "1", [2, 3, 4, 5], Binding(1, frozenset([4, 5]))),
+        (["0-3", "4-7"], "1", [3, 4], None),
+        (["0-31", "32-63"], "1", range(17, 33), None),
+        (["0-31", "32-63"], "1", range(20, 36), None),
+        (["0-3", "4-7", "", ""], "1", range(1, 8), Binding(1, frozenset([4, 5, 6, 7]))),
         (["0-3", "4-7"], "1", [0, 1], None),
         (["0-3", "4-7"], "-1", range(8), None),
         (["0-7"], "0", range(8), None),
@@ -59,7 +95,7 @@ def test_a_world_needs_a_rank():
 def test_a_worker_goes_to_the_node_of_its_gpu(nodes, gpu_node, allowed, expected):
     files = {f"devices/system/node/node{number}/cpulist": cpus for number, cpus in enumerate(nodes)}
     sysfs = write_tree("sys", files | {"bus/pci/devices/0000:af:00.0/numa_node": gpu_node})
-    assert choose_binding("0000:AF:00.0", set(allowed), sysfs) == expected
+    assert choose_binding("0000:AF:00.0", set(allowed), sysfs, workers=2) == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NUMA binding is Linux's")
