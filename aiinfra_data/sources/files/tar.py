@@ -23,6 +23,7 @@ from aiinfra_data.sources.files.values import require_room
 from aiinfra_data.sources.scratch import Scratch
 
 _COMPRESSIONS = {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
+_SKIPPABLE_FRAME = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")  # A zstd file may start with one, as all from pzstd do.
 _PAX_TYPES = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
 _LONG_NAME_TYPES = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK)
 _LARGEST_HEADER, _MOST_GLOBAL_FIELDS = 4 * MB, 256
@@ -35,6 +36,8 @@ _SUSPECT_RATIO = 100
 def compression_of(head: bytes) -> str | None:
     if head[257:262] == b"ustar":  # A plain tar starts with a name, which could be anything.
         return None
+    if _SKIPPABLE_FRAME.match(head):
+        return "zstd"
     return next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
 
 
