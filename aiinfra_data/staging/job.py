@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from aiinfra_data.base.buffers import PAGE
 from aiinfra_data.base.sizes import KB, MB, parse_size
 from aiinfra_data.dataset.decision import settle
-from aiinfra_data.dataset.manifest import MANIFEST
+from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, MANIFEST
 from aiinfra_data.dataset.parts import WHOLE, Part, parse_part
 from aiinfra_data.dataset.stored import ChangedError, StoredDataset, StoredFile
 from aiinfra_data.errors import DatasetError, UsageError, one_line
@@ -23,9 +23,10 @@ from aiinfra_data.staging.lost_splits import require_no_lost_splits
 from aiinfra_data.staging.plan import StagePlan, plan_stage
 from aiinfra_data.staging.record import Record
 from aiinfra_data.stores import Location, StorageOptions, Store, merged_options, open_store
-from aiinfra_data.stores.locks import writer_lock
+from aiinfra_data.stores.locks import turn_among_machines, writer_lock
 
 log = logging.getLogger("aiinfra_data")
+_LOCK = f"{JOURNAL_FOLDER}/stage.lock"
 _THREADS = 8  # One connection to S3 gives about a gigabit a second.
 
 
@@ -75,7 +76,7 @@ def stage(
     verify: bool = False,
     progress: bool = True,
 ) -> StageReport:
-    """Copies a dataset between any two stores. Of the callers on one machine, one copies and the others wait.
+    """Copies a dataset between any two stores. Of the callers that share a folder, one copies and the others wait.
 
     Onto an earlier copy of a dataset that was changed since, it copies only what is new, and deletes what has gone.
 
@@ -111,7 +112,7 @@ def stage(
     names = [split] if isinstance(split, str) else split or dataset.manifest.splits
     with _noticing_changes(dataset):
         splits = _open_splits(dataset, names)
-        with writer_lock(store, wait=True):
+        with writer_lock(store, wait=True), turn_among_machines(store, _LOCK):
             copier = Copier(dataset, read_size, limit, threads, progress)
             splits, plan, due = _stage(copier, store, splits, share, overwrite=overwrite, verify=verify)
     if due and dataset.stale_error():

@@ -1,5 +1,6 @@
 """A folder on a mounted file system. Each fast path falls back to a plain one where it is not supported."""
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -20,6 +21,11 @@ _O_DIRECT = getattr(os, "O_DIRECT", 0)
 _LEAST_DIRECT = 256 * KB  # Below this, the page cache costs too little to be worth avoiding.
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_GONE = (errno.ENOENT, errno.ESTALE)  # NFS gives the second for an open file that another machine has removed.
+_UNSUPPORTED = (errno.ENOSYS, errno.EOPNOTSUPP)
+_MOST_WRITES = 10
+# Where a file system cannot set space aside, os.posix_fallocate would write the whole file once more.
+_fallocate = getattr(ctypes.CDLL(None), "fallocate64", None)
 
 
 class LocalStore(Store):
@@ -67,13 +73,24 @@ class LocalStore(Store):
             raise _explain(error, "read", self.path(name)) from None
 
     def write(self, name: str, data: Content, *, exclusive: bool = False) -> None:
+        """Starts again if the temporary file goes. A machine that shares no lock with this one may sweep it away."""
         with explained("write", self.path(name), len(data)):
-            publish(self.path(name), data, exclusive=exclusive)
+            for tries in range(1, _MOST_WRITES + 1):
+                try:
+                    publish(self.path(name), data, exclusive=exclusive)
+                    return
+                except OSError as error:
+                    if error.errno not in _GONE or tries == _MOST_WRITES:
+                        raise
 
     def delete(self, name: str) -> None:
         with explained("remove", self.path(name)), suppress(*_ABSENT):
             os.unlink(self.path(name))
-        with suppress(OSError):  # As on an object store, a folder lasts only while it holds something.
+        self.remove_empty_folders(name)
+
+    def remove_empty_folders(self, name: str) -> None:
+        """Removes those above a file that has gone. As on an object store, a folder lasts while it holds something."""
+        with suppress(OSError):
             while name := os.path.dirname(name):
                 os.rmdir(self.path(name))
 
@@ -164,9 +181,8 @@ def publish(path: str, data: Content, *, exclusive: bool = False, durable: bool 
 
 
 def _write_pieces(descriptor: int, data: Content, direct: bool) -> None:
-    if direct:
-        with suppress(AttributeError, OSError):  # It is only a hint. If the disk is full, the write says so.
-            os.posix_fallocate(descriptor, 0, len(data))
+    if direct and _fallocate:  # It is only a hint. If the disk is full, the write says so.
+        _fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(len(data)))
     offset = 0
     for piece in pieces_of(data):
         done = 0
@@ -252,5 +268,10 @@ def _explain(error: OSError, verb: str, path: str, needed: int = 0) -> StoreErro
         return StoreError(
             f"No space to {verb} {path} ({needed:,} bytes needed): {error.strerror}.",
             "Free some space, then run the same command again: finished files are kept.",
+        )
+    if error.errno in _UNSUPPORTED and error.filename2:
+        return StoreError(
+            f"Cannot {verb} {path}: this file system cannot rename a file, so none could appear whole.",
+            "If it is a mounted bucket, give the bucket's URL instead, such as s3://BUCKET/PATH.",
         )
     return StoreError(f"Cannot {verb} {path}: {error.strerror}.", advice_for(error))

@@ -1,18 +1,24 @@
-"""Locks among the processes of one machine. The kernel frees them when a process dies."""
+"""Locks among processes. The kernel frees them when a process dies."""
 
+import errno
 import fcntl
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.base.strings import to_bytes
+from aiinfra_data.errors import StoreError, one_line
 from aiinfra_data.host.threads import pause
 from aiinfra_data.stores.base import Store
 from aiinfra_data.stores.local import LocalStore, explained
 
+log = logging.getLogger("aiinfra_data")
 _LONGEST_PAUSE = 0.05
+_LOCK_FILE_FLAGS = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+_MOST_OPENINGS = 5
 
 
 @contextmanager
@@ -43,12 +49,48 @@ def writer_lock(store: Store, *, wait: bool) -> Iterator[bool]:
             yield descriptor is not None
         return
     path = os.path.join(tempfile.gettempdir(), f"aiinfra-{os.getuid()}-{file_checksum(to_bytes(store.url))}.lock")
-    with explained("write", path), locked(path, wait=wait, flags=os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW) as descriptor:
+    with explained("write", path), locked(path, wait=wait, flags=_LOCK_FILE_FLAGS) as descriptor:
         try:
             yield descriptor is not None
         finally:
             if descriptor is not None:
                 os.unlink(path)
+
+
+@contextmanager
+def turn_among_machines(store: Store, name: str) -> Iterator[None]:
+    """Waits until no other machine holds the file `name` in a shared folder. NFS shares no lock on a folder itself.
+
+    The file is there only while it is held. Where it cannot be made, as in a read-only copy, nobody waits.
+    """
+    if not store.is_local:
+        yield
+        return
+    folder = LocalStore(store.url)
+    with ExitStack() as stack:
+        stack.callback(folder.remove_empty_folders, name)  # NFS lists a removed file until it is closed.
+        for _ in range(_MOST_OPENINGS):
+            try:
+                stack.enter_context(_held_file(folder, name))
+                break
+            except (OSError, StoreError):  # The last holder may just have removed its folder.
+                continue
+        yield
+
+
+@contextmanager
+def _held_file(folder: LocalStore, name: str) -> Iterator[None]:
+    folder.below(os.path.dirname(name)).create()
+    for wait in (False, True):
+        with locked(folder.path(name), wait=wait, flags=_LOCK_FILE_FLAGS) as descriptor:
+            if descriptor is not None:
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):
+                        os.unlink(folder.path(name))
+                return
+        log.warning(f"Another machine is writing to {one_line(folder.url)}. Waiting until it has ended.")
 
 
 class ReadLock:
@@ -94,5 +136,7 @@ def _acquire(descriptor: int, kind: int, wait: bool) -> bool:
 def _is_at(descriptor: int, path: str) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except FileNotFoundError:
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):  # NFS gives the second if another machine removed it.
+            raise
         return False
