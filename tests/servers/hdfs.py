@@ -13,6 +13,9 @@ from tests.support import free_port, wait_until
 _SERVER = "org.apache.hadoop.hdfs.server"
 _LOG = "log4j.rootLogger=WARN,out\nlog4j.appender.out=org.apache.log4j.ConsoleAppender\n"
 _LOG += "log4j.appender.out.target=System.err\nlog4j.appender.out.layout=org.apache.log4j.SimpleLayout\n"
+_POLICY = """<configuration><layoutversion>1</layoutversion>
+<schemas><schema id="s"><codec>rs</codec><k>1</k><m>1</m><options> </options></schema></schemas>
+<policies><policy><schema>s</schema><cellsize>1048576</cellsize></policy></policies></configuration>"""
 
 
 def write_settings(path, settings):
@@ -38,6 +41,7 @@ class Hdfs:
                 "dfs.datanode.hostname": "127.0.0.1",
                 **{f"dfs.datanode.{name}": "127.0.0.1:0" for name in ("address", "ipc.address", "http.address")},
                 "dfs.replication": 1,
+                "dfs.heartbeat.interval": 1 if quick_start else 3,  # DataNodes then find a new NameNode sooner.
                 # Or closing a file often waits half a second. Benchmarks keep Hadoop's default.
                 "dfs.namenode.file.close.num-committed-allowed": int(quick_start),
                 "dfs.blocksize": block_size,
@@ -47,8 +51,10 @@ class Hdfs:
             (folder / "conf/webapps" / name).mkdir(parents=True, exist_ok=True)
         (folder / "conf/log4j.properties").write_text(_LOG)
         self.run(f"{_SERVER}.namenode.NameNode", "-format", "-force")
-        self._namenode = start([*self.java, f"{_SERVER}.namenode.NameNode"], folder / "namenode.log")
-        self._datanodes = {number: self._start_datanode(number) for number in range(datanodes)}
+        self.start_namenode()
+        self._datanodes = {}
+        for number in range(datanodes):
+            self.start_datanode(number)
         wait_until(lambda: self._live_datanodes() == datanodes, 120)
 
     def run(self, *command):
@@ -60,6 +66,25 @@ class Hdfs:
     def new_web_url(self):
         return f"webhdfs://{getuser()}@127.0.0.1:{self.web_port}/{uuid.uuid4().hex[:12]}"
 
+    def start_namenode(self):
+        self._namenode = start([*self.java, f"{_SERVER}.namenode.NameNode"], self._folder / "namenode.log")
+
+    def kill_namenode(self):
+        kill(self._namenode)
+
+    def new_erasure_coded_url(self):
+        """Its files have one cell of data and one of parity in each stripe, so two DataNodes are enough."""
+        (policy := self._folder / "policy.xml").write_text(_POLICY)
+        url = self.new_url()
+        self.run("org.apache.hadoop.fs.FsShell", "-mkdir", url)
+        for step in (
+            ("-addPolicies", "-policyFile", policy),
+            ("-enablePolicy", "-policy", "RS-1-1-1024k"),
+            ("-setPolicy", "-path", url, "-policy", "RS-1-1-1024k"),
+        ):
+            self.run("org.apache.hadoop.hdfs.tools.ECAdmin", *step)
+        return url
+
     def kill_datanode(self, number):
         kill(self._datanodes.pop(number))
 
@@ -67,9 +92,9 @@ class Hdfs:
         for server in (self._namenode, *self._datanodes.values()):
             kill(server)
 
-    def _start_datanode(self, number):
+    def start_datanode(self, number):
         command = [*self.java, f"{_SERVER}.datanode.DataNode", f"-Ddfs.datanode.data.dir={self._folder}/data{number}"]
-        return start(command, self._folder / f"datanode{number}.log")
+        self._datanodes[number] = start(command, self._folder / f"datanode{number}.log")
 
     def _live_datanodes(self):
         assert self._namenode.poll() is None, (self._folder / "namenode.log").read_text()
