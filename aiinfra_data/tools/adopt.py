@@ -69,7 +69,7 @@ def index(
         folder: This is the path or URL of a folder of uncompressed WebDataset tars.
         splits: With `"none"`, all tars are one dataset. Otherwise folders with names such as train and val are splits.
         storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
-        progress: Show a progress bar if stderr is a terminal.
+        progress: Show progress on stderr: a bar on a terminal, and elsewhere a line every 30 s.
     """
     try:
         if splits not in (None, "none"):

@@ -65,7 +65,7 @@ def unpack(
         keys: Write only the samples that have these keys, and no extras. Give a list, or the path of a file with one
             key a line or with a `__key__` column. A key that no sample has is an error.
         storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
-        progress: Show a progress bar if stderr is a terminal.
+        progress: Show progress on stderr: a bar on a terminal, and elsewhere a line every 30 s.
     """
     if "://" in os.fspath(folder):
         raise UsageError(f"{folder} is a URL, and unpack writes to a local folder.", "Give a path.")

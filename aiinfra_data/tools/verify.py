@@ -93,7 +93,7 @@ def verify(
             A damaged dataset is not compared.
         storage_options: Reach a URL with these settings, such as `{"endpoint_url": "https://host:9000"}`.
         source_options: Lay these settings over `storage_options`, for the source only.
-        progress: Show a progress bar if stderr is a terminal.
+        progress: Show progress on stderr: a bar on a terminal, and elsewhere a line every 30 s.
     """
     sources = _listed(source)
     stored, verdict = _check_latest(StoredDataset.open(dataset, storage_options), progress)

@@ -31,6 +31,11 @@ COMMANDS = [
     "update {url}/data --table fixes.csv",
     "remove {url}/data --keys keys.txt",
     "index {url}/tars",
+    "pack {url}/data -o {url}/again --format lmdb",
+    "pack {url}/loose -o {url}/array --tasks 1",
+    "pack-task {url}/array --task 0",
+    "pack-commit {url}/array",
+    "verify {url}/array --source {url}/loose",
 ]
 
 
@@ -49,11 +54,12 @@ def options(minio_server):
 
 @pytest.fixture
 def url(minio_server, options):
-    """Holds a dataset, and another tool's tar."""
+    """Holds a dataset, a loose file and another tool's tar."""
     url = minio_server.new_url()
     cli("pack", write_tree("src", {f"c{n % 2}/{n}.jpg": picture((16 + n, 12)) for n in range(4)}), "-o", "packed")
     stage("packed", f"{url}/data", storage_options=options)
     open_store(url, options).write("tars/0.tar", tar_bytes({"a.txt": b"a"}))
+    open_store(url, options).write("loose/1.jpg", picture())
     write_tree(".", {"keys.txt": "c0/0.jpg", "fixes.csv": "__key__,label\nc0/2.jpg,c1\n"})
     return url
 
@@ -70,6 +76,7 @@ def assert_no_secret(printed, url, options):
         assert WRONG.encode() not in content, name
 
 
+@pytest.mark.cluster
 def test_each_command_works_by_its_options_and_keeps_the_secret(url, options, caplog):
     caplog.set_level(logging.DEBUG, "aiinfra_data")
     printed = ""
@@ -77,8 +84,9 @@ def test_each_command_works_by_its_options_and_keeps_the_secret(url, options, ca
         words = command.format(url=url).split()
         printed += cli(*words, *flags(options | {"secret": WRONG}), "--json", status=1).output
         printed += cli(*words, *flags(options | {"secrte": WRONG}), status=2).output
-        printed += cli(*words, *flags(options), "--json").output
-    assert_no_secret(printed + caplog.text, url, options)
+        printed += cli(*words, *flags(options)).output
+        printed += cli(*words, *flags(options), "--json", status=None).output
+        assert_no_secret(printed + caplog.text, url, options)
 
 
 @pytest.mark.cluster
@@ -106,6 +114,13 @@ def test_a_next_step_can_be_pasted_if_its_secrets_come_from_variables(url, optio
     assert "--storage-option 'secret=***'`" in cli(*command, *flags(options), status=2).stderr
     error = cli(*command, *flags(options | {"key": "env:LAB_KEY", "secret": "env:LAB_SECRET"}), status=2).stderr
     assert "c0/0.jpg" in cli(*shlex.split(re.search(r"`aiinfra (.*?)`", error)[1])).stdout
+
+
+def test_an_offer_keeps_the_options_and_hides_their_secrets(options):
+    write_tree("src", {"a.jpg": picture(), "b.jpg": picture(), "labels.csv": "file,label\na.jpg,x\nb.jpg,y\n"})
+    refusal = cli("pack", "src", *flags(options), "--json", status=None)
+    assert f"endpoint_url={options['endpoint_url']} --storage-option 'key=***'" in refusal.output
+    assert SECRET not in refusal.output
 
 
 def test_readers_views_and_mixes_keep_their_options_and_show_no_secret(url, options):

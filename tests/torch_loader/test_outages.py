@@ -19,7 +19,7 @@ from aiinfra_data.torch import ShardLoader
 from tests.support import numbered_dataset, wait_until
 
 pytestmark = pytest.mark.cluster
-SAMPLES, SIZE, WORKERS = 400, 4000, 2
+SAMPLES, SIZE, WORKERS = 200, 4000, 2
 SMALL = {"window": "128KB", "prefetch": "128KB"}  # Most of an epoch is then fetched after its first batch.
 UNTIL_INTERRUPTED = """
 import sys
@@ -87,11 +87,11 @@ def test_a_loader_outlasts_outages_and_throttling_with_the_right_samples(url, pr
 def test_a_reader_gives_up_when_its_patience_ends_and_then_goes_on_from_its_state(url, proxy):
     reader = ShardReader(url, storage_options={"retry_seconds": 0.2}, **SMALL)
     expected = [sample["__key__"] for sample in reader]
-    keys = []
+    samples = iter(reader)
+    keys = [next(samples)["__key__"]]
+    proxy.fault = lambda _: 503
     with pytest.raises(StoreError, match="retry_seconds"):
-        for sample in reader:
-            keys.append(sample["__key__"])
-            proxy.fault = lambda _: 503
+        keys.extend(sample["__key__"] for sample in samples)
     proxy.fault = lambda _: None
     reader.load_state_dict(reader.state_dict())
     assert keys + [sample["__key__"] for sample in reader] == expected

@@ -68,7 +68,7 @@ def update(
         workers: Is the number of processes that write shards. By default it follows the CPUs and the memory.
         replication: Is the number of copies of each new file on HDFS.
         storage_options: Holds the settings with which a URL is reached, such as `endpoint_url`.
-        progress: Shows a progress bar if stderr is a terminal.
+        progress: Shows progress on stderr: a bar on a terminal, and elsewhere a line every 30 s.
     """
     started = time.monotonic()
     with own_arguments():
