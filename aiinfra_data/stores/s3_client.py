@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from aiinfra_data.errors import StoreError, one_line
@@ -130,6 +131,7 @@ class Login:
 
         settings, attempts = self._settings, "metadata_service_num_attempts"
         session = Session(profile=settings.profile)
+        session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
         if settings.key:
             session.set_credentials(settings.key, settings.secret, settings.token)
         if settings.region_name:
@@ -149,6 +151,14 @@ def own_login(settings: Settings, server: str) -> Login:
     identity = repr((server, vars(settings), variables))
     login: Login = remote.own_client(("s3", identity), lambda: Login(settings, identity))
     return login
+
+
+@cache
+def _loader(data_path: str | None) -> Any:
+    """All clients share botocore's description of S3, which takes most of the time to make one."""
+    from botocore.loaders import create_loader
+
+    return create_loader(data_path)
 
 
 def _keys_of(credentials: Any) -> Keys | None:
