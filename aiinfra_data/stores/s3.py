@@ -19,6 +19,7 @@ from aiinfra_data.stores.s3_client import Client, Login, own_login
 from aiinfra_data.stores.s3_errors import (
     CHECK_ENDPOINT,
     CREDENTIALS,
+    DeniedReadError,
     RefusalError,
     is_about_login,
     known_failures,
@@ -139,18 +140,10 @@ class S3Store(RemoteStore):
 
         return self._request("read", name, head)
 
-    @retried
     def _is_seen(self, name: str) -> bool:
-        def look(client: Client, key: str) -> bool:
-            try:
-                client.boto.head_object(Bucket=self._bucket, Key=key)
-            except client.boto.exceptions.ClientError as error:
-                if RefusalError.from_boto(error).is_transient:
-                    raise
-                return False  # A login that may not list is denied what is missing. The write reports all else.
-            return True
-
-        return self._request("write", name, look)
+        with suppress(DeniedReadError):
+            return self.stat(name) is not None
+        return False
 
     @retried
     def _put(self, name: str, data: Content, exclusive: bool) -> None:

@@ -29,6 +29,10 @@ _DENIED_READ = (
 )
 
 
+class DeniedReadError(StoreError):
+    """The login may not read an object, or the object is missing and the login may not list the bucket."""
+
+
 class RefusalError(Exception):
     """A server's answer that is no success. Only its code is kept, since its text may quote the credentials."""
 
@@ -162,8 +166,9 @@ def _sort_denial(refusal: RefusalError, failure: str, standing: Standing, *, is_
         problem = f"{failure}: access is denied ({cause})"
     if standing.may_come_back and (has_expired or standing.is_anonymous):
         return TransientError(problem)
-    may_be_missing = is_read and refusal.code in ("AccessDenied", "")
-    return StoreError(f"{problem}.", CREDENTIALS + (_DENIED_READ if may_be_missing else ""))
+    if is_read and refusal.code in ("AccessDenied", ""):
+        return DeniedReadError(f"{problem}.", CREDENTIALS + _DENIED_READ)
+    return StoreError(f"{problem}.", CREDENTIALS)
 
 
 def _sort_refusal(refusal: RefusalError, failure: str, bucket: str) -> Exception:

@@ -1,9 +1,10 @@
-"""SeaweedFS, a second S3 server that shares no code with MinIO. Its login is another, and its bucket's name the same."""
+"""SeaweedFS, a second real S3 server. Its bucket has the same name as MinIO's, and its login differs."""
 
 import json
 import socket
 import uuid
 from contextlib import ExitStack
+from pathlib import Path
 
 import boto3
 from botocore.config import Config
@@ -17,10 +18,13 @@ _PORTS = [f"{server}.port{kind}" for server in ("s3", "master", "volume", "filer
 
 
 class Seaweed:
+    """Its first large write takes up to 15 s, for which a new master waits for its volume servers."""
+
     def __init__(self, folder):
         weed = program("weed", "seaweedfs")
         with ExitStack() as held:  # Holding them all at once makes the ports differ.
             ports = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in _PORTS]
+        self._ports = ports
         self.endpoint = f"http://127.0.0.1:{ports[0]}"
         self.options = {"endpoint_url": self.endpoint, "key": KEY, "secret": SECRET, "region_name": "us-east-1"}
         identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
@@ -37,10 +41,12 @@ class Seaweed:
             "s3", endpoint_url=self.endpoint, config=Config(retries={"max_attempts": 10})
         )
         self.client.create_bucket(Bucket=BUCKET)
-        self.client.put_object(Bucket=BUCKET, Key="ready", Body=b"The first write waits for a volume.")
 
     def new_url(self):
         return f"s3://{BUCKET}/{uuid.uuid4().hex[:12]}"
 
     def close(self):
         kill(self._server)
+        for port in self._ports:  # It has a Unix socket beside each port, in a folder that cannot be chosen.
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink()

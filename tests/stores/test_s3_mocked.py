@@ -157,7 +157,8 @@ def test_expired_keys_are_waited_for_only_after_they_have_worked(fake, monkeypat
 
 
 def test_keys_in_the_options_cannot_be_renewed_and_are_not_waited_for(fake):
-    assert fetched(store := opened())
+    store = opened()
+    assert fetched(store)
     fake.gate = lambda request: refusal(400, "ExpiredToken")
     with pytest.raises(StoreError, match=r"\(ExpiredToken\)\.\n"):
         fetched(store)
@@ -166,7 +167,8 @@ def test_keys_in_the_options_cannot_be_renewed_and_are_not_waited_for(fake):
 def test_a_worker_whose_look_ups_miss_does_not_stay_anonymous(fake, monkeypatch):
     save_keys("mine")
     fake.gate = lambda request: not request.access_key and refusal(403, "AccessDenied")
-    assert fetched(store := open_store("s3://bucket/p"))
+    store = open_store("s3://bucket/p")
+    assert fetched(store)
     sent, misses, look_up = pickle.dumps(store), [None] * 3, CredentialResolver.load_credentials
     assert b"secret-value" not in sent
     monkeypatch.setattr(CredentialResolver, "load_credentials", lambda self: misses.pop() if misses else look_up(self))
@@ -234,6 +236,12 @@ def test_a_write_leaves_out_only_the_headers_that_the_server_refuses(fake, refus
     (put,) = (request for request in fake.requests if request.method == "PUT")
     assert all(name in put.headers for name in kept)
     assert fake.objects["p/second"] == b"2"
+
+
+def test_a_login_that_may_not_list_can_create_a_file(fake):
+    fake.gate = lambda each: each.method != "PUT" and each.key not in fake.objects and refusal(403, "AccessDenied")
+    opened().write("g", b"1", exclusive=True)
+    assert fake.objects["p/g"] == b"1"
 
 
 def test_the_variables_for_checksums_and_for_paying_are_obeyed(fake, monkeypatch):

@@ -36,8 +36,9 @@ def seaweed_server(tmp_path_factory):
 @pytest.fixture
 def seaweed(seaweed_server, minio, monkeypatch):
     """Points the environment at SeaweedFS, so that MinIO is reached only by its options."""
-    for variable, option in [("ENDPOINT_URL", "endpoint_url"), ("ACCESS_KEY_ID", "key"), ("SECRET_ACCESS_KEY", "secret")]:
-        monkeypatch.setenv(f"AWS_{variable}", seaweed_server.options[option])
+    variables = {"endpoint_url": "AWS_ENDPOINT_URL", "key": "AWS_ACCESS_KEY_ID", "secret": "AWS_SECRET_ACCESS_KEY"}
+    for option, variable in variables.items():
+        monkeypatch.setenv(variable, seaweed_server.options[option])
     return seaweed_server
 
 
@@ -109,7 +110,8 @@ def test_one_call_stages_between_two_servers_under_one_url(seaweed, minio):
         assert stage(url, url, source_options=minio.options).status == status
     assert stored_files(url) == dataset_bytes("local")
     stage(url, back := minio.new_url(), destination_options=minio.options)
-    assert list(ShardReader(back, split="val", storage_options=minio.options)) == list(ShardReader("local", split="val"))
+    reader = ShardReader(back, split="val", storage_options=minio.options)
+    assert list(reader) == list(ShardReader("local", split="val"))
 
 
 def test_tls_needs_a_trusted_certificate_for_the_right_host(minio, tmp_path, monkeypatch):
