@@ -73,13 +73,15 @@ def test_a_silent_server_does_not_hold_up_the_exit(staged, proxy):
 
 
 @pytest.mark.parametrize("fault", [500, "cut", "flip", "lose", "forget"])
-def test_a_failed_last_upload_is_retried_and_else_leaves_no_manifest(minio, proxy, fault):
+def test_a_failed_last_upload_is_retried_and_else_leaves_no_manifest(minio, proxy, fault, monkeypatch):
     url = minio.new_url()
+    monkeypatch.setenv("AIINFRA_RETRY_SECONDS", "0.1")
     proxy.inject("PUT", LAST_SHARD, *[fault] * 100)
     with pytest.raises(StoreError, match=LAST_SHARD):
         stage(numbered_dataset(70), url)
     assert open_store(url).size(MANIFEST) is None
     open_store(url).delete(LAST_SHARD)
+    monkeypatch.setenv("AIINFRA_RETRY_SECONDS", "10")
     proxy.inject("PUT", LAST_SHARD, fault, fault)
     stage("data", url)
     assert not proxy.pending
