@@ -13,7 +13,7 @@ import pytest
 from aiinfra_data import StoreError, pack
 from aiinfra_data.sources.kinds import choice
 from aiinfra_data.sources.scratch import Scratch, remove_lasting_scratch
-from tests.support import class_files, samples_of, tar_bytes, write_tree, zip_bytes
+from tests.support import class_files, samples_of, tar_bytes, write_tree
 
 FILES = class_files(6, 300)
 
@@ -114,8 +114,8 @@ def at_url(files):
 SOURCES = {
     "table": lambda: write_tree("src", {"a.jsonl": '{"text": "one"}\n{"text": "two"}\n'}),
     "compressed tar": lambda: write_tree("src", {"a.tgz": tar_bytes(FILES, "gz")}),
-    "downloaded files": lambda: at_url(FILES),
-    "downloaded zip": lambda: at_url({"a.zip": zip_bytes(FILES)}),
+    "downloaded tar": lambda: at_url({"a.tar": tar_bytes(FILES)}),
+    "lone downloaded tar": lambda: at_url({"a.tar": tar_bytes(FILES)}) + "/a.tar",
 }
 
 
@@ -132,7 +132,7 @@ def test_harm_to_a_downloaded_table_before_it_is_read(harm, monkeypatch):
     requested = choice.find_tables
     monkeypatch.setattr(choice, "find_tables", lambda *arguments: HARMS[harm]() or requested(*arguments))
     with pytest.raises(StoreError, match="scratch"):
-        pack(at_url({"a.csv": b"a\n1\n2\n3\n"}), "out", scratch="scratch", workers=1, on_error="skip")
+        pack(at_url({"a.csv": b"a\n1\n2\n3\n"}) + "/a.csv", "out", scratch="scratch", workers=1, on_error="skip")
 
 
 def test_scratch_inside_the_source_is_not_packed():

@@ -41,7 +41,9 @@ def copy_of(file: RemoteFile, scratch: Scratch, name: str = "", advance: Advance
         with explained("write", str(record)), open(record, "a") as lines:
             lines.write(f"\n{offset} {checksum}")
 
-    return path, download(file, path, finished=finished, note=note, advance=advance)
+    checksum = download(file, path, finished=finished, note=note, advance=advance)
+    scratch.watch(path, file.size)
+    return path, checksum
 
 
 def download(

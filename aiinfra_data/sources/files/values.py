@@ -1,7 +1,7 @@
 """Reads values from wherever they lie."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, FilePosition
 from aiinfra_data.errors import SourceError, one_line, shell_command
+from aiinfra_data.host.threads import do_in_threads
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import refuse_bad_files
 from aiinfra_data.sources.files.copies import copy_of
@@ -17,7 +18,7 @@ from aiinfra_data.sources.files.holding import with_ranges_held
 from aiinfra_data.sources.files.listing import exclude_flags
 from aiinfra_data.sources.files.lost import SourceGoneError
 from aiinfra_data.sources.files.places import why_unreadable
-from aiinfra_data.sources.files.remote_files import RemoteFile
+from aiinfra_data.sources.files.remote_files import STRETCH, THREADS, RemoteFile
 from aiinfra_data.sources.files.remote_places import Objects
 from aiinfra_data.sources.files.zip_members import DamagedMemberError
 from aiinfra_data.sources.scratch import Scratch
@@ -120,6 +121,12 @@ def local_path(entries: Entries, row: int, scratch: Scratch) -> str:
     require_room(scratch, int(entries.size[row]), entries.names.text(row))
     spool.write(stream_value(entries, row))
     return spool.path
+
+
+def copy_ahead(entries: Entries, rows: Iterable[int], scratch: Scratch) -> None:
+    """Copies the small ones among these objects many at once, so that `local_path` need not wait for each."""
+    files = [file for row in rows if (file := remote_file(entries, row)) and file.size <= STRETCH]
+    do_in_threads(lambda file: copy_of(file, scratch), files, THREADS)
 
 
 def require_room(scratch: Scratch, needed: int, name: str) -> None:

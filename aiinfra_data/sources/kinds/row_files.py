@@ -13,7 +13,7 @@ from aiinfra_data.errors import SourceError, UsageError, one_line
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import head_of, local_path, stream_value
+from aiinfra_data.sources.files.values import copy_ahead, head_of, local_path, stream_value
 from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.table_search import FoundTable, find_tables
@@ -148,6 +148,7 @@ def _json_of_values(files: Sequence[RowFile], listing: Listing, scan: Scan) -> l
 
 def _json_lines(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[RowFile]:
     """A file of one line or none cannot show its form, so it counts if it is named like those that do."""
+    copy_ahead(listing.files, (file.row for file in files), scan.scratch)
     forms = [_form(file, listing, scan) for file in files]
     outlines = {_outline(file) for file, form in zip(files, forms, strict=True) if form == "lines"}
     chosen = []

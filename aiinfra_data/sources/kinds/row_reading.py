@@ -16,7 +16,7 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import local_path
+from aiinfra_data.sources.files.values import copy_ahead, local_path
 from aiinfra_data.sources.kinds.row_files import RowFile
 from aiinfra_data.sources.layout.wildcards import escape
 from aiinfra_data.sources.origin import HeaderGuess
@@ -93,6 +93,8 @@ def _extension(name: str) -> str:
 def _read_row_files(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[TableContent | None]:
     keys = list(map(_key_in_scan, files))
     unread = [file for file, key in zip(files, keys, strict=True) if key not in scan.contents]
+    if scan.scratch.shared:
+        copy_ahead(listing.files, (file.row for file in unread), scan.scratch)
     tasks = ((file, listing.files.take(slice(file.row, file.row + 1)).compact(), scan.scratch) for file in unread)
     with progress_bar("Reading tables", len(unread), scan.progress and bool(unread), " files") as advance:
         for number, outcome in enumerate(run_in_order(scan.engine, _read_file, tasks) if unread else ()):

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,18 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.sizes import KB, MB
 from aiinfra_data.errors import SourceError, UsageError
+from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.table import Table, described
 from aiinfra_data.sources.files.listing import Listing
-from aiinfra_data.sources.files.values import local_path, locate, stream_value
+from aiinfra_data.sources.files.remote_files import THREADS
+from aiinfra_data.sources.files.values import copy_ahead, local_path, locate, remote_file, stream_value
 from aiinfra_data.sources.layout.folder_names import is_split_word
 from aiinfra_data.sources.layout.wildcards import Pattern, as_glob
 from aiinfra_data.stores import Location
 
+_FEW_OBJECTS = 8
 _AUTOMATIC = ("metadata.csv", "metadata.jsonl")
 
 
@@ -95,13 +99,23 @@ def _stamp_of(path: str) -> str:
 def automatic_tables(listing: Listing, rows: Ints, scan: Scan) -> list[FoundTable]:
     """Returns the files among these rows that may join by themselves: `metadata.*`, and JSON that may be COCO."""
     rows = rows[listing.where(lambda group: group.extension.lower() in ("csv", "jsonl", "json"))[rows]]
-    tables = []
-    for row, name in zip(rows.tolist(), listing.files.names.take(rows).texts(), strict=True):
-        if posixpath.basename(name).lower() in _AUTOMATIC or (
-            name.lower().endswith(".json") and _may_be_coco(listing, row)
-        ):
-            tables.append(FoundTable(name, local_path(listing.files, row, scan.scratch), row, automatic=True))
-    return tables
+    names = dict(zip(rows.tolist(), listing.files.names.take(rows).texts(), strict=True))
+    coco = _coco_rows(listing, [row for row, name in names.items() if name.lower().endswith(".json")])
+    chosen = [row for row, name in names.items() if row in coco or posixpath.basename(name).lower() in _AUTOMATIC]
+    copy_ahead(listing.files, chosen, scan.scratch)
+    return [FoundTable(names[row], local_path(listing.files, row, scan.scratch), row, automatic=True) for row in chosen]
+
+
+def _coco_rows(listing: Listing, rows: list[int]) -> set[int]:
+    """Each object costs a request, so of many only the largest are looked into, unless one of those is COCO."""
+    objects = sorted((row for row in rows if remote_file(listing.files, row)), key=lambda row: -listing.files.size[row])
+    found = {row for row in set(rows).difference(objects) if _may_be_coco(listing, row)}
+
+    def among(some: list[int]) -> set[int]:
+        return set(compress(some, map_in_threads(lambda row: _may_be_coco(listing, row), some, THREADS)))
+
+    largest = among(objects[:_FEW_OBJECTS])
+    return found | largest | (among(objects[_FEW_OBJECTS:]) if largest else set())
 
 
 def _head(listing: Listing, row: int) -> bytes:
@@ -167,10 +181,11 @@ def _in_source(patterns: list[str], listing: Listing, scan: Scan) -> dict[str, l
     rows_by_name = {names[row]: row for rows in rows_by_base.values() for row in rows}
 
     def tables_among(rows: Iterable[int], pattern: Pattern) -> list[FoundTable]:
+        matches = {row: captures for row in rows if (captures := pattern.match(names[row])) is not None}
+        copy_ahead(listing.files, matches, scan.scratch)
         return [
             FoundTable(names[row], local_path(listing.files, row, scan.scratch), row, captures.get("split"))
-            for row in rows
-            if (captures := pattern.match(names[row])) is not None
+            for row, captures in matches.items()
         ]
 
     tables = {}
