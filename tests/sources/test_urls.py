@@ -10,7 +10,17 @@ from pathlib import Path
 
 import pytest
 
-from aiinfra_data import PackedDataset, SourceError, StoreError, UsageError, pack, pack_commit, pack_task, verify
+from aiinfra_data import (
+    DatasetError,
+    PackedDataset,
+    SourceError,
+    StoreError,
+    UsageError,
+    pack,
+    pack_commit,
+    pack_task,
+    verify,
+)
 from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.packing import job
 from aiinfra_data.packing.journal import Journal
@@ -104,7 +114,7 @@ def test_a_rerun_sees_new_content_of_the_same_size(upload):
     url, first = upload(FILES), next(iter(FILES))
     pack(url, "out")
     upload({first: bytes(len(FILES[first]))}, url)
-    with pytest.raises(Exception, match="the source changed"):
+    with pytest.raises(DatasetError, match="the source changed"):
         pack(url, "out")
 
 
@@ -137,11 +147,12 @@ def test_a_job_array_needs_no_shared_folder_and_its_plan_holds_no_secret(upload,
     files = FILES | {"metadata.csv": "file_name,caption\n" + "".join(f"{name},of {name}\n" for name in FILES)}
     url, output, secret = upload(files), minio.new_url(), minio.environment["AWS_SECRET_ACCESS_KEY"]
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    options = {"storage_options": {"key": os.environ.pop("AWS_ACCESS_KEY_ID"), "secret": secret}}
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    options = {"storage_options": {"key": minio.environment["AWS_ACCESS_KEY_ID"], "secret": secret}}
     pack(url, output, tasks=2, shard_size="24KB", **options)
     store = S3Store(output, options["storage_options"])
     assert not any(secret.encode() in store.read(file.name) for file in store.list(recursive=True))
-    (scratch,) = [unseal(store.read(".aiinfra/journal/array.json"))["scratch"]]
+    scratch = unseal(store.read(".aiinfra/journal/array.json"))["scratch"]
     os.rename(scratch, "gone")
     assert all(pack_task(output, task, workers=1, **options) for task in range(2))
     pack_commit(output, **options)
@@ -181,9 +192,10 @@ def test_a_packed_dataset_and_a_view_of_it_are_read_in_ranges(upload, proxy, for
     url, options = upload(read_tree("src")), {"scratch": "/dev/null/none", "seed": 5}
     pack("src", "expected", **options)
     pack(url, "out", dry_run=True, **options)
-    assert all(name.startswith(".aiinfra/") for name in reads(proxy))
+    assert sum(count for name, count in reads(proxy).items() if name.startswith("part-")) == 1  # It shows a caption.
     pack(url, "out", **options)
-    assert {count for name, count in reads(proxy).items() if name.startswith("part-")} == {1}
+    shards = [name for name in read_tree("src") if name.startswith("part-")]
+    assert sum(map(reads(proxy).get, shards)) == len(shards) + 1
     assert dataset_bytes("out") == dataset_bytes("expected")
     pack(PackedDataset(url).subset(0.5), "half", **options)
     pack(PackedDataset("src").subset(0.5), "expected-half", **options)
