@@ -53,16 +53,18 @@ def local_bytes():
     return dataset_bytes("local")
 
 
-def test_the_nodes_fetch_and_write_the_bytes_of_a_local_pack(on_ray, minio, workers_proxy):
-    archive = tar_bytes(class_files(80), "gz")
-    pack(write_tree(".", {"a.tgz": archive}) / "a.tgz", "local", format="parquet", shard_size="32KB")
+def test_the_nodes_fetch_and_write_the_bytes_of_a_local_pack_with_no_shared_folder(on_ray, minio, workers_proxy):
+    files = class_files(80)
+    pack(write_tree("src", files), "local", format="parquet", shard_size="32KB")
     source, url = open_store(minio.new_url()), minio.new_url()
-    source.write("a.tgz", archive)
+    for name, data in files.items():
+        source.write(name, data)
     workers_proxy.requests.clear()
-    report = json.loads(run([*on_ray, f"{source.url}/a.tgz", "-o", url, "--format", "parquet"]).stdout)
+    command = [*on_ray, source.url, "-o", url, "--format", "parquet", "--scratch", "/dev/null/none"]
+    report = json.loads(run(command).stdout)
     assert stored_files(url) == dataset_bytes("local")
     seen = [(request.method, request.path.rpartition(".")[2]) for request in workers_proxy.requests]
-    assert (seen.count(("GET", "tgz")), seen.count(("PUT", "parquet"))) == (1, report["shards"])
+    assert (seen.count(("GET", "jpg")), seen.count(("PUT", "parquet"))) == (80, report["shards"])
 
 
 def test_the_nodes_append_the_bytes_of_a_local_append(on_ray):

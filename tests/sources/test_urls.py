@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import tempfile
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -282,3 +283,13 @@ def test_with_no_room_for_a_copy_small_members_are_read_in_ranges(upload):
 def test_a_zip_that_is_named_after_a_script_is_opened(name):
     write_tree(".", {name: zip_bytes(FILES)})
     assert pack(name, "out").samples == 18
+
+
+def test_verify_reads_a_prefix_where_it_is_and_sees_every_difference(upload, monkeypatch):
+    url, first = upload(FILES | {".DS_Store": b""}), next(iter(FILES))
+    pack(url, "out")
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/null/none")
+    assert verify("out", source=url).can_delete_source
+    upload({first: bytes(len(FILES[first])), "c0/new.jpg": b"new", "._notes": b"a person's notes"}, url)
+    problems = "\n".join(verify("out", source=url).problems)
+    assert all(name in problems for name in (first, "c0/new.jpg", "._notes"))

@@ -22,6 +22,7 @@ from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.tools.compare.history import REMOVED, History
 from aiinfra_data.tools.compare.holdings import Holdings, holdings_of
+from aiinfra_data.tools.compare.objects import is_plain_prefix
 from aiinfra_data.tools.compare.samples import SampleComparison, compare_samples, stored_options
 from aiinfra_data.tools.compare.things import Thing
 from aiinfra_data.tools.compare.walk import Walker
@@ -71,7 +72,7 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[Store], progr
 
 
 def _compare(dataset: StoredDataset, stores: Sequence[Store], scan: Scan, walk_scratch: Scratch) -> Comparison:
-    named = [local_source(source, scan) for source in named_sources(stores)]
+    named = [each if is_plain_prefix(each, scan) else local_source(each, scan) for each in named_sources(stores)]
     given = {source.url: store for source, store in zip(named, stores, strict=True)}
     holdings = holdings_of(dataset)
 

@@ -19,6 +19,7 @@ from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Store
 from aiinfra_data.tools.compare.archives import ArchiveFile, read_archive
 from aiinfra_data.tools.compare.folders import File, Tree, read_files, read_suspected_litter, walk_folder
+from aiinfra_data.tools.compare.objects import walk_objects
 from aiinfra_data.tools.compare.things import HEAD_BYTES, Thing, has_litter_name, read_thing
 
 _LEAST_TASKS, _MOST_FILES_IN_TASK = 64, 2048
@@ -39,7 +40,10 @@ class Walker:
         self._sieve = Sieve(scan.layout.exclude)
 
     def walk(self, source: Source, origin: Store) -> Iterator[Thing]:
-        """Yields all that a local source holds. It may be a copy of its `origin`."""
+        """Yields all that a source holds. It may be a local copy of its `origin`."""
+        if not source.store.is_local:
+            yield from walk_objects(source, self._stored_names, self._scan)
+            return
         path, name, prefix = source.url, source.name, source.prefix
         if os.path.isfile(path):
             yield from self._lone_file(path, name)
