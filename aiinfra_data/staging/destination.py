@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
+from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.decision import clear_rooms
 from aiinfra_data.dataset.incoming import Incoming
 from aiinfra_data.dataset.manifest import MANIFEST, METADATA
@@ -38,7 +39,7 @@ class Destination:
         self._found = list_beside(store, self._names)
         self._has_record = RECORD in self._found
 
-    def find_due(self, threads: int, verify: bool) -> list[StoredFile]:
+    def find_due(self, threads: int, verify: bool, progress: bool) -> list[StoredFile]:
         """Returns the files that are missing or wrong. Refuses if writing one would replace a foreign file."""
         own, files = set(self._record.own), self._plan.files
         there = [file for file in files if file.name in self._found]
@@ -51,10 +52,13 @@ class Destination:
             wrong |= own & {file.name for file in there if not self._record.expects(file)}
             wrong |= own & self._plan.closing.keys()
         doubtful = [file for file in there if file.name not in wrong and (verify or not self._is_vouched_for(file))]
-        for file, intact in zip(doubtful, map_in_threads(self._reads_intact, doubtful, threads), strict=True):
-            if not intact:
-                refuse_foreign_files(self.store, {file.name} - own, "stage")
-                wrong.add(file.name)
+        reads_shards = any(file.name not in self._plan.closing for file in doubtful)
+        with progress_bar("Checking", sum(file.size for file in doubtful), progress and reads_shards) as advance:
+            for file, intact in zip(doubtful, map_in_threads(self._reads_intact, doubtful, threads), strict=True):
+                if not intact:
+                    refuse_foreign_files(self.store, {file.name} - own, "stage")
+                    wrong.add(file.name)
+                advance(file.size)
         due = [file for file in files if file.name in wrong or file.name not in self._found]
         confirmed = [file for file in doubtful if file.name not in wrong and file.name not in self._plan.closing]
         for file in confirmed:

@@ -96,7 +96,7 @@ def stage(
         overwrite: Replaces another dataset or part that was staged to the destination, or a copy with changes or
             splits that the source lacks.
         verify: Reads the files that are there already, to find and mend damage that left no trace.
-        progress: Shows a progress bar if stderr is a terminal.
+        progress: Shows progress on stderr.
     """
     started = time.monotonic()
     share = parse_part(part)
@@ -114,7 +114,9 @@ def stage(
         splits = _open_splits(dataset, names)
         with writer_lock(store, wait=True), turn_among_machines(store, _LOCK):
             copier = Copier(dataset, read_size, limit, threads, progress)
-            splits, plan, due = _stage(copier, store, splits, share, overwrite=overwrite, verify=verify)
+            splits, plan, due = _stage(
+                copier, store, splits, share, overwrite=overwrite, verify=verify, progress=progress
+            )
     if due and dataset.stale_error():
         log.warning(f"{_changed_meanwhile(dataset)} The copy is whole, but older: run the same command again.")
     due_bytes = sum(file.size for file in due)
@@ -133,7 +135,14 @@ def stage(
 
 
 def _stage(
-    copier: Copier, store: Store, splits: dict[str, StoredDataset], share: Part, *, overwrite: bool, verify: bool
+    copier: Copier,
+    store: Store,
+    splits: dict[str, StoredDataset],
+    share: Part,
+    *,
+    overwrite: bool,
+    verify: bool,
+    progress: bool,
 ) -> tuple[dict[str, StoredDataset], StagePlan, list[StoredFile]]:
     """Returns the splits that are there afterwards, all their files, and those of the files that it wrote."""
     settle(store)
@@ -151,7 +160,7 @@ def _stage(
         raise held.refusal(earlier)
     plan = plan_stage(dataset, splits, share)
     place = Destination(store, plan, job, earlier, is_related=held.is_related)
-    due = place.find_due(copier.threads, verify)
+    due = place.find_due(copier.threads, verify, progress)
     place.clear_strays(dataset, overwrite=overwrite)
     if is_behind and held.dataset:
         if not catch_up(copier, place, plan, due, base=held.dataset.fingerprint):

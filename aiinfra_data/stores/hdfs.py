@@ -117,9 +117,11 @@ class HdfsStore(RemoteStore):
     def _entries(self, folder: str) -> Sequence[Any]:
         with suppress(MissingFileError), self._request("list", folder) as (client, path):
             listing, entries = client.list_status(path), []
-            while page := within(self._seconds, lambda: [*islice(listing, _LISTING_PAGE)]):
-                entries += page
-            return [status for status in entries if status.path != path]
+            while True:
+                page = within(self._seconds, lambda: [*islice(listing, _LISTING_PAGE)])
+                entries += [status for status in page if status.path != path]
+                if len(page) < _LISTING_PAGE:
+                    return entries
         return []
 
     @retried
@@ -181,7 +183,9 @@ class HdfsStore(RemoteStore):
         except (RuntimeError, ValueError, OSError) as error:
             raise StoreError(
                 f"{failure}: {one_line(str(error))}.",
-                "Write hdfs://HOST:PORT/PATH, or point HADOOP_CONF_DIR at the cluster's settings.",
+                "Check the storage options."
+                if "Kerberos" in str(error)
+                else "Write hdfs://HOST:PORT/PATH, or point HADOOP_CONF_DIR at the cluster's settings.",
             ) from None
         try:
             yield client, join_url(self._root, name)

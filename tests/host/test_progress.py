@@ -5,11 +5,16 @@ import time
 
 import pytest
 
-from aiinfra_data import UsageError
+from aiinfra_data import UsageError, stage
 from aiinfra_data.base.progress import PROGRESS_VARIABLE, progress_bar, progress_line
 from aiinfra_data.base.sizes import GB
 from aiinfra_data.host.processes import is_safe_to_fork
-from tests.support import wait_until
+from tests.support import numbered_dataset, wait_until
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 @pytest.mark.parametrize(
@@ -49,7 +54,7 @@ def test_short_work_and_progress_that_is_off_print_nothing(seconds, shown, monke
 
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_a_bar_neither_hinders_a_fork_nor_leaves_a_thread(is_terminal, monkeypatch):
-    monkeypatch.setattr(sys, "stderr", type("Stream", (io.StringIO,), {"isatty": lambda _: is_terminal})())
+    monkeypatch.setattr(sys, "stderr", Terminal() if is_terminal else io.StringIO())
     others, everyone = set(threading.enumerate()) - {threading.current_thread()}, threading.enumerate
     monkeypatch.setattr(threading, "enumerate", lambda: [each for each in everyone() if each not in others])
     safe = []
@@ -63,6 +68,16 @@ def test_a_bar_neither_hinders_a_fork_nor_leaves_a_thread(is_terminal, monkeypat
         fail()
     assert safe == [sys.platform == "linux"]
     assert threading.enumerate() == [threading.current_thread()]
+
+
+def test_stage_shows_that_it_checks_what_is_there(monkeypatch):
+    stage(numbered_dataset(9), "copy")
+    monkeypatch.setattr(sys, "stderr", screen := Terminal())
+    stage("data", "copy")
+    stage("data", "copy", verify=True, progress=False)
+    assert not screen.getvalue()
+    stage("data", "copy", verify=True)
+    assert "Checking" in screen.getvalue()
 
 
 @pytest.mark.parametrize("seconds", ["soon", "-1", "nan", "inf"])

@@ -138,6 +138,17 @@ def test_options_name_the_cluster_and_the_replication(hdfs):
     assert blocks(hdfs, path) == [(1, 1, 2)] * 4
 
 
+@pytest.mark.parametrize("page", [2, 3])
+def test_a_folder_is_listed_in_pages(hdfs, page, monkeypatch):
+    from hdfs_native import Client
+
+    monkeypatch.setattr("aiinfra_data.stores.hdfs._LISTING_PAGE", page)
+    url, names, client = hdfs.new_url(), ["a", "b", "c/d", "e"], Client(hdfs.url)
+    for name in names:
+        client.create(f"{url.removeprefix(hdfs.url)}/{name}").close()
+    assert [file.name for file in open_store(url).walk()] == names
+
+
 def test_a_failure_that_lasts_is_not_tried_again(hdfs):
     store = open_store(hdfs.new_url())
     store.write("folder/file", b"x")
