@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from aiinfra_data.errors import UsageError
+from aiinfra_data.host.launchers import local_rank
 from aiinfra_data.host.numa import Binding, choose_binding
 from aiinfra_data.reading.cursor import Cursor
 from aiinfra_data.reading.frameworks import (
@@ -171,7 +172,7 @@ class ShardLoader(DataLoader[Any], LeftAloneByAccelerate):
             workers=self.num_workers,
             transform=self.reader.transform,
             collate_fn=self.collate_fn,
-            binding=_binding() if self.numa and self.num_workers else None,
+            binding=_binding(self.num_workers) if self.numa and self.num_workers else None,
             options={name: getattr(self, name) for name in names},
         )
 
@@ -342,11 +343,13 @@ def _order_error() -> UsageError:
     return UsageError("The reader decides the order.", "Give shuffle and seed to ShardReader, and leave the rest out.")
 
 
-def _binding() -> Binding | None:
+def _binding(workers: int) -> Binding | None:
     if not (torch.cuda.is_available() and hasattr(os, "sched_getaffinity")):
         return None
+    if local_rank() > 0 and torch.cuda.current_device() == 0 and torch.cuda.device_count() > 1:
+        return None  # The program has not called set_device, so this rank's GPU is not known.
     gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
     if not hasattr(gpu, "pci_bus_id"):  # Older versions of torch do not say.
         return None
     address = f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
-    return choose_binding(address, os.sched_getaffinity(0))
+    return choose_binding(address, os.sched_getaffinity(0), workers=workers)

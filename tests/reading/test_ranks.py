@@ -2,6 +2,7 @@ import os
 import pty
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -96,6 +97,23 @@ def test_a_worker_goes_to_the_node_of_its_gpu(nodes, gpu_node, allowed, expected
     files = {f"devices/system/node/node{number}/cpulist": cpus for number, cpus in enumerate(nodes)}
     sysfs = write_tree("sys", files | {"bus/pci/devices/0000:af:00.0/numa_node": gpu_node})
     assert choose_binding("0000:AF:00.0", set(allowed), sysfs, workers=2) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NUMA binding is Linux's")
+@pytest.mark.parametrize(("rank", "device", "gpus", "bus"), [(0, 0, 8, 0), (3, 3, 8, 3), (3, 0, 1, 0), (3, 0, 8, None)])
+def test_workers_are_bound_only_if_their_gpu_is_known(rank, device, gpus, bus, monkeypatch):
+    from aiinfra_data.torch import loader
+
+    cuda = SimpleNamespace(
+        is_available=lambda: True,
+        current_device=lambda: device,
+        device_count=lambda: gpus,
+        get_device_properties=lambda number: SimpleNamespace(pci_domain_id=0, pci_bus_id=number, pci_device_id=0),
+    )
+    monkeypatch.setattr(loader, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(loader, "choose_binding", lambda address, allowed, workers: (address, workers))
+    monkeypatch.setenv("LOCAL_RANK", str(rank))
+    assert loader._binding(4) == (None if bus is None else (f"0000:0{bus}:00.0", 4))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NUMA binding is Linux's")
