@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,25 +54,9 @@ class _Contents(NamedTuple):
 
 def list_folder(root: str, scan: Scan) -> tuple[Entries, list[Skip]]:
     """Returns the regular files in a tree, and the problems with everything else. Each folder is listed once."""
-    everything: list[_Contents] = []
-    level = [_top(root)]
-    seen: set[_Identity] = set()
-    visits, sieve = 0, Sieve(scan.layout.exclude)
-    own_scratch = os.fsencode(os.path.relpath(os.path.realpath(scan.scratch.folder), os.path.realpath(root)) + "/")
-    while level:
-        seen.update(folder.identity for folder in level)
-        visits += len(level)
-        if visits > _FREE_VISITS + _VISITS_PER_FOLDER * len(seen):
-            level, passed = _past_the_limit(root, level, sieve, visits=visits, folders=len(seen))
-            everything.append(_Contents(Strings.of([]), np.zeros(0, np.int64), [], passed, []))
-            visits -= len(passed)
-            if not level:
-                break
-        step = ceil_div(len(level), _LISTING_TASKS)
-        tasks = [(root, level[first : first + step]) for first in range(0, len(level), step)]
-        listed = list(run_in_order(scan.engine, _list_folders, tasks))
-        everything += listed
-        level = [folder for contents in listed for folder in contents.folders if folder.name != own_scratch]
+    sieve = Sieve(scan.layout.exclude)
+    with progress_bar("Listing", None, scan.progress, " files") as advance:
+        everything = _list_tree(root, sieve, scan, advance)
     names = Strings.concat([contents.files for contents in everything])
     inodes = np.concatenate([contents.inodes for contents in everything])
     problems = [problem for contents in everything for problem in contents.problems]
@@ -82,7 +67,7 @@ def list_folder(root: str, scan: Scan) -> tuple[Entries, list[Skip]]:
             f"Folders of snapshots are not looked into, and count as one hidden file each: "
             f"{some_of(sorted(snapshots))}. To pack one, give it as a source of its own."
         )
-    del everything, listed
+    del everything
 
     sizes, times = np.zeros(len(names), np.int64), np.zeros(len(names), np.int64)
     by_inode = np.argsort(inodes)  # Neighbouring inodes share a disk block.
@@ -97,6 +82,32 @@ def list_folder(root: str, scan: Scan) -> tuple[Entries, list[Skip]]:
     require_folders_in_sight(root, (name for name, reason in problems if reason == VANISHED))
     entries = Entries.within(Folder(root), names, sizes, inode=inodes, modified=times.view(np.uint64))
     return entries.take(sizes >= 0) if problems else entries, sorted(problems)
+
+
+def _list_tree(root: str, sieve: Sieve, scan: Scan, advance: Callable[[int], object]) -> list[_Contents]:
+    everything: list[_Contents] = []
+    level = [_top(root)]
+    seen: set[_Identity] = set()
+    visits = 0
+    own_scratch = os.fsencode(os.path.relpath(os.path.realpath(scan.scratch.folder), os.path.realpath(root)) + "/")
+    while level:
+        seen.update(folder.identity for folder in level)
+        visits += len(level)
+        if visits > _FREE_VISITS + _VISITS_PER_FOLDER * len(seen):
+            level, passed = _past_the_limit(root, level, sieve, visits=visits, folders=len(seen))
+            everything.append(_Contents(Strings.of([]), np.zeros(0, np.int64), [], passed, []))
+            visits -= len(passed)
+            if not level:
+                break
+        step = ceil_div(len(level), _LISTING_TASKS)
+        tasks = [(root, level[first : first + step]) for first in range(0, len(level), step)]
+        listed = []
+        for contents in run_in_order(scan.engine, _list_folders, tasks):
+            listed.append(contents)
+            advance(len(contents.files))
+        everything += listed
+        level = [folder for contents in listed for folder in contents.folders if folder.name != own_scratch]
+    return everything
 
 
 def _top(root: str) -> _Subfolder:

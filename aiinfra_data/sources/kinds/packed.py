@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.base.hashing import file_checksum
+from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes, to_text
 from aiinfra_data.dataset.manifest import Manifest, Shard, Skip
 from aiinfra_data.dataset.sample_table import Entries, Place, Samples
@@ -42,7 +43,12 @@ def corpus_of_dataset(source: Source, scan: Scan) -> Corpus:
     scan.findings.add_stamp(dataset.fingerprint)
     prefix = to_bytes(source.prefix)
     splits = [split.whole() for split in dataset.splits()]
-    shards = [(number, each) for number, split in enumerate(splits) for each in _shard_samples(split, prefix)]
+    shards = []
+    with progress_bar("Reading indexes", sum(len(each.shards) for each in splits), scan.progress, " shards") as advance:
+        for number, stored in enumerate(splits):
+            for each in _shard_samples(stored, prefix):
+                shards.append((number, each))
+                advance(1)
     samples = concat_samples([each for _, each in shards], scan.scratch.new_spool())
     split_of = np.repeat([number for number, _ in shards], [len(each) for _, each in shards])
     split_names, split = number_splits([each.manifest.split for each in splits], split_of)
