@@ -1,6 +1,5 @@
 """Decides whether a dataset's storage options also reach a file that the same call names, such as a list of keys."""
 
-import os
 import re
 
 from aiinfra_data.stores import Location, StorageOptions
@@ -8,7 +7,7 @@ from aiinfra_data.stores import Location, StorageOptions
 _SERVICE = re.compile(r"s3(?=a?://)|https?://[^/?]*|[^/]*(?=://)")
 
 
-def options_beside(dataset: Location, file: Location, options: StorageOptions | None) -> StorageOptions | None:
+def options_beside(dataset: Location, file: object, options: StorageOptions | None) -> StorageOptions | None:
     """Another kind of store would not know the options, and another web server must not get their token.
 
     A local dataset has no use for options, so they are meant for the file.
@@ -16,6 +15,6 @@ def options_beside(dataset: Location, file: Location, options: StorageOptions | 
     return options if _service(dataset) in (None, _service(file)) else None
 
 
-def _service(location: Location) -> str | None:
-    match = _SERVICE.match(os.fspath(location))
+def _service(location: object) -> str | None:
+    match = isinstance(location, str) and _SERVICE.match(location)
     return match[0] if match else None

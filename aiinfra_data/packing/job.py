@@ -276,11 +276,7 @@ def _inputs(source: Sources, stores: list[Store], layout: Layout) -> list[Store]
     """Lists the sources, and the other files that the options name."""
     tables = [path for pattern in layout.tables_on_disk for path in files_matching(pattern)]
     others = [open_store(path) for path in (*tables, layout.classes_file) if path]
-    return [
-        *stores,
-        *others,
-        *map(open_store, getattr(source, "dataset_urls", ())),
-    ]  # Our own readers say what they read.
+    return [*stores, *others, *getattr(source, "dataset_stores", ())]  # Our own readers say what they read.
 
 
 def _ray_cluster(address: str | None, workers: int | None) -> RayEngine | None:

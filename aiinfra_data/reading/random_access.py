@@ -20,7 +20,7 @@ from aiinfra_data.reading.opening import open_split
 from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.view import View
-from aiinfra_data.stores import Location, StorageOptions
+from aiinfra_data.stores import Location, StorageOptions, Store
 
 _INDEX_MEMORY = GB // 2
 
@@ -141,9 +141,9 @@ class PackedDataset:
         return self._with_view(weighted(self._view, weights))
 
     @property
-    def dataset_urls(self) -> list[str]:
+    def dataset_stores(self) -> list[Store]:
         """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
-        return [self._view.dataset.url]
+        return [self._view.dataset.store]
 
     @property
     def view(self) -> View:

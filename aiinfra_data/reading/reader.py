@@ -27,7 +27,7 @@ from aiinfra_data.reading.rows import RowMap
 from aiinfra_data.reading.samples import SampleIterator
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.reading.view import View
-from aiinfra_data.stores import Location, StorageOptions
+from aiinfra_data.stores import Location, StorageOptions, Store
 
 log = logging.getLogger("aiinfra_data")
 
@@ -159,9 +159,9 @@ class ShardReader(IterableForTorch):
         return self.cursor().steps_in_epoch
 
     @property
-    def dataset_urls(self) -> list[str]:
+    def dataset_stores(self) -> list[Store]:
         """Tells `pack` what it would be reading, so that it never replaces that. It is not for other callers."""
-        return [dataset.url for dataset in self._feed.datasets]
+        return [dataset.store for dataset in self._feed.datasets]
 
     def __repr__(self) -> str:
         return f"ShardReader({self._feed.name!r}, epoch={self.epoch})"

@@ -17,7 +17,7 @@ from aiinfra_data.sources.tables.batches import Batch, batch_length
 from aiinfra_data.sources.tables.columns import find_column
 from aiinfra_data.sources.tables.table_files import has_text_cells, read_table, table_kind
 from aiinfra_data.sources.tables.text import encoding_of
-from aiinfra_data.stores import Location, open_store
+from aiinfra_data.stores import Location, StorageOptions, open_store
 
 _LINE_END = re.compile(r"\r\n?|\n")
 _HEADER = re.compile(rf'(?:^|[,;\t|])\s*"?{KEY}"?\s*(?:[,;\t|]|$)', re.I)
@@ -26,12 +26,12 @@ _HEADER_LINES = 8  # A spreadsheet may have a title above its header.
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
-def read_keys(keys: Location | Iterable[str]) -> list[str]:
+def read_keys(keys: Location | Iterable[str], options: StorageOptions | None = None) -> list[str]:
     """Returns each key once, in the order given. A path or URL names a file, and `-` is the standard input.
 
     The file has one key a line, or is a table with a `__key__` column. Spaces at the ends of a key are part of it.
     """
-    cells: Any = _keys_in(os.fspath(keys)) if isinstance(keys, str | os.PathLike) else keys
+    cells: Any = _keys_in(os.fspath(keys), options) if isinstance(keys, str | os.PathLike) else keys
     if hasattr(cells, "columns"):  # Going through a table would give its columns.
         cells = _key_column(cells)
     if hasattr(cells, "to_pylist"):
@@ -58,10 +58,12 @@ def spellings(key: bytes) -> tuple[bytes, bytes, bytes]:
     return key, key if key.isascii() else key.decode(errors="backslashreplace").encode(), key.strip()
 
 
-def read_columns(location: Location, note: Callable[[str], None], text: Iterable[str] = ()) -> Batch:
+def read_columns(
+    location: Location, note: Callable[[str], None], text: Iterable[str] = (), options: StorageOptions | None = None
+) -> Batch:
     """Reads a whole table of any kind. A text table gives text, with decimal commas as points except in `text`."""
     name = os.fspath(location)
-    return _columns(_read_file(name), name, note, text)
+    return _columns(_read_file(name, options), name, note, text)
 
 
 def _key_column(table: Any) -> Any:
@@ -70,8 +72,8 @@ def _key_column(table: Any) -> Any:
     return table[KEY]
 
 
-def _keys_in(name: str) -> list[str]:
-    data = _read_file(name)
+def _keys_in(name: str, options: StorageOptions | None) -> list[str]:
+    data = _read_file(name, options)
     if has_text_cells(name) and not name.endswith(_COMPRESSED):
         lines = [line for line in _LINE_END.split(_decoded(data, name)) if line.strip()]
         if not any(map(_HEADER.search, lines[:_HEADER_LINES])):
@@ -90,13 +92,13 @@ def _decoded(data: bytes, name: str) -> str:
     raise UsageError(f"{one_line(name)} is not a text file.", "Save it as text, with one key a line.")
 
 
-def _read_file(name: str) -> bytes:
+def _read_file(name: str, options: StorageOptions | None) -> bytes:
     try:
         if name == "-":
             return sys.stdin.buffer.read()
         if "://" in name:
             folder, _, base = name.rpartition("/")
-            return open_store(folder).read(base)
+            return open_store(folder, options).read(base)
         with open(os.path.expanduser(name), "rb") as file:
             return file.read()
     except (OSError, MissingFileError) as error:

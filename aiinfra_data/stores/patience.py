@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import random
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ log = logging.getLogger("aiinfra_data")
 RETRY_OPTION, RETRY_VARIABLE = "retry_seconds", "AIINFRA_RETRY_SECONDS"
 USUAL_SECONDS = 600.0
 FIRST_CONTACT_SECONDS = 4.0
+INTERRUPTED_SECONDS = 1.0  # The clean-up after Ctrl-C waits for no outage, since the next run does it too.
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 15.0
 _jitter = random.SystemRandom()  # The user's seeds do not reach it, and forked workers do not share it.
 _answered: set[str] = set()
@@ -82,6 +84,8 @@ class Patience:
         is_first_contact = not (self.has_answered or error.throttled)
         if is_first_contact:
             limit = min(limit, FIRST_CONTACT_SECONDS)
+        if _follows_interrupt(sys.exception()):
+            limit = min(limit, INTERRUPTED_SECONDS)
         # A request that timed out has used up a short limit by itself, and still gets one more try.
         is_owed_a_try = tries == 1 and limit > 0 and not is_first_contact and not error.retry_after
         if spent + error.retry_after >= limit and not is_owed_a_try:
@@ -116,3 +120,7 @@ class Patience:
         if not seconds >= 0:
             raise UsageError(f"{name} is {given!r}.", "Give a number of seconds, such as 1800.")
         return seconds
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _follows_interrupt(error.__context__))

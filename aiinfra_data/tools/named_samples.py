@@ -7,22 +7,25 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import to_text
+from aiinfra_data.dataset.beside import options_beside
 from aiinfra_data.dataset.manifest import Shard
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import UsageError, shell_command, some_of
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.reading.choosing.sieve import KeySieve, stored_bytes
 from aiinfra_data.sources.key_list import read_keys, spellings
-from aiinfra_data.stores import Location
+from aiinfra_data.stores import Location, StorageOptions
 
 Place = tuple[StoredDataset, Shard, int]
 """Names a sample by its split, its shard and its row."""
 _THREADS = 8
 
 
-def find_samples(url: str, splits: Sequence[StoredDataset], keys: Location | Iterable[str]) -> list[Place]:
+def find_samples(
+    url: str, splits: Sequence[StoredDataset], keys: Location | Iterable[str], options: StorageOptions | None
+) -> list[Place]:
     """Returns all samples that have these keys, in the order of the keys. A key that finds none is an error."""
-    given = {key: spellings(stored_bytes(key)) for key in read_keys(keys)}
+    given = {key: spellings(stored_bytes(key)) for key in read_keys(keys, options_beside(url, keys, options))}
     if not given:
         raise UsageError("The list of keys is empty.", "Give --keys a file with one key a line, or leave it out.")
     wanted = {spelling for all_spellings in given.values() for spelling in all_spellings}

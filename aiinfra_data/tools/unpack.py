@@ -75,7 +75,7 @@ def unpack(
     if keys is None:
         chosen |= {(holder, shard): None for holder in (*stored.splits(), stored.extras()) for shard in holder.shards}
     else:
-        chosen |= rows_by_shard(find_samples(stored.url, stored.splits(), keys))
+        chosen |= rows_by_shard(find_samples(stored.url, stored.splits(), keys, storage_options))
     tasks = [(_only(holder, shard), rows, real_folder) for (holder, shard), rows in chosen.items()]
     sizes = [
         shard.bytes if rows is None else shard.bytes * len(rows) // shard.samples for (_, shard), rows in chosen.items()

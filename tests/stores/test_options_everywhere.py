@@ -12,7 +12,7 @@ from contextlib import closing
 import boto3
 import pytest
 
-from aiinfra_data import DatasetError, Mix, PackedDataset, ShardReader, stage, verify
+from aiinfra_data import DatasetError, Mix, PackedDataset, ShardReader, UsageError, pack, stage, verify
 from aiinfra_data.stores import open_store
 from aiinfra_data.tools.bench import sweep
 from aiinfra_data.tools.doctor import probes
@@ -26,10 +26,10 @@ COMMANDS = [
     "verify {url}/data --source src",
     "stage {url}/data copy",
     "stage copy {url}/copy",
-    "unpack {url}/data files",
-    "preview {url}/data -o {url}/sheet.png",
-    "update {url}/data --table fixes.csv",
-    "remove {url}/data --keys keys.txt",
+    "unpack {url}/data files --keys {url}/keys.txt",
+    "preview {url}/data -o {url}/sheet.png --keys {url}/keys.txt",
+    "update {url}/data --table {url}/fixes.csv",
+    "remove {url}/data --keys {url}/keys.txt",
     "index {url}/tars",
     "pack {url}/data -o {url}/again --format lmdb",
     "pack {url}/loose -o {url}/array --tasks 1",
@@ -54,13 +54,14 @@ def options(minio_server):
 
 @pytest.fixture
 def url(minio_server, options):
-    """Holds a dataset, a loose file and another tool's tar."""
+    """Holds a dataset, loose files and another tool's tar."""
     url = minio_server.new_url()
     cli("pack", write_tree("src", {f"c{n % 2}/{n}.jpg": picture((16 + n, 12)) for n in range(4)}), "-o", "packed")
     stage("packed", f"{url}/data", storage_options=options)
     open_store(url, options).write("tars/0.tar", tar_bytes({"a.txt": b"a"}))
     open_store(url, options).write("loose/1.jpg", picture())
-    write_tree(".", {"keys.txt": "c0/0.jpg", "fixes.csv": "__key__,label\nc0/2.jpg,c1\n"})
+    open_store(url, options).write("keys.txt", b"c0/0.jpg")
+    open_store(url, options).write("fixes.csv", b"__key__,label\nc0/2.jpg,c1\n")
     return url
 
 
@@ -121,6 +122,13 @@ def test_an_offer_keeps_the_options_and_hides_their_secrets(options):
     refusal = cli("pack", "src", *flags(options), "--json", status=None)
     assert f"endpoint_url={options['endpoint_url']} --storage-option 'key=***'" in refusal.output
     assert SECRET not in refusal.output
+
+
+def test_a_pack_that_replaces_a_dataset_asks_its_readers_store_what_it_reads(url, options):
+    pack("src", f"{url}/own", storage_options=options)
+    reader = ShardReader(f"{url}/own", storage_options=options)
+    with pytest.raises(UsageError, match="which is a source"):
+        pack(reader, f"{url}/own", storage_options=options, format="lmdb", overwrite=True)
 
 
 def test_readers_views_and_mixes_keep_their_options_and_show_no_secret(url, options):

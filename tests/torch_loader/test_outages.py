@@ -16,7 +16,7 @@ from aiinfra_data import ShardReader, StoreError
 from aiinfra_data.host import threads
 from aiinfra_data.stores import patience
 from aiinfra_data.torch import ShardLoader
-from tests.support import numbered_dataset, wait_until
+from tests.support import AIINFRA, numbered_dataset, wait_until
 
 pytestmark = pytest.mark.cluster
 SAMPLES, SIZE, WORKERS = 200, 4000, 2
@@ -111,11 +111,21 @@ def test_closing_a_reader_ends_its_waits(url, proxy, monkeypatch, caplog):
 
 def test_ctrl_c_ends_a_loader_that_waits(url, proxy):
     proxy.fault = lambda request: None if request.path.endswith("manifest.json") else 503
-    command = [sys.executable, "-c", UNTIL_INTERRUPTED, url, str(WORKERS)]
+    assert interrupted([sys.executable, "-c", UNTIL_INTERRUPTED, url, str(WORKERS)]) == -signal.SIGINT
+
+
+def test_the_clean_up_after_ctrl_c_waits_for_no_outage(url, proxy, minio):
+    proxy.requests.clear()
+    proxy.fault = lambda _: 503 if any(each.path.endswith(".tar") for each in proxy.requests) else None
+    assert interrupted([*AIINFRA, "stage", url, minio.new_url()]) == 130
+
+
+def interrupted(command):
+    """Presses Ctrl-C when the command has logged some waits, and returns its status."""
     with open("log", "w") as log, subprocess.Popen(command, stderr=log, start_new_session=True) as process:
         try:
             wait_until(lambda: Path("log").read_text().count("Trying again") > 4)
             os.killpg(process.pid, signal.SIGINT)
-            assert process.wait(8) == -signal.SIGINT
+            return process.wait(8)
         finally:
             process.kill()

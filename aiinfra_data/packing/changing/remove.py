@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from aiinfra_data.base.strings import to_bytes, to_text
+from aiinfra_data.dataset.beside import options_beside
 from aiinfra_data.dataset.equal_files import is_compared, main_field
 from aiinfra_data.dataset.manifest import JOURNAL, Change, Skip
 from aiinfra_data.dataset.marks import Marks, fields_to_mark, key_hashes
@@ -73,7 +74,7 @@ def remove(
     """
     started = time.monotonic()
     with own_arguments():
-        listed = list(map(to_bytes, read_keys(keys)))
+        listed = list(map(to_bytes, read_keys(keys, options_beside(dataset, keys, storage_options))))
         store = open_store(dataset, storage_options, replication=replication)
         with editing(store, dry_run=dry_run) as editor, closing(Scratch(None)) as scratch:
             found, goes, missing = _find(editor, listed, split)

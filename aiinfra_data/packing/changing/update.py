@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.base.strings import to_text
+from aiinfra_data.dataset.beside import options_beside
 from aiinfra_data.dataset.fields import LABEL, Field
 from aiinfra_data.dataset.manifest import Change
 from aiinfra_data.dataset.marks import MOST_CELL_MARKS, cell_marks, encode_hashes
@@ -77,7 +78,8 @@ def update(
         store = open_store(dataset, storage_options, replication=replication)
         with editing(store, dry_run=dry_run) as editor, closing(Scratch(None)) as scratch:
             report, spool = ChangeReport(dataset=store.url), scratch.new_spool()
-            fixes = read_fixes(table, editor.dataset.manifest.fields, report.notes.append)
+            of_table = options_beside(dataset, table, storage_options)
+            fixes = read_fixes(table, editor.dataset.manifest.fields, report.notes.append, of_table)
             targets = find_targets(editor, fixes, split, ignore_missing=ignore_missing)
             report = replace(report, missing_keys=targets.missing)
             if targets.missing:

@@ -19,6 +19,7 @@ from aiinfra_data.sources.tables.batches import Batch
 from aiinfra_data.sources.tables.columns import find_column, matching_columns
 from aiinfra_data.sources.tables.python_values import ValueCopier
 from aiinfra_data.sources.tables.table_files import has_text_cells
+from aiinfra_data.stores import StorageOptions
 
 _SPLIT = "__split__"
 _BOOKKEEPING = ("shard", "size", "checksum")
@@ -39,15 +40,16 @@ class Fixes:
     """Says whether the table is a copy of what `aiinfra ls` printed."""
 
 
-def read_fixes(table: Any, fields: tuple[Field, ...], note: Callable[[str], None]) -> Fixes:
+def read_fixes(
+    table: Any, fields: tuple[Field, ...], note: Callable[[str], None], options: StorageOptions | None
+) -> Fixes:
     is_file = isinstance(table, str | os.PathLike)
     name = one_line(os.fspath(table)) if is_file else "the table"
     is_text = is_file and has_text_cells(os.fspath(table))
     listed = _listed_columns(fields)
     if is_file:
-        columns = read_columns(
-            table, note, [_SPLIT, listed["split"], *(field.name for field in fields if not field.is_number)]
-        )
+        text = [_SPLIT, listed["split"], *(field.name for field in fields if not field.is_number)]
+        columns = read_columns(table, note, text, options)
     else:
         columns = _columns_in_memory(table, note)
     if not any(columns.values()):

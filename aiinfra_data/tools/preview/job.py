@@ -70,7 +70,7 @@ def preview(
         found = survey(stored.split_or_largest(split), samples or _USUAL_SAMPLES, seed)
     else:
         holder = stored.split(split) if split else stored
-        places = find_samples(holder.url, holder.splits(), keys)
+        places = find_samples(holder.url, holder.splits(), keys, storage_options)
         found = survey_of(holder, places[: samples or _MOST_SAMPLES])
         if len(found.samples) < len(places):
             notes.append(f"The keys name {len(places):,} samples, of which the first {len(found.samples):,} are drawn.")
