@@ -48,7 +48,8 @@ def writer_lock(store: Store, *, wait: bool) -> Iterator[bool]:
         with explained("write", store.url), locked(store.url, wait=wait) as descriptor:
             yield descriptor is not None
         return
-    path = os.path.join(tempfile.gettempdir(), f"aiinfra-{os.getuid()}-{file_checksum(to_bytes(store.url))}.lock")
+    name = f"aiinfra-{os.getuid()}-{file_checksum(to_bytes(store.resolved_url()))}.lock"
+    path = os.path.join(tempfile.gettempdir(), name)
     with explained("write", path), locked(path, wait=wait, flags=_LOCK_FILE_FLAGS) as descriptor:
         try:
             yield descriptor is not None
