@@ -11,7 +11,7 @@ import pytest
 
 from aiinfra_data import PackedDataset, ShardReader, pack, stage
 from aiinfra_data.errors import without_secrets
-from aiinfra_data.sources.files import download
+from aiinfra_data.sources.files import copies
 from aiinfra_data.stores import open_store
 from tests.servers.minio import BUCKET
 from tests.support import SHAPES, cli, dataset_bytes, read_tree, write_tree, zip_bytes
@@ -59,7 +59,7 @@ def test_a_zip_at_a_signed_url_takes_a_few_requests_and_keeps_its_secret(minio, 
 
 
 def test_a_server_with_no_ranges(plain_server, monkeypatch):
-    monkeypatch.setattr(download, "_READ", 4096)
+    monkeypatch.setattr(copies, "PIECE", 4096)
     write_tree(".", {"pets.zip": zip_bytes(FILES)})
     cli("pack", f"{plain_server.url}/pets.zip", "--shard", "256KB")
     assert len(plain_server.paths) < 8
