@@ -30,6 +30,7 @@ _counted_sizes: dict[tuple[str, str, str], int] = {}
 class HttpFiles(RemoteStore):
     """Reads files by HTTP. A subclass says how one is requested."""
 
+    request_cost = 8 * MB  # Web servers limit the number of requests long before that of bytes.
     _location: str
 
     @abstractmethod
