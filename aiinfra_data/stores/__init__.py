@@ -39,6 +39,10 @@ def open_store(location: Location, options: StorageOptions | None = None, *, rep
         from aiinfra_data.stores.http import HttpStore
 
         return HttpStore(url, options)
+    if scheme == "hf" and not url.startswith("hf://buckets/"):  # Through fsspec, it would use up the rate limit.
+        from aiinfra_data.stores.hub import HubStore
+
+        return HubStore(url, options)
     if scheme:
         from aiinfra_data.stores.fsspec import FsspecStore
 

@@ -24,14 +24,6 @@ from aiinfra_data.stores.temporary import temporary_name
 
 
 class FsspecStore(RemoteStore):
-    def __new__(cls, url: str = "", options: StorageOptions | None = None) -> Any:
-        """A repository of the Hub has a store of its own, since fsspec's would use up the rate limit."""
-        if cls is FsspecStore and url.startswith("hf://") and not url.startswith("hf://buckets/"):
-            from aiinfra_data.stores.hub import HubStore
-
-            return HubStore(url, options)
-        return super().__new__(cls)
-
     def __init__(self, url: str, options: StorageOptions | None = None) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")

@@ -31,10 +31,6 @@ _REFUSALS = {
 }
 
 
-class _Uploads(FsspecStore):
-    """Writes through huggingface_hub, which knows how to make a commit."""
-
-
 class HubStore(HttpFiles):
     has_content_versions = True
 
@@ -69,8 +65,9 @@ class HubStore(HttpFiles):
         self._uploads().move(name, target)
 
     def _uploads(self) -> Store:
+        """Writes through huggingface_hub, which knows how to make a commit."""
         self._links.clear()
-        return _Uploads(self.url, {**self._options, "endpoint": self._address.endpoint})
+        return FsspecStore(self.url, {**self._options, "endpoint": self._address.endpoint})
 
     def _files(self, folder: str, recursive: bool) -> Iterator[FileInfo]:
         self._links.clear()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from aiinfra_data import pack
+from aiinfra_data.stores import open_store
 from tests.support import (
     ROOT,
     SHAPES,
@@ -61,6 +62,9 @@ def test_the_examples_run(page, request, tmp_path):
     text = "".join(code for _, code in blocks(page))
     if "s3://" in text:
         places["s3://data"] = request.getfixturevalue("minio").new_url()
+    if "s3://data/photos " in text:
+        for name in ("cat/1.jpg", "dog/2.jpg"):
+            open_store(places["s3://data"]).write(f"photos/{name}", picture())
     if "hdfs://" in text:
         places["hdfs://namenode:8020"] = request.getfixturevalue("hdfs").new_url()
     shutil.copytree(ROOT / "samples", "samples")

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from aiinfra_data import ImageOptions, PackedDataset, pack, verify
@@ -58,7 +60,7 @@ def test_the_first_size_outlasts_converting_adding_and_resizing_again():
 def test_a_pack_without_sizes_is_followed_until_it_is_overwritten(monkeypatch):
     write_tree("src", {"a.jpg": PHOTO})
     with monkeypatch.context() as patch:
-        patch.setattr(job, "_was_begun_without_sizes", lambda store: True)
+        patch.setattr(job, "Scan", partial(job.Scan, records_sizes=False))
         shrink("src", "out", 20)
     assert shrink("src", "out", 20).status == "up to date"
     assert "original_width" not in PackedDataset("out")[0]
