@@ -11,6 +11,7 @@ from aiinfra_data.dataset.manifest import Manifest, Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import Offer
 from aiinfra_data.packing.plan import Plan
+from aiinfra_data.sources.files.places import MadeText
 from aiinfra_data.sources.files.values import try_values
 
 _LONGEST_EXAMPLE = 60
@@ -77,7 +78,7 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
         counts[shard.at.folder] += len(shard.rows)
     left_out = Counter(skip.reason for skip in (*corpus.left_out, *corpus.bad_files))
     # An extra that the scan made, such as HDF5's attributes, lies in no file and so was not found in the source.
-    extras = sum(1 for row in range(len(corpus.extras)) if corpus.extras.place_of(row).path)
+    extras = sum(1 for row in range(len(corpus.extras)) if not isinstance(corpus.extras.place_of(row), MadeText))
     skipped = left_out.total()
     return PackReport(
         output=output,

@@ -88,6 +88,11 @@ def test_objects_are_read_once_and_a_dry_run_or_a_rerun_reads_none(upload, proxy
     assert dataset_bytes("out") == packed_from_disk(FILES, **no_scratch)
 
 
+def test_extras_in_a_bucket_are_counted_like_those_on_disk(upload):
+    files = FILES | {"LICENSE": b"Anyone may use this."}
+    assert pack(upload(files), "out").files == pack(write_tree("src", files), "expected").files
+
+
 @pytest.mark.parametrize(
     "name", ["coco2017", "kaggle_csv", "tars_of_classes", "patchcamelyon", "jsonl_corpus", "kitti"]
 )
