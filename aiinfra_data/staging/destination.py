@@ -146,9 +146,18 @@ class Destination:
             self._record.write(self.store, exclusive=not self._has_record)
         except FileConflictError:  # Another machine has just begun.
             if not self._record.is_same_job(Record.read(self.store) or self._record):
-                raise DatasetError(
-                    f"Another dataset is being staged to {self.store.url}.", "Choose another destination."
-                ) from None
+                raise self._busy_error() from None
+
+    def write_record(self) -> None:
+        self._record.write(self.store)
+
+    def with_splits(self, names: Sequence[str], plan: StagePlan) -> "Destination":
+        """Returns the place for a plan that also has these splits, which another machine has staged meanwhile."""
+        manifests = (posixpath.join(name, MANIFEST) for name in names)
+        if any(self.store.read(name) != plan.closing[name] for name in manifests):
+            raise self._busy_error()
+        self._record.take_over([file for file in plan.files if file.name.partition("/")[0] in names])
+        return Destination(self.store, plan, self._record, self._record, is_related=True)
 
     def note_copied(self, files: list[StoredFile]) -> None:
         """Records that these files are right, so that a later run need not read them again."""
@@ -179,6 +188,9 @@ class Destination:
     def sweep(self) -> None:
         for store in (self.store, self.incoming):
             sweep(store, self._names)
+
+    def _busy_error(self) -> DatasetError:
+        return DatasetError(f"Another dataset is being staged to {self.store.url}.", "Choose another destination.")
 
     def _doomed(self, due: list[StoredFile]) -> list[str]:
         """Lists the other job's files that must go, in an order in which it is safe to remove them."""

@@ -147,6 +147,7 @@ def _stage(
     """Returns the splits that are there afterwards, all their files, and those of the files that it wrote."""
     settle(store)
     dataset = copier.source
+    absent = [name for name in dataset.manifest.splits if name not in splits and not _has_split(store, name)]
     job, held = Record(dataset.fingerprint, str(share)), Held.find(store, dataset)
     earlier = held.record
     is_behind = earlier is not None and held.is_earlier and earlier.part == job.part
@@ -154,7 +155,7 @@ def _stage(
         require_no_lost_splits(held)
     if earlier and (is_behind or job.is_same_job(earlier)):  # Splits that were staged before stay.
         others = [name for name in dataset.manifest.splits if name not in splits]
-        staged = [name for name in others if name in held.split_names or store.size(posixpath.join(name, MANIFEST))]
+        staged = [name for name in others if name in held.split_names or _has_split(store, name)]
         splits = splits | _open_splits(dataset, staged) if staged else splits
     elif earlier and not overwrite:
         raise held.refusal(earlier)
@@ -167,7 +168,22 @@ def _stage(
             _copy_and_commit(copier, place, plan, due, may_fit_beside=False)
     elif due:
         _copy_and_commit(copier, place, plan, due)
+    # A machine that shares no lock with this one may have added a split, which the root that was written here lacks.
+    # Whoever writes the root and the record last sees the splits of all the others.
+    while due and (absent := [name for name in absent if name not in splits]):
+        place.write_record()
+        arrived = [name for name in absent if _has_split(store, name)]
+        if not arrived:
+            break
+        splits = splits | _open_splits(dataset, arrived)
+        plan = plan_stage(dataset, splits, share)
+        place = place.with_splits(arrived, plan)
+        _copy_and_commit(copier, place, plan, place.find_due(copier.threads, verify=False, progress=progress))
     return splits, plan, due
+
+
+def _has_split(store: Store, name: str) -> bool:
+    return bool(store.size(posixpath.join(name, MANIFEST)))
 
 
 def _copy_and_commit(

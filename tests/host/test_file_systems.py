@@ -12,7 +12,7 @@ import pytest
 
 from aiinfra_data import StoreError, pack, stage
 from aiinfra_data.stores import LocalStore, local
-from tests.support import SHAPES, dataset_bytes, numbered_dataset, read_tree, wait_until
+from tests.support import SHAPES, class_files, dataset_bytes, numbered_dataset, read_tree, wait_until, write_tree
 
 
 def refusing(number):
@@ -59,6 +59,19 @@ def test_two_nodes_that_share_no_locks_both_finish(monkeypatch):
     reports.append(stage("data", "copy", workers=1))
     assert [report.status for report in reports] == ["staged", "staged"]
     assert dataset_bytes("copy") == dataset_bytes("data")
+
+
+def test_two_nodes_that_share_no_locks_keep_each_others_splits(monkeypatch):
+    files = {f"{split}/{name}": data for split in ("train", "val", "test") for name, data in class_files(6, 99).items()}
+    pack(write_tree("src", files), "data")
+    stage("data", "expected", split=["train", "val"])
+    monkeypatch.setattr(fcntl, "flock", lambda file, how: None)
+    on_first_shard(monkeypatch, lambda: stage("data", "copy", split="val"))
+    assert stage("data", "copy", split="train", workers=1).splits == ["train", "val"]
+    assert dataset_bytes("copy") == dataset_bytes("expected")
+    assert stage("data", "copy", split="val").status == "up to date"
+    stage(numbered_dataset(9, "other"), "copy", overwrite=True)
+    assert dataset_bytes("copy") == dataset_bytes("other")
 
 
 def test_a_copy_that_takes_no_lock_file_is_up_to_date(monkeypatch):
