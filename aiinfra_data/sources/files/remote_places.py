@@ -1,7 +1,8 @@
 """Implements `Place` for values at URLs, which are read with no copy on disk."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from aiinfra_data.base.hashing import Ints, value_checksum
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.errors import one_line
 from aiinfra_data.host.threads import do_in_threads
 from aiinfra_data.sources.files.lost import SourceGoneError
 from aiinfra_data.sources.files.places import PackedShard, ZipMembers, members_of, stream_whole
@@ -44,9 +46,20 @@ class Objects:
             checksums[row] = value_checksum(buffers[row])
 
         do_in_threads(read, range(len(files)), THREADS)
-        if VANISHED in problems.values() and not any(True for _ in self.store.walk()):
-            raise SourceGoneError(f"Nothing is left in {self.store.url}.", "The source must stay until it is packed.")
+        self._require_folders_in_sight(files[row].name for row, why in problems.items() if why == VANISHED)
         return checksums, dict(sorted(problems.items()))
+
+    def _require_folders_in_sight(self, vanished: Iterable[str]) -> None:
+        """Fails if objects vanished along with all that lay beside them, by the rule that `lost.py` has for disks."""
+        counts = Counter(name.rpartition("/")[0] for name in vanished)
+        if not counts:
+            return
+        folders = sorted(folder for folder, count in counts.items() if folder and count > 1)
+        for store in (self.store, *map(self.store.below, folders)):
+            if not any(True for _ in store.walk()):
+                raise SourceGoneError(
+                    f"Nothing is left in {one_line(store.url)}.", "The source must stay until it is packed."
+                )
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
         file = self.file(entries, row)
