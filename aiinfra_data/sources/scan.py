@@ -15,6 +15,7 @@ from aiinfra_data.errors import DatasetError, SourceError, UsageError
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.checks import as_texts
 from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.description.reach import refuse_tables_beside_url, refuse_urls
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.discover import as_readable, discover
 from aiinfra_data.sources.files.listing import Listing
@@ -40,6 +41,11 @@ from aiinfra_data.sources.verdict import Judge
 
 
 def scan_sources(sources: Sequence[Source], scan: Scan) -> Corpus:
+    refuse_urls(scan.layout)
+    # `{source}` stands for the first loose source, or for the first of all if all are packed.
+    first = next((source for source in sources if not source.is_packed), sources[0])
+    if not first.store.is_local:
+        refuse_tables_beside_url(scan.layout, first.url)
     with _scratch_checked(scan):
         return _scan_sources([as_readable(source, scan) for source in sources], scan)
 
@@ -68,6 +74,7 @@ def _scan_sources(sources: Sequence[Source], scan: Scan) -> Corpus:
 
 def scan_selections(selections: Sequence[Selection], sources: Sequence[Source], scan: Scan) -> Corpus:
     """Scans views of packed datasets, each of which is read from its source."""
+    refuse_urls(scan.layout)
     refuse_unused_layout(scan.layout)
     with _scratch_checked(scan):
         corpora = [
@@ -88,6 +95,7 @@ def _of_packed(corpora: list[Corpus], scan: Scan, *, are_views: bool) -> Corpus:
 
 def scan_rows(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
     """Scans an iterable that gives one dict for each sample."""
+    refuse_urls(scan.layout)
     scan = _with_known_classes(scan, packed=[])
     with _scratch_checked(scan):
         corpus = with_described_splits(corpus_of_iterable(rows, scan), scan)

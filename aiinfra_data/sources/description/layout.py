@@ -183,7 +183,13 @@ def _as_tables(name: str, given: Any) -> tuple[str | Table, ...]:
     if not isinstance(listed, Iterable):
         raise wrong_type(name, given, "a list of tables")
     tables = (Table.from_json(each) if isinstance(each, Mapping) else each for each in listed)
-    return tuple(each if isinstance(each, Table) else Table(each).pattern for each in tables)
+    return tuple(each if isinstance(each, Table) else _of_bare_path(each) for each in tables)
+
+
+def _of_bare_path(path: Location) -> str | Table:
+    """A path that starts at `{source}` says where the table lies, so it is looked for only there, as a `Table` is."""
+    table = Table(path)
+    return table if table.pattern.startswith(f"{SOURCE}/") else table.pattern
 
 
 def _as_classes(given: object) -> tuple[str, ...]:
