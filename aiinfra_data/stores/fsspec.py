@@ -123,9 +123,9 @@ class FsspecStore(RemoteStore):
         with suppress(MissingFileError), self._request("list", folder) as (system, path):
             lead = posixpath.join(path.strip("/"), "")
             return [
-                file_info(posixpath.join(folder, info["name"].lstrip("/")[len(lead) :]), info)
+                file_info(posixpath.join(folder, info["name"].lstrip("/")[len(lead) :]) or "/", info)
                 for info in files_in(system, path, recursive)
-                if info["name"].lstrip("/").startswith(lead) and info["name"][-1] != "/"
+                if info["name"].lstrip("/").startswith(lead) and (info["size"] or info["name"][-1] != "/")
             ]
         return []
 

@@ -165,8 +165,10 @@ class S3Store(RemoteStore):
         while True:
             page = self._page(folder, {"Prefix": prefix, **options})
             for key, size, version in page["Objects"]:
-                if key.startswith(prefix) and not key.endswith("/"):  # Some tools mark a folder with such a key.
-                    yield FileInfo(lead + key[len(prefix) :], size, version)
+                # Some tools mark a folder with an empty object whose key ends in a slash. One with data is no marker.
+                if key.startswith(prefix) and (size or not key.endswith("/")):
+                    # The name "" would stand for the object at the store's own URL, which is another one.
+                    yield FileInfo(lead + key[len(prefix) :] or "/", size, version)
             if not page.get("IsTruncated"):
                 return
             options = {**options, "ContinuationToken": page["NextContinuationToken"]}
