@@ -2,6 +2,7 @@
 
 import os
 import threading
+import zlib
 from abc import abstractmethod
 from contextlib import closing, suppress
 from typing import Any, NoReturn
@@ -15,6 +16,14 @@ from aiinfra_data.stores.base import Content, FileInfo, join_url
 from aiinfra_data.stores.http_body import Body
 from aiinfra_data.stores.http_client import Answer, HttpClient, discard, explained, require_success
 from aiinfra_data.stores.http_headers import attachment_name, compression_of, version_of
+from aiinfra_data.stores.http_pages import (
+    is_called_page,
+    names_data,
+    names_page,
+    page_failure,
+    starts_like_page,
+    was_led_away,
+)
 from aiinfra_data.stores.http_settings import as_mapping, request_headers, require_known
 from aiinfra_data.stores.options import StorageOptions
 from aiinfra_data.stores.remote import RemoteStore, retried
@@ -25,6 +34,12 @@ _MOST_UNDESCRIBED = 256 * MB
 # A server that knows no ranges sends the whole file. Its answer is kept here, in case the next read goes on from it.
 _paused = threading.local()
 _counted_sizes: dict[tuple[str, str, str], int] = {}
+# What a file's first bytes have shown is kept by its location, name and version, so that they are fetched once.
+_miscalled_pages: set[tuple[str, str, str]] = set()
+_is_gzipped_twice: dict[tuple[str, str, str], bool] = {}
+_START = 4096
+# Data has come from these files and folders. One server may hold right and wrong URLs, so its name is not enough.
+_have_served: set[str] = set()
 
 
 class HttpFiles(RemoteStore):
@@ -32,6 +47,15 @@ class HttpFiles(RemoteStore):
 
     request_cost = 8 * MB  # Web servers limit the number of requests long before that of bytes.
     _location: str
+
+    def __getstate__(self) -> tuple[dict[str, Any], set[str]]:
+        """A worker that starts during maintenance learns from its parent that data has come from here."""
+        return vars(self), _have_served & {self._location, *self._folders()}
+
+    def __setstate__(self, state: tuple[dict[str, Any], set[str]]) -> None:
+        attributes, have_served = state
+        vars(self).update(attributes)
+        _have_served.update(have_served)
 
     @abstractmethod
     def _request_file(self, name: str, span: str) -> Answer:
@@ -109,14 +133,65 @@ class HttpFiles(RemoteStore):
         return self._open(name, "")
 
     def _open(self, name: str, span: str) -> Body:
-        answer = self._request_file(name, span)
-        path = name or urlsplit(self._location).path
-        if answer.response.status != 200 and compression_of(answer.response.headers, path):
+        answer = self._request_data(name, span)
+        if answer.response.status != 200 and self._compression(name, answer):
             # Ranges count compressed bytes, and those can be unpacked only from the start.
             discard(answer.response)
-            answer = self._request_file(name, "")
-        compression = compression_of(answer.response.headers, path)
-        return Body(answer, self._shown(name), compression, self._version(answer))
+            answer = self._request_data(name, "")
+        return Body(answer, self._shown(name), self._compression(name, answer), self._version(answer))
+
+    def _request_data(self, name: str, span: str) -> Answer:
+        """Requests a file, and fails if a web page comes in its place."""
+        answer = self._request_file(name, span)
+        response, path = answer.response, self._path(name)
+        # A range that lies in the file may lie past the end of the page.
+        is_suspect = not span.startswith("0-") if response.status == 416 else is_called_page(response.headers)
+        if is_suspect and not names_page(path):
+            has_served = not _have_served.isdisjoint(self._folders() if name else [self._location])
+            if not (name or has_served or names_data(path) or was_led_away(answer, path)):
+                return answer  # The store's own URL may be a folder, which is shown as a page.
+            if self._is_page(name, answer):
+                discard(response)
+                raise page_failure(answer, self._shown(name), has_served=has_served)
+        if not names_page(path):
+            _have_served.add(join_url(self._location, "*") if name else self._location)
+        return answer
+
+    def _is_page(self, name: str, answer: Answer) -> bool:
+        """Some servers call every file a page, so the first bytes decide."""
+        key, is_past_end = (self._location, name, self._version(answer)), answer.response.status == 416
+        if key in _miscalled_pages and not is_past_end:
+            return False
+        whole = self._request_file(name, "")
+        headers = whole.response.headers
+        if not is_called_page(headers):
+            discard(whole.response)
+            return not is_past_end  # The file is back, but the first answer was a page.
+        with closing(Body(whole, self._shown(name), compression_of(headers, ""), "")) as body:
+            if starts_like_page(body.read(_START)):
+                return True
+        _miscalled_pages.add((self._location, name, self._version(whole)))
+        return False
+
+    def _compression(self, name: str, answer: Answer) -> str:
+        """Returns the compression to undo. If a .gz is called gzip, only its bytes show whether it is packed again."""
+        headers = answer.response.headers
+        if (compression := compression_of(headers, self._path(name))) or compression_of(headers, "") != "gzip":
+            return compression
+        key = (self._location, name, self._version(answer))
+        if key not in _is_gzipped_twice:
+            with closing(Body(self._request_data(name, ""), self._shown(name), "", "")) as body:
+                _is_gzipped_twice[key] = _holds_gzip(body.read(_START))
+        return "gzip" if _is_gzipped_twice[key] else ""
+
+    def _path(self, name: str) -> str:
+        return name or urlsplit(self._location).path
+
+    def _folders(self) -> set[str]:
+        """Returns a pattern for the files in the store's folder, and one for each folder above it."""
+        path, mark, query = self._location.partition("?")
+        parts = path.rstrip("/").split("/")
+        return {join_url("/".join(parts[:end]) + mark + query, "*") for end in range(3, len(parts) + 1)}
 
     def _describe(self, name: str, body: Body) -> FileInfo:
         """Counts the bytes of a file whose size the server does not state."""
@@ -157,7 +232,7 @@ class HttpStore(HttpFiles):
     @retried
     def file_name(self) -> str | None:
         with suppress(MissingFileError), explained(self.url):
-            response = self._request_file("", "0-0").response
+            response = self._request_data("", "0-0").response
             discard(response)
             return attachment_name(response.headers)
         return None
@@ -186,9 +261,15 @@ class HttpStore(HttpFiles):
         return answer
 
     def _is_folder(self, name: str, body: Body) -> bool:
-        """A folder is shown as a page. PHP calls a download a page too, unless the script says otherwise."""
-        is_page = body.headers.get("Content-Type", "").startswith("text/html")
-        return not name and is_page and not attachment_name(body.headers)
+        """A folder is shown as a page."""
+        return not name and is_called_page(body.headers) and not names_data(self._path(name))
+
+
+def _holds_gzip(start: bytes) -> bool:
+    """Says whether the start of a gzip stream unpacks to the start of another."""
+    with suppress(zlib.error):
+        return zlib.decompressobj(wbits=31).decompress(start, 3) == b"\x1f\x8b\x08"
+    return False
 
 
 def _client_for(url: str, options: dict[str, Any]) -> HttpClient:

@@ -59,8 +59,10 @@ def version_of(headers: Headers) -> str:
 def compression_of(headers: Headers, path: str) -> str:
     """Returns the compression to undo, or "". Some servers call a .tar.gz an encoded tar, and it stays as it is."""
     stated = [word.strip().removeprefix("x-") for word in headers.get("Content-Encoding", "").lower().split(",")]
-    compression = ", ".join(word for word in stated if word in _SUFFIXES)
-    return "" if path.lower().endswith(_SUFFIXES.get(compression, ())) else compression
+    layers = [word for word in stated if word in _SUFFIXES]
+    if layers and path.lower().endswith(_SUFFIXES[layers[0]]):
+        del layers[0]
+    return ", ".join(layers)
 
 
 def attachment_name(headers: Headers) -> str | None:

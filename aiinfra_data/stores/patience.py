@@ -20,6 +20,7 @@ USUAL_SECONDS = 600.0
 FIRST_CONTACT_SECONDS = 4.0
 INTERRUPTED_SECONDS = 1.0  # The clean-up after Ctrl-C waits for no outage, since the next run does it too.
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 15.0
+_OUTAGE_ADVICE = "Check the address, the server and the network, then run the same command again."
 _jitter = random.SystemRandom()  # The user's seeds do not reach it, and forked workers do not share it.
 _answered: set[str] = set()
 _quiet_until: dict[str, float] = {}
@@ -29,11 +30,14 @@ class TransientError(Exception):
     """A failure that is worth another try. Its text is like "Cannot read X: the connection was reset".
 
     `throttled` means that the right server asks to be tried later, and `retry_after` is how many seconds later.
+    `advice` is the next step for when the tries run out.
     """
 
-    def __init__(self, problem: str, *, throttled: bool = False, retry_after: float = 0) -> None:
+    def __init__(
+        self, problem: str, *, throttled: bool = False, retry_after: float = 0, advice: str = _OUTAGE_ADVICE
+    ) -> None:
         super().__init__(problem)
-        self.throttled, self.retry_after = throttled, retry_after
+        self.throttled, self.retry_after, self.advice = throttled, retry_after, advice
 
 
 class UnreachableError(StoreError):
@@ -90,11 +94,10 @@ class Patience:
         is_owed_a_try = tries == 1 and limit > 0 and not is_first_contact and not error.retry_after
         if spent + error.retry_after >= limit and not is_owed_a_try:
             asked = f", and the server asks to wait {error.retry_after:,.0f} s" if error.retry_after else ""
-            advice = "Check the address, the server and the network, then run the same command again."
             longer = f"\nTo wait longer, set the storage option {RETRY_OPTION}, or {RETRY_VARIABLE}."
             raise UnreachableError(
                 f"{problem} (tried {'once' if tries == 1 else f'{tries} times'} in {spent:,.0f} s{asked}).",
-                advice if is_first_contact else advice + longer,
+                error.advice if is_first_contact else error.advice + longer,
             ) from None
         seconds = error.retry_after + max(0, min(seconds, limit - spent - error.retry_after))
         if not is_first_contact:

@@ -130,10 +130,12 @@ class S3Store(RemoteStore):
             try:
                 found = client.boto.head_object(Bucket=self._bucket, Key=key)
             except client.boto.exceptions.ClientError as error:
-                if RefusalError.from_boto(error).status in (400, 403):
-                    # The answer to a HEAD has no body, so only a GET can tell an expired token from a wrong key.
-                    client.boto.get_object(Bucket=self._bucket, Key=key)["Body"].close()
-                raise
+                refusal = RefusalError.from_boto(error)
+                if refusal.status not in (400, 403) and not refusal.is_foreign_404:
+                    raise
+                # The answer to a HEAD has no body, so only a GET can tell why it was refused.
+                found = client.boto.get_object(Bucket=self._bucket, Key=key)
+                found["Body"].close()
             if "ContentLength" not in found:
                 raise StoreError(f"Cannot read {one_line(self.url)}: the server gives no sizes.", CHECK_ENDPOINT)
             return FileInfo(name, found["ContentLength"], version_of(found.get("ETag", "")))

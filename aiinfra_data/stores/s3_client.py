@@ -10,7 +10,7 @@ from typing import Any
 from aiinfra_data.errors import StoreError, one_line
 from aiinfra_data.stores import remote
 from aiinfra_data.stores.s3_answers import parse_listing
-from aiinfra_data.stores.s3_errors import CREDENTIALS, Standing, known_failures
+from aiinfra_data.stores.s3_errors import CREDENTIALS, Standing, known_failures, refuse_page
 from aiinfra_data.stores.s3_reading import RangeReader
 from aiinfra_data.stores.s3_settings import ENDPOINT_EXAMPLE, Settings
 from aiinfra_data.stores.s3_signing import Keys
@@ -59,6 +59,7 @@ class Client:
             raise StoreError("The S3 endpoint is not a URL.", ENDPOINT_EXAMPLE) from None
         self.reader = RangeReader(self.boto, verify)
         self.uploader = Uploader(self.boto, avoids_crc=avoids_crc)
+        self.boto.meta.events.register("before-parse.s3", refuse_page)
         self.boto.meta.events.register("before-parse.s3.ListObjectsV2", parse_listing)
         if requester_pays:
             self.boto.meta.events.register("before-parameter-build.s3", _agree_to_pay)

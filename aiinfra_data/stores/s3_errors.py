@@ -15,6 +15,8 @@ _TRANSIENT = re.compile(
     "|SlowDown|Throttl"
 )
 _EXPIRED = re.compile("Expired|TokenRefreshRequired|InvalidToken")
+_WRONG_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch")
+_CONTENT_TAG = re.compile("[0-9a-f]{32}", re.I)
 _BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|doesn't match|No such file|NO_CERTIFICATE|PEM lib")
 _NOT_TLS = re.compile("WRONG_VERSION_NUMBER|record layer failure|RECORD_LAYER_FAILURE")
 _ENDPOINT = "the endpoint (AWS_ENDPOINT_URL, or the option endpoint_url)"
@@ -23,6 +25,10 @@ CREDENTIALS = (
     f"and {_ENDPOINT}."
 )
 CHECK_ENDPOINT = f"Check {_ENDPOINT}."
+_RENEW = (
+    "Renew the credentials, such as with `aws sso login` or in ~/.aws/credentials, then run the same command again."
+)
+_NOT_S3_ADVICE = f"Check {_ENDPOINT}, and any gateway or proxy before it."
 _DENIED_READ = (
     "\nS3 also answers so for an object that does not exist, if the login lacks the permission s3:ListBucket."
     "\nA bucket whose readers pay needs the option requester_pays."
@@ -31,6 +37,10 @@ _DENIED_READ = (
 
 class DeniedReadError(StoreError):
     """The login may not read an object, or the object is missing and the login may not list the bucket."""
+
+
+class PageError(Exception):
+    """A web page came in place of S3's answer, as from a gateway during maintenance."""
 
 
 class RefusalError(Exception):
@@ -49,7 +59,16 @@ class RefusalError(Exception):
     @classmethod
     def from_boto(cls, error: Any) -> "RefusalError":
         about, code = error.response["ResponseMetadata"], error.response.get("Error", {}).get("Code")
-        return cls(about["HTTPStatusCode"], code or "", about.get("HTTPHeaders", {}))
+        status, headers = about["HTTPStatusCode"], about.get("HTTPHeaders", {})
+        is_from_s3 = _has_s3_header(headers) or "xml" in headers.get("content-type", "")
+        if status == 404 and error.operation_name == "HeadObject" and is_from_s3:
+            code = "NoSuchKey"  # The answer to a HEAD has no body that could hold the code.
+        return cls(status, code or "", headers)
+
+    @property
+    def is_foreign_404(self) -> bool:
+        """S3 says what is missing. A 404 that does not is a gateway's own, and tells nothing about the object."""
+        return self.status == 404 and not self.code.startswith("NoSuch")
 
     @property
     def is_transient(self) -> bool:
@@ -74,11 +93,30 @@ class Standing(NamedTuple):
     """It has worked with credentials before, and these come from a place where they can be renewed."""
 
 
+def is_page(status: int, headers: Mapping[str, str]) -> bool:
+    """Tells a gateway's page from an HTML object, which comes with S3's headers or with a hash for its ETag."""
+    is_html = status in (200, 206) and headers.get("content-type", "").lower().startswith("text/html")
+    return is_html and not (_has_s3_header(headers) or _CONTENT_TAG.search(headers.get("etag", "")))
+
+
+def refuse_page(response_dict: dict[str, Any], **_: Any) -> None:
+    """Raises PageError before botocore can take a page for an object, or for the success of a change."""
+    if is_page(response_dict["status_code"], response_dict["headers"]):
+        if not isinstance(response_dict["body"], bytes):
+            response_dict["body"].close()
+        raise PageError
+
+
+def _has_s3_header(headers: Mapping[str, str]) -> bool:
+    return any(name.lower().startswith("x-amz-") for name in headers)
+
+
 def known_failures() -> tuple[type[Exception], ...]:
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.parsers import ResponseParserError
 
-    return RefusalError, ClientError, BotoCoreError, ResponseParserError, HTTPError, OSError, UnicodeError, RuntimeError
+    from_boto = ClientError, BotoCoreError, ResponseParserError
+    return RefusalError, PageError, *from_boto, HTTPError, OSError, UnicodeError, RuntimeError
 
 
 def as_refusal(error: Exception) -> RefusalError | None:
@@ -104,9 +142,15 @@ def sort_failure(error: Exception, verb: str, url: str, standing: Standing) -> E
         if refusal.is_about_login:
             return _sort_denial(refusal, failure, standing, is_read=verb == "read")
         return _sort_refusal(refusal, failure, url.split("/")[2])
+    if isinstance(error, PageError):
+        return TransientError(
+            f"{failure}: the server answered with an HTML page, not as S3 does", advice=_NOT_S3_ADVICE
+        )
     if _is_failed_look_up(error):
         problem = f"{failure}: no credentials could be had ({str(error).strip().rstrip('.')})"
-        return TransientError(problem) if standing.may_come_back else StoreError(f"{problem}.", CREDENTIALS)
+        if standing.may_come_back:
+            return TransientError(problem, advice=_RENEW)
+        return StoreError(f"{problem}.", CREDENTIALS)
     if isinstance(error, exceptions.SSLError):
         return _sort_tls(str(error.kwargs["error"]), failure)
     if isinstance(error, exceptions.EndpointConnectionError):
@@ -164,8 +208,9 @@ def _sort_denial(refusal: RefusalError, failure: str, standing: Standing, *, is_
     else:
         cause = "no credentials were found" if standing.is_anonymous else refusal.code or refusal.status
         problem = f"{failure}: access is denied ({cause})"
-    if standing.may_come_back and (has_expired or standing.is_anonymous):
-        return TransientError(problem)
+    # Keys that have worked and are wrong now are being rotated, and the new ones may arrive a little later.
+    if standing.may_come_back and (has_expired or standing.is_anonymous or refusal.code in _WRONG_KEYS):
+        return TransientError(problem, advice=_RENEW)
     if is_read and refusal.code in ("AccessDenied", ""):
         return DeniedReadError(f"{problem}.", CREDENTIALS + _DENIED_READ)
     return StoreError(f"{problem}.", CREDENTIALS)
@@ -179,6 +224,8 @@ def _sort_refusal(refusal: RefusalError, failure: str, bucket: str) -> Exception
     problem = f"{failure}: the server answered {refusal}"
     if refusal.is_transient:
         return refused_for_now(problem, refusal.status, refusal.headers)
+    if refusal.is_foreign_404:
+        return TransientError(f"{problem}, without S3's code NoSuchKey", advice=_NOT_S3_ADVICE)
     sorted_by_status = {
         404: MissingFileError(f"{failure}: it does not exist."),
         412: FileConflictError(f"{failure}: it already exists."),

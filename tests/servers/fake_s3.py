@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 def refusal(status, code, **headers):
     body = f"<Error><Code>{code}</Code></Error>".encode()
+    headers = {"Content-Type": "application/xml", **headers}
     return status, body, {name.replace("_", "-"): value for name, value in headers.items()}
 
 

@@ -156,6 +156,50 @@ def test_expired_keys_are_waited_for_only_after_they_have_worked(fake, monkeypat
     assert fake.requests[-1].access_key == "third"
 
 
+@pytest.mark.parametrize("read", [fetched, lambda store: store.size("f")])
+@pytest.mark.parametrize("code", ["InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"])
+def test_rotated_keys_are_waited_for_and_the_advice_is_to_renew_them(fake, monkeypatch, read, code):
+    save_keys("wrong")
+    store, valid = open_store("s3://bucket/p"), "first"
+    monkeypatch.setattr(patience, "pause", lambda seconds: save_keys(valid))
+    fake.gate = lambda request: request.access_key != valid and refusal(403, code)
+    with pytest.raises(StoreError, match=rf"\({code}\)\.\nCheck the credentials"):
+        read(store)
+    save_keys(valid)
+    assert read(store)
+    valid = "second"
+    assert read(store)
+    valid = "third"
+    with pytest.raises(patience.UnreachableError, match=rf"{code}.*\nRenew the credentials"):
+        read(open_store("s3://bucket/p", {"retry_seconds": 0}))
+
+
+@pytest.mark.parametrize("ask", [fetched, lambda s: s.read("f"), lambda s: s.stat("f"), lambda s: s.list()])
+@pytest.mark.parametrize(("status", "cause"), [(200, "HTML page"), (404, "404, without")])
+def test_a_gateways_own_answer_is_an_outage(fake, monkeypatch, ask, status, cause):
+    store, page = opened(), (status, b"<html>Back soon</html>", {"Content-Type": "text/html", "ETag": '"65a1f0c2-16"'})
+    fake.gate = lambda request: page
+    with pytest.raises(StoreError, match=rf"{cause}.*\nCheck the endpoint"):
+        ask(store)
+    assert not store.patience.has_answered
+    fake.gate = in_turn()
+    expected = ask(store)
+    monkeypatch.setattr(patience, "FIRST_CONTACT_SECONDS", 0)
+    fake.gate = in_turn(*[page] * 5)
+    assert ask(store) == expected
+
+
+@pytest.mark.parametrize("mark", [{"x-amz-request-id": "1"}, {"ETag": f'"{"a" * 32}"'}])
+def test_an_html_object_is_no_outage(fake, mark):
+    fake.gate = lambda request: (200, b"<html>", {"Content-Type": "text/html", **mark})
+    assert fetched(opened()) == opened().read("f") == b"<html>"
+
+
+def test_a_missing_object_is_believed_from_a_server_that_does_not_mark_its_answers(fake):
+    fake.gate = lambda request: (404, b"<Error><Code>NoSuchKey</Code></Error>", {})
+    assert opened().stat("f") is None
+
+
 def test_keys_in_the_options_cannot_be_renewed_and_are_not_waited_for(fake):
     store = opened()
     assert fetched(store)

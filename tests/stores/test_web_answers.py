@@ -3,6 +3,7 @@
 import base64
 import gzip
 import os
+import pickle
 import random
 import select
 import socket
@@ -14,7 +15,7 @@ import pytest
 from urllib3 import HTTPHeaderDict
 
 from aiinfra_data import PackedDataset, StoreError, UsageError, pack
-from aiinfra_data.stores import open_store, patience
+from aiinfra_data.stores import http, open_store, patience
 from aiinfra_data.stores.http_headers import attachment_name, seconds_to_reset, version_of
 from tests.servers.certificates import make_certificates
 from tests.servers.web import web_server
@@ -22,6 +23,8 @@ from tests.support import free_port
 
 DATA = random.Random(0).randbytes(5000)
 GZIP = {"Content-Encoding": "gzip"}
+HTML = {"Content-Type": "text/html; charset=utf-8"}
+PAGE = b"\n<!DOCTYPE html><html><body>Not now</body></html>"
 
 
 @pytest.fixture
@@ -30,6 +33,8 @@ def serve(monkeypatch):
         if name.lower().endswith(("_proxy", "_ca_bundle")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(patience, "_answered", set())
+    for memory, empty in [("_have_served", set()), ("_miscalled_pages", set()), ("_is_gzipped_twice", {})]:
+        monkeypatch.setattr(http, memory, empty)
     with ExitStack() as servers:
         yield lambda *arguments: servers.enter_context(web_server(*arguments))
 
@@ -116,6 +121,64 @@ def test_a_gz_file_that_is_called_encoded_stays_as_it_is(serve):
 def test_a_lasting_failure_is_not_tried_again(serve, waits, answer, cause):
     with pytest.raises(StoreError, match=cause):
         fetched(open_store(serve(lambda request: request.answer(*answer)) + "/file"), 0, 5000)
+    assert not waits
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "gzip, gzip"])
+def test_a_gz_file_that_is_compressed_again_is_unpacked_once(serve, encoding):
+    twice = gzip.compress(gzip.compress(b"text,label\nfirst row,0\nsecond row,1\n"))
+    pack(serve(lambda request: request.send_range(twice, {"Content-Encoding": encoding})) + "/rows.csv.gz", "out")
+    assert sorted(sample["text"] for sample in PackedDataset("out")) == ["first row", "second row"]
+
+
+@pytest.mark.parametrize("offset", [0, 10, 1000])
+@pytest.mark.parametrize("name", ["", "part.tar"])
+@pytest.mark.parametrize(
+    "send_page",
+    [
+        lambda request: request.answer(200, PAGE, HTML),
+        lambda request: request.send_range(PAGE, HTML),
+        lambda request: request.answer(200, gzip.compress(PAGE), HTML | GZIP),
+    ],
+)
+def test_a_maintenance_page_is_waited_out_also_by_a_new_worker(serve, waits, send_page, name, offset):
+    is_down = False
+    store = open_store(serve(lambda request: (send_page if is_down and len(waits) < 2 else send_data)(request)) + "/a")
+    assert store.size(name and "manifest.json") == len(DATA)
+    sent, is_down, buffer = pickle.dumps(store.below("train") if name else store), True, bytearray(20)
+    http._have_served.clear()
+    assert pickle.loads(sent).read_into(name, offset, memoryview(buffer)) == 20
+    assert (buffer, len(waits)) == (DATA[offset : offset + 20], 2)
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("/rows.csv", "rows.csv: the server answered with an HTML page"),
+        ("/dataset", "HTML page"),
+        ("/private/rows.csv", r"redirected to http://127.0.0.1:\d+/login, .*\nA login is probably needed.*token"),
+        ("/private/dataset", "redirected to"),
+    ],
+)
+def test_a_page_at_first_contact_is_named_at_once(serve, waits, path, words):
+    def handle(request):
+        if request.path.startswith("/private"):
+            return request.answer(302, headers={"Location": "/login;id=secret?state=secret"})
+        return send_data(request) if request.path == "/other.zip" else request.answer(200, PAGE, HTML)
+
+    url = serve(handle)
+    assert open_store(f"{url}/other.zip").read("") == DATA
+    with pytest.raises(StoreError, match=words) as caught:
+        pack(url + path, "out")
+    assert "secret" not in str(caught.value)
+    assert not waits
+
+
+def test_data_that_is_called_a_page_and_a_page_that_was_asked_for_are_read(serve, waits):
+    url = serve(lambda request: request.send_range(DATA if request.path.endswith(".tar") else PAGE, HTML))
+    store = open_store(url)
+    assert (store.read("a.tar"), store.read("a.html"), store.stat("")) == (DATA, PAGE, None)
+    assert open_store(f"{url}/a.tar").size("") == len(DATA)
     assert not waits
 
 
