@@ -2,12 +2,12 @@
 
 import json
 import os
-import select
 import signal
 import subprocess
 import time
 import traceback
 from contextlib import suppress
+from multiprocessing import connection
 from typing import Any, NamedTuple
 
 from aiinfra_data import AiinfraError
@@ -37,10 +37,10 @@ def run_job(job, stop=None):
         os.setpgid(pid, pid)
     try:
         with open(ours, "rb") as pipe:
-            if stop and not select.select([pipe], [], [], stop[0])[0]:
+            if stop and not connection.wait([pipe], stop[0]):
                 with suppress(ProcessLookupError):
                     _send(pid, *stop[1:])
-            assert select.select([pipe], [], [], _HANG)[0], "a hang"
+            assert connection.wait([pipe], _HANG), "a hang"
             answer = pipe.readline()
         seconds = time.monotonic() - started
         while _members(pid):

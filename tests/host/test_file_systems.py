@@ -65,12 +65,13 @@ def test_two_nodes_that_share_no_locks_keep_each_others_splits(monkeypatch):
     files = {f"{split}/{name}": data for split in ("train", "val", "test") for name, data in class_files(6, 99).items()}
     pack(write_tree("src", files), "data")
     stage("data", "expected", split=["train", "val"])
+    numbered_dataset(9, "other")
     monkeypatch.setattr(fcntl, "flock", lambda file, how: None)
     on_first_shard(monkeypatch, lambda: stage("data", "copy", split="val"))
     assert stage("data", "copy", split="train", workers=1).splits == ["train", "val"]
     assert dataset_bytes("copy") == dataset_bytes("expected")
     assert stage("data", "copy", split="val").status == "up to date"
-    stage(numbered_dataset(9, "other"), "copy", overwrite=True)
+    stage("other", "copy", overwrite=True)
     assert dataset_bytes("copy") == dataset_bytes("other")
 
 

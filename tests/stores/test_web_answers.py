@@ -5,11 +5,11 @@ import gzip
 import os
 import pickle
 import random
-import select
 import socket
 import time
 import urllib.request
 from contextlib import ExitStack
+from multiprocessing.connection import wait
 
 import pytest
 from urllib3 import HTTPHeaderDict
@@ -300,7 +300,8 @@ def tunnel(request):
         request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
         request.close_connection = True
         other = {server: request.connection, request.connection: server}
-        while (ready := select.select([*other], [], [], 5)[0]) and (data := ready[0].recv(65536)):
+        # select() would refuse a descriptor above 1023.
+        while (ready := wait(list(other), 5)) and (data := ready[0].recv(65536)):
             other[ready[0]].sendall(data)
     return None
 
