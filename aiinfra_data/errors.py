@@ -36,6 +36,7 @@ ARGUMENTS = {
     "--holdout": "Layout.holdout",
     "--exclude": "Layout.exclude",
     "--zip-encoding": "Layout.zip_encoding",
+    "--map": "map",
     "--check-images": "ImageOptions.check",
     "--resize": "ImageOptions.resize",
     "--pixels": "ImageOptions.pixels",

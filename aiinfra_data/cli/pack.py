@@ -134,6 +134,12 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option(
     "--zip-encoding", metavar="NAME", help="Read the names in a zip that are not UTF-8 in this encoding, such as gbk."
 )
+@click.option(
+    "--map",
+    metavar="FILE.py:NAME",
+    help="Pack what this function returns for each sample: a dict, None to drop it, or a list of dicts. NAME may be a "
+    "class, which each worker calls once to get the function.",
+)
 @click.option("--check-images", is_flag=True, help="Decode each picture, and report the broken ones.")
 @click.option(
     "--resize", metavar="PIXELS", type=int, help="Shrink each picture until its short side has this many pixels."
@@ -309,6 +315,7 @@ def _show_plan(report: "PackReport") -> None:
     is_decoded = click.get_current_context().params["pixels"]
     rows = {
         "Samples": f"{report.samples:,} ({splits})" if splits else f"{report.samples:,}",
+        "Mapped": _map_counts(report.mapped) if report.mapped else "",
         "Known": f"{report.passed_over:,} more, which are passed over" if report.passed_over else "",
         "Fields": some_of(report.fields, _MOST_FIELDS),
         "Classes": class_list(report.classes),
@@ -325,6 +332,13 @@ def _show_plan(report: "PackReport") -> None:
         note(f"{len(report.notes) - _MOST_NOTES:,} more notes; --json gives them all.")
     for offer in report.offers:
         click.echo(offer.explain(_command_to_redo()), err=True)
+
+
+def _map_counts(counts: dict[str, int]) -> str:
+    given = (
+        "{tried:,} samples" if counts["tried"] == counts["samples"] else "a trial on {tried:,} of {samples:,} samples"
+    )
+    return (given + " gave {made:,} ({dropped:,} dropped, {failed:,} failed)").format(**counts)
 
 
 def _file_counts(report: "PackReport") -> str:

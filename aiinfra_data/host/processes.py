@@ -71,18 +71,22 @@ class LocalEngine:
     the caller's script, so that a script needs no main guard either way.
     """
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, *, may_fork: bool = True) -> None:
         self._most = 0 if workers == 1 or multiprocessing.current_process().daemon else workers
         self._processes: dict[Connection, _Process] = {}
         # Nothing is ever sent here. A worker ends when it sees that the parent's end has closed.
         self._lifeline, self._parent_end = Pipe(duplex=False)
-        if is_safe_to_fork():
+        if may_fork and is_safe_to_fork():
             try:
                 for _ in range(self._most):  # They are forked now, while this process is small and has no threads.
                     self._start_worker(self._fork)
             except BaseException:
                 self.close()
                 raise
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._most)
 
     def run(self, function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[tuple[int, Result]]:
         if not self._most:

@@ -25,6 +25,7 @@ from aiinfra_data.packing.commit import Outline
 from aiinfra_data.packing.copying import with_cheaper_copies
 from aiinfra_data.packing.job_array import discard_array, write_array
 from aiinfra_data.packing.journal import Journal, read_journal
+from aiinfra_data.packing.map_setup import engine_for_function, map_options
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
 from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
 from aiinfra_data.packing.ray_engine import RayEngine
@@ -37,6 +38,7 @@ from aiinfra_data.sources.description.shipped import load_layout
 from aiinfra_data.sources.files.download import local_source
 from aiinfra_data.sources.files.source import Source, named_sources
 from aiinfra_data.sources.layout.table_search import files_matching
+from aiinfra_data.sources.mapping.function import as_function
 from aiinfra_data.sources.options import ImageOptions, lacks_original_sizes
 from aiinfra_data.sources.scan import scan_rows, scan_selections, scan_sources
 from aiinfra_data.sources.scratch import Scratch
@@ -66,6 +68,7 @@ def pack(
     seed: int = 0,
     layout: Layout | Location | None = None,
     images: ImageOptions | None = None,
+    map: Callable[..., Any] | str | None = None,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
     append: bool = False,
@@ -97,6 +100,9 @@ def pack(
         seed: Chooses the order of that shuffle.
         layout: Says what a sample is, where the guesses would not do. A name or a path goes to `load_layout`.
         images: Checks, shrinks or decodes the pictures.
+        map: A function that gets each sample as a dict, and returns a dict, None to drop it, or a list of dicts. A
+            class is called once in each worker, and its object is the function. Text is `"FILE.py:NAME"` or
+            `"MODULE:NAME"`.
         on_error: With `"fail"` a bad file stops the pack. With `"skip"` it is left out, and listed in the report.
         overwrite: Replaces a different pack that is in the output.
         append: Adds the source's new samples to the dataset in the output, in its format and its size of shards.
@@ -131,6 +137,7 @@ def pack(
     layout = layout if isinstance(layout, Layout) else load_layout(layout) if layout else Layout()
     if split is not None and layout.shares:
         raise UsageError("--split and --holdout both say where the new samples go.", "Leave one out.")
+    function = None if map is None else as_function(map)
     selections = selections_of(source)
     paths, rows = ([], ()) if selections else _paths_or_rows(source)
     of_source = merged_options(storage_options, source_options)
@@ -149,9 +156,9 @@ def pack(
     cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None
 
     with (
-        closing(cluster or LocalEngine(local_workers)) as runner,
+        closing(cluster or _local_engine(local_workers, function, are_chosen=workers is not None)) as runner,
         closing(Scratch(scratch, lasting=tasks is not None)) as scratch_space,
-        _copies_kept_if_stopped(scratch_space),
+        _work_kept_if_stopped(scratch_space, is_mapped=function is not None),
         editing(store, dry_run=dry_run) if append else nullcontext() as editor,
     ):
         if cluster:
@@ -161,6 +168,8 @@ def pack(
         elif cluster:
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
+        if function is not None:
+            scan = replace(scan, map=map_options(function, runner, local_workers, dry_run=dry_run))
         reads_urls = not all(each.is_local for each in stores)
         may_go_on = (scan.images.resize or reads_urls) and not (append or overwrite)
         earlier = _earlier_journal(store) if may_go_on else None
@@ -234,12 +243,18 @@ def _in_place_or_copied(source: Source, scan: Scan, began_with_copies: bool, *, 
 
 
 @contextmanager
-def _copies_kept_if_stopped(scratch: Scratch) -> Iterator[None]:
+def _work_kept_if_stopped(scratch: Scratch, *, is_mapped: bool) -> Iterator[None]:
+    """A function's results may have taken hours, so they outlast any failure, such as an output that is in use."""
     try:
         yield
-    except (KeyboardInterrupt, UnreachableError):
-        scratch.keep_copies()
+    except BaseException as error:
+        if is_mapped or isinstance(error, KeyboardInterrupt | UnreachableError):
+            scratch.keep_copies()
         raise
+
+
+def _local_engine(workers: int, function: Any, *, are_chosen: bool) -> LocalEngine:
+    return LocalEngine(workers) if function is None else engine_for_function(workers, are_chosen=are_chosen)
 
 
 def _write_and_commit(claim: Claim, plan: Plan, planned: PackReport, scan: Scan) -> PackReport:

@@ -11,6 +11,7 @@ from aiinfra_data.base.sealing import seal, unseal
 from aiinfra_data.dataset.manifest import JOURNAL, stays_inside
 from aiinfra_data.errors import DatasetError, MissingFileError
 from aiinfra_data.packing.plan import Plan
+from aiinfra_data.sources.options import MAP_KEY
 from aiinfra_data.stores import Store, join_url
 
 
@@ -64,6 +65,8 @@ class Journal:
         ]
         if changes:
             return f"the options changed ({'; '.join(changes)})"
+        if MAP_KEY in self.options and self.source == earlier.source:
+            return "the function of --map gave other results"
         return "the source changed since, is another one, or was read differently by another release"
 
     def encode(self) -> bytes:

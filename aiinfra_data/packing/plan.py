@@ -105,6 +105,8 @@ class Plan:
             *(numbers.filled(0) for numbers in samples.numbers.values()),
         ]
         names = (samples.keys.packed().blob, self.corpus.extras.names.packed().blob)
+        if self.corpus.map_checksum:
+            settings.append(self.corpus.map_checksum)
         return digest(json.dumps([settings, fields, cuts]).encode(), *names, *(array.tobytes() for array in arrays))
 
 

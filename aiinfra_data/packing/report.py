@@ -45,6 +45,8 @@ class PackReport:
         seconds: How long the run took.
         passed_over: How many samples of an append's source the dataset holds already, or held until they were removed.
         equal_files: Says in sentences how many files are in the dataset more than once.
+        mapped: With `map`, how many `samples` the source has, on how many the function was `tried`, how many of those
+            it `dropped` or `failed` on, and how many samples it `made`.
     """
 
     output: str
@@ -68,6 +70,7 @@ class PackReport:
     offers: list[Offer] = field(default_factory=list)
     passed_over: int = 0
     equal_files: list[str] = field(default_factory=list)
+    mapped: dict[str, int] = field(default_factory=dict)
 
 
 def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
@@ -102,6 +105,7 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
         notes=list(corpus.notes),
         scratch_bytes=scratch_bytes,
         offers=list(corpus.offers),
+        mapped=dict(corpus.mapped),
     )
 
 

@@ -1,12 +1,9 @@
 """Gives each sample's transform its own random numbers, so that a resumed run repeats them."""
 
-import random
-import sys
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from aiinfra_data.base.seeds import borrowed_generators
 from aiinfra_data.dataset.fields import KEY, PADDING, SOURCE, Sample
 
 Transform = Callable[[Sample], Any]
@@ -28,18 +25,10 @@ def in_turn(first: Transform | None, second: Transform | None) -> Transform | No
 
 
 def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Sequence[int]) -> list[Any]:
-    """Seeds the global generators of `random`, numpy and torch's CPU, and puts them back as they were."""
-    # torch.manual_seed would seed every GPU too, which takes a hundred times as long.
-    generator = getattr(sys.modules.get("torch"), "default_generator", None)
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    torch_state = generator.get_state() if generator else None
     results = []
-    try:
+    with borrowed_generators() as reseed:
         for sample, seed in zip(samples, seeds, strict=True):
-            random.seed(seed)
-            np.random.seed(seed >> 32)
-            if generator:
-                generator.manual_seed(seed)
+            reseed(seed)
             key = sample[KEY]
             try:
                 results.append(transform(sample))
@@ -48,9 +37,4 @@ def transform_seeded(transform: Transform, samples: Sequence[Sample], seeds: Seq
             except Exception as error:
                 error.add_note(f"While transforming the sample {key!r}.")
                 raise
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        if generator:
-            generator.set_state(torch_state)
     return results

@@ -14,7 +14,7 @@ from aiinfra_data.errors import Offer, SourceError, first_line, some_of
 from aiinfra_data.host.processes import Engine
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.lost import SourceGoneError
-from aiinfra_data.sources.options import ImageOptions
+from aiinfra_data.sources.options import ImageOptions, MapOptions
 from aiinfra_data.sources.origin import HeaderGuess, Origin
 from aiinfra_data.sources.scratch import Scratch
 
@@ -115,6 +115,7 @@ class Scan:
     """A dataset that was packed already is compared with its source as it is, without any doubts."""
     records_sizes: bool = True
     """Resized samples get their original size, except in a pack that was begun without it."""
+    map: MapOptions | None = None
     findings: Findings = field(default_factory=Findings)
     contents: dict[Hashable, Any] = field(default_factory=dict)
     """Keeps what whole files of rows gave, so that trying another layout does not read them again."""
@@ -161,6 +162,10 @@ class Corpus:
     """Gives the share of each split that was held out, now or in a packed source. Appends keep to these shares."""
     first_layout: dict[str, Any] = field(default_factory=dict)
     """Holds the options with which the files of a changed dataset were read, when that dataset is packed anew."""
+    mapped: Mapping[str, int] = field(default_factory=dict)
+    """Counts what the function of `--map` did, as `PackReport.mapped` shows it."""
+    map_checksum: str = ""
+    """Covers all that the function returned, which no stamp of the source could stand for."""
 
     @property
     def extra_samples(self) -> Samples:

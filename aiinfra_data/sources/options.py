@@ -1,4 +1,4 @@
-"""Defines the public options that say what to do with the pictures of a source."""
+"""Defines the options that say what to do with the samples of a source."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ SIZE_FIELDS_KEY = "original_size"
 """Under this key a manifest's layout names the fields that hold each sample's size before it was resized."""
 FIRST_LAYOUT_KEY = "first_layout"
 """Under this key a dataset that was packed anew from a changed one keeps that one's layout, for further changes."""
+MAP_KEY = "map"
+"""Under this key a manifest's layout names the function that made the samples."""
 _QUALITY = 90
 
 
@@ -84,6 +86,18 @@ class ImageOptions:
         return cls(**{name: layout[name] for name in PICTURE_KEYS if name in layout})
 
 
+@dataclass(frozen=True, kw_only=True)
+class MapOptions:
+    function: Any
+    name: str
+    in_workers: bool
+    """It is false if the function runs in this process, so that it need not be sent anywhere."""
+    threads: int
+    """The libraries in each worker may use this many threads."""
+    is_trial: bool
+    """A trial calls the function on a few samples only, and the corpus then holds just their results."""
+
+
 def lacks_original_sizes(layout: Mapping[str, Any]) -> bool:
     """Says whether a pack was resized by release 1, which did not record the sizes."""
     return "resize" in layout and SIZE_FIELDS_KEY not in layout
@@ -95,5 +109,5 @@ def layout_for_changes(layout: Mapping[str, Any]) -> dict[str, Any]:
 
 
 PICTURE_KEYS = tuple(argument.name for argument in dataclasses.fields(ImageOptions))
-KEYS_BESIDE_LAYOUT = (*PICTURE_KEYS, SIZE_FIELDS_KEY, FIRST_LAYOUT_KEY)
+KEYS_BESIDE_LAYOUT = (*PICTURE_KEYS, SIZE_FIELDS_KEY, FIRST_LAYOUT_KEY, MAP_KEY)
 """These keys of a manifest's layout are no arguments of `Layout`."""

@@ -34,7 +34,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_c
 from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 from aiinfra_data.sources.layout.wildcards import escape
-from aiinfra_data.sources.options import FIRST_LAYOUT_KEY, SIZE_FIELDS_KEY
+from aiinfra_data.sources.options import FIRST_LAYOUT_KEY, MAP_KEY, SIZE_FIELDS_KEY
 from aiinfra_data.sources.steps import STEPS
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.sources.verdict import Judge
@@ -140,6 +140,8 @@ def _finish(corpus: Corpus, scan: Scan) -> Corpus:
     for step in STEPS:
         corpus = step(corpus, scan)
     layout = scan.layout.to_json() | scan.images.to_json()
+    if scan.map:
+        layout[MAP_KEY] = scan.map.name
     if corpus.first_layout:
         layout[FIRST_LAYOUT_KEY] = corpus.first_layout
     if corpus.holdout:

@@ -1,4 +1,4 @@
-"""Keeps the large downloads of a run that was stopped, so that the next run can go on with them."""
+"""Keeps the large downloads and the `--map` results of a stopped run, so that the next run can go on with them."""
 
 import os
 import shutil

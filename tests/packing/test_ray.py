@@ -77,6 +77,14 @@ def test_the_nodes_append_the_bytes_of_a_local_append(on_ray):
     assert dataset_bytes("out") == dataset_bytes("local")
 
 
+def test_the_nodes_run_a_function_like_a_local_pack(on_ray):
+    write_tree("src", class_files(40))
+    write_tree(".", {"f.py": "import random\ndef f(sample): return [sample, {'image': random.randbytes(9)}]"})
+    pack("src", "local", map="f.py:f", shard_size="32KB", workers=1)
+    assert json.loads(run([*on_ray, "src", "-o", "out", "--map", "f.py:f"]).stdout)["samples"] == 80
+    assert dataset_bytes("out") == dataset_bytes("local")
+
+
 def test_what_the_nodes_cannot_see_fails_at_the_start(on_ray):
     write_tree("src", class_files(5))
     here = "/proc/self/cwd"  # Another folder for each process.

@@ -110,7 +110,7 @@ def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: Appen
     tried = {*new.samples.keys.texts(), *(skip.name for skip in new.bad_files)} if root.skipped else set()
     return Draft(
         change=Change("append", len(new.samples)),
-        stamp=new.stamp + str(scan.images.to_json()),
+        stamp=new.stamp + new.map_checksum + str(scan.images.to_json()),
         rewrites={EXTRAS: rewrites} if rewrites else {},
         additions=additions,
         classes=new.classes if len(new.samples) else root.classes,

@@ -12,7 +12,7 @@ from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, with_classes, with_labels
-from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, SIZE_FIELDS_KEY, ImageOptions, layout_for_changes
+from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, MAP_KEY, SIZE_FIELDS_KEY, ImageOptions, layout_for_changes
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, store_column
 
 # The dataset's own classes count, and a holdout is made when it is known which samples are new.
@@ -23,6 +23,11 @@ _ONLY_FOR_FILES = ("fields", "optional_fields", "tables", "rows", "exclude", "zi
 def scan_like(root: Manifest, scan: Scan, *, has_files: bool, is_packed: bool) -> Scan:
     """Fills in what the options leave out from those that the dataset was packed with."""
     stored = layout_for_changes(root.layout)
+    if MAP_KEY in stored and not (scan.map or is_packed):
+        raise UsageError(
+            f"The dataset's samples were made by the function {one_line(stored[MAP_KEY])}, which it does not hold.",
+            "Give that function again with --map.",
+        )
     recorded = {name: value for name, value in stored.items() if name not in _NOT_FOR_THE_SCAN}
     if not has_files:
         recorded = {name: value for name, value in recorded.items() if name not in _ONLY_FOR_FILES and not is_packed}

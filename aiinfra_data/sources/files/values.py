@@ -75,6 +75,17 @@ def batches(entries: Entries) -> list[slice]:
     return [slice(first, stop) for first, stop in zip(firsts, [*firsts[1:], len(entries)], strict=False)]
 
 
+def runs_of(sizes: Ints, longest: int) -> list[slice]:
+    """Cuts samples into runs that are bounded in count and in bytes. A larger sample is a run by itself."""
+    runs, first, held = [], 0, 0
+    for row, size in enumerate(sizes.tolist()):
+        if row > first and (row - first == longest or held + size > _BATCH_BYTES):
+            runs.append(slice(first, row))
+            first, held = row, 0
+        held += size
+    return [*runs, slice(first, len(sizes))]
+
+
 def locate(entries: Entries, row: int) -> FilePosition | None:
     """Returns where a local file holds the value byte for byte, or None if no file does."""
     return entries.place_of(row).locate(entries, row)

@@ -7,22 +7,19 @@ import numpy as np
 
 from aiinfra_data.base.hashing import digest
 from aiinfra_data.base.progress import progress_bar
-from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.fields import KEY, LABEL, NO_LABEL, PADDING, SOURCE
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
+from aiinfra_data.errors import SourceError, UsageError, some_of
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.files.values import read_values
 from aiinfra_data.sources.kinds.row_reading import empty_columns
+from aiinfra_data.sources.layout.given_names import SPLIT, key_text, require_distinct_keys, split_name
 from aiinfra_data.sources.layout.labels import classes_of_ids, promote_label
-from aiinfra_data.sources.layout.spelling import as_name
 from aiinfra_data.sources.layout.splits import MOST_SPLITS
 from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.batches import batch_length, batch_rows
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, store_column, tabulate
 from aiinfra_data.sources.tables.python_values import ValueCopier
-
-SPLIT = "__split__"
 
 
 def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
@@ -46,7 +43,7 @@ def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
     scan.findings.note(*snapshots.notes())
     if empty := empty_columns(columns, samples):
         scan.findings.note(f"Left out, being None in every sample: {some_of(empty)}.")
-    _require_distinct_keys(samples)
+    require_distinct_keys(samples)
     for entries in samples.values.values():  # An iterable has no file times, so its content stands in for them.
         scan.findings.add_stamp(digest(*(digest(value or b"").encode() for value in read_values(entries))))
     samples, classes = promote_label(_with_ids_named(samples, spool, scan), scan)
@@ -79,7 +76,7 @@ class _Snapshots:
             self._had_source |= SOURCE in marks
             self.split_of_sample.append(self._split_number(None if self._ignores_splits else marks.get(SPLIT)))
             fields = (name for name in row if name != KEY and name not in marks)
-            yield {KEY: _key_text(row.get(KEY))} | {name: self._copier.copy(name, row[name]) for name in fields}
+            yield {KEY: key_text(row.get(KEY))} | {name: self._copier.copy(name, row[name]) for name in fields}
 
     def notes(self) -> Iterator[str]:
         yield from self._copier.notes
@@ -89,11 +86,9 @@ class _Snapshots:
             yield f"{SOURCE} is a mark of the reader, and is not stored. To keep it, give it another name."
 
     def _split_number(self, given: Any) -> int:
-        name = "" if given is None else as_name(given.item() if isinstance(given, np.generic) else given)
+        name = "" if given is None else split_name(given)
         if name in self.splits:
             return self.splits[name]
-        if name is None or not name.isprintable():
-            raise SourceError(f"A sample's {SPLIT} is {given!r:.60}.", 'Give the name of its split, such as "train".')
         if len(self.splits) == MOST_SPLITS:
             raise SourceError(f"{SPLIT} names over {MOST_SPLITS:,} splits.", "Store it as a field of another name.")
         return self.splits.setdefault(name, len(self.splits))
@@ -106,26 +101,6 @@ def _is_padding(mark: Any) -> bool:
             "Yield single samples and not batches, or give the field another name.",
         )
     return bool(mark)
-
-
-def _key_text(key: Any) -> str | None:
-    if key is None:
-        return None
-    try:
-        to_bytes(str(key))
-    except UnicodeError:
-        raise SourceError(f"The key {one_line(str(key))} is not valid Unicode.", f"Give another {KEY}.") from None
-    return str(key)
-
-
-def _require_distinct_keys(samples: Samples) -> None:
-    seen: set[bytes] = set()
-    for key in samples.keys:
-        if key in seen:
-            raise SourceError(
-                f"Two samples have the key {key.decode(errors='replace')!r}.", f"Give each its own {KEY}, or none."
-            )
-        seen.add(key)
 
 
 def _with_ids_named(samples: Samples, spool: Spool, scan: Scan) -> Samples:

@@ -10,6 +10,14 @@ Step = Callable[[Corpus, Scan], Corpus]
 """A step returns the changed corpus, or the same one if the scan's settings do not ask for the step."""
 
 
+def map_with_function(corpus: Corpus, scan: Scan) -> Corpus:
+    if not scan.map:
+        return corpus
+    from aiinfra_data.sources.mapping.step import map_samples  # Most packs need not import cloudpickle.
+
+    return map_samples(corpus, scan, scan.map)
+
+
 def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
     if not (scan.images.check or scan.images.changes_pictures):
         return corpus
@@ -19,4 +27,10 @@ def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
 
 
 # The holdout and the notes come last, so that they go by the samples that are really packed.
-STEPS: tuple[Step, ...] = (check_and_resize_images, hold_out, note_unusual_values, note_what_is_incomplete)
+STEPS: tuple[Step, ...] = (
+    map_with_function,
+    check_and_resize_images,
+    hold_out,
+    note_unusual_values,
+    note_what_is_incomplete,
+)

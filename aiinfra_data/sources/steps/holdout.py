@@ -1,11 +1,12 @@
 """Makes the splits of `--holdout`, for a first pack and for the samples of an append."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash
+from aiinfra_data.base.strings import categorise
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL
 from aiinfra_data.dataset.marks import key_hashes
 from aiinfra_data.dataset.sample_table import Samples
@@ -13,6 +14,7 @@ from aiinfra_data.errors import UsageError, one_line, some_of
 from aiinfra_data.host.processes import Engine
 from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.description.shares import REST
+from aiinfra_data.sources.layout.given_names import parent_key
 from aiinfra_data.sources.layout.labels import LABEL_FIELD
 from aiinfra_data.sources.layout.sides import OPEN, choose_sides
 from aiinfra_data.sources.layout.split_words import split_word
@@ -23,7 +25,7 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
     """A comparison with the source leaves this out, since a sample's side depends on when it was packed."""
     shares = scan.layout.shares
     corpus = replace(corpus, holdout={name: share for name, share in corpus.holdout.items() if name in corpus.splits})
-    if not (shares and scan.audited):
+    if not (shares and scan.audited) or (scan.map and scan.map.is_trial):
         return corpus
     if taken := [name for name in shares if name in corpus.splits]:
         raise UsageError(
@@ -36,7 +38,7 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
             f"--holdout takes its samples from {REST}, but the source's splits are {some_of(corpus.splits)}.",
             f"""Rename one, as in --layout '{{split_names = {{OLD = "{REST}"}}}}', or pack only one split.""",
         )
-    divided = divide(corpus, {}, shares, rest, scan.engine, scan.progress)
+    divided = divide(corpus, {}, shares, rest, scan.engine, progress=scan.progress, is_mapped=bool(scan.map))
     if empty := [name for name in (*shares, rest) if name not in divided.splits]:
         raise _empty_side(corpus, empty[0], rest, shares)
     # The new shares are of what an earlier holdout left.
@@ -54,7 +56,14 @@ def split_to_divide(splits: Collection[str]) -> str | None:
 
 
 def divide(
-    new: Corpus, stored: Mapping[str, Samples], shares: Mapping[str, float], rest: str, engine: Engine, progress: bool
+    new: Corpus,
+    stored: Mapping[str, Samples],
+    shares: Mapping[str, float],
+    rest: str,
+    engine: Engine,
+    *,
+    progress: bool,
+    is_mapped: bool,
 ) -> Corpus:
     """Shares out the new samples that are in `rest` or in no split. All others stay, as the stored ones do."""
     sides = [*sorted(shares), rest]
@@ -66,6 +75,8 @@ def divide(
         return new
     split = np.concatenate([of_new, *(np.full(len(each), names.index(name)) for name, each in stored.items())])
     groups = equal_groups(pieces, engine, progress)
+    if is_mapped:
+        groups = _with_siblings(groups, pieces)
     # A file that its source calls a training sample does not follow its equal into a test set of the source.
     split = _beside_equal_files(split, groups, np.arange(len(names) if new.splits == ("",) else len(sides)), len(sides))
 
@@ -78,6 +89,19 @@ def divide(
     )
     splits, of_new = number_splits(names, split[: len(of_new)])
     return replace(new, splits=splits, split=of_new)
+
+
+def _with_siblings(groups: Ints, pieces: Sequence[Samples]) -> Ints:
+    """Joins the groups of samples that a function made of one, such as the pieces of a recording."""
+    families, _ = categorise(parent_key(key) for piece in pieces for key in piece.keys)
+    while True:
+        before = groups
+        for sets in (families, before):
+            least = np.full(len(groups), len(groups))
+            np.minimum.at(least, sets, groups)
+            groups = least[sets]
+        if np.array_equal(groups, before):
+            return groups
 
 
 def _beside_equal_files(split: Ints, groups: Ints, allowed: Ints, sides: int) -> Ints:

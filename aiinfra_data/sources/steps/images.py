@@ -14,7 +14,7 @@ from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files, number_splits
-from aiinfra_data.sources.files.values import try_values
+from aiinfra_data.sources.files.values import runs_of, try_values
 from aiinfra_data.sources.options import PIXELS_ENDING, ImageOptions
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.sources.steps.masks import choose_masks
@@ -84,7 +84,7 @@ def _have_arrays(samples: Samples) -> Any:
 
 
 def _process_all(pictures: Samples, masks: frozenset[str], has_arrays: Any, scan: Scan) -> _Result:
-    runs = _runs(pictures)
+    runs = runs_of(pictures.payload(), _TASK_SAMPLES)
     tasks = (_Task(pictures.take(run).compact(), masks, has_arrays[run], scan.images, scan.scratch) for run in runs)
     whole, parts = _Result(), []
     with progress_bar("Decoding", len(pictures) * len(pictures.fields), scan.progress, " pictures") as advance:
@@ -98,17 +98,6 @@ def _process_all(pictures: Samples, masks: frozenset[str], has_arrays: Any, scan
         for name, entries in pictures.values.items():
             whole.stored[name] = replace(Entries.concat([part.stored[name] for part in parts]), names=entries.names)
     return whole
-
-
-def _runs(pictures: Samples) -> list[slice]:
-    """Cuts the samples into runs that are bounded in count and in bytes. A larger sample is a run by itself."""
-    runs, first, held = [], 0, 0
-    for row, size in enumerate(pictures.payload()):
-        if row > first and (row - first == _TASK_SAMPLES or held + size > _TASK_BYTES):
-            runs.append(slice(first, row))
-            first, held = row, 0
-        held += size
-    return [*runs, slice(first, len(pictures))]
 
 
 def _with_resized(samples: Samples, result: _Result) -> Samples:

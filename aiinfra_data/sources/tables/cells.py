@@ -95,6 +95,13 @@ def store_column(name: str, values: Sequence[Any], spool: Spool) -> tuple[Field,
     return field, _store_values(field, values, spool)
 
 
+def require_storable(sample: Mapping[str, Any]) -> None:
+    """Fails for a value of a type that no field can hold, while it is still known whose value that is."""
+    for name, value in sample.items():
+        if value is not None and not isinstance(value, AS_TEXT) and _kind(name, type(value)) == "json":
+            _encode_all(Field(name, "json"), [value])
+
+
 def concat_samples(pieces: Sequence[Samples], spool: Spool, fallbacks: Mapping[Kind, Kind] | None = None) -> Samples:
     """Joins samples. A field that some lack is missing there, and one whose kinds differ gets a kind that fits all.
 
@@ -243,15 +250,18 @@ def _convert(samples: Samples, own: Field | None, wanted: Field, spool: Spool) -
 
 
 def _store_values(field: Field, values: Sequence[Any], spool: Spool) -> Entries:
+    return spool.add(_encode_all(field, values))
+
+
+def _encode_all(field: Field, values: Sequence[Any]) -> list[bytes | None]:
     try:
-        encoded = [None if value is None else _encode(field, value) for value in values]
+        return [None if value is None else _encode(field, value) for value in values]
     except RecursionError:
         raise too_deep(field.name) from None
     except (TypeError, ValueError) as error:
         raise SourceError(
             f"The field {one_line(field.name)} holds a value that cannot be stored: {error}.", "Turn it into bytes."
         ) from None
-    return spool.add(encoded)
 
 
 def _encode(field: Field, value: Any) -> bytes:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.manifest import MANIFEST, Skip
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.errors import AiinfraError, SourceError, UsageError, first_line, some_of
+from aiinfra_data.errors import AiinfraError, SourceError, UsageError, first_line, one_line, some_of
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.sources.corpus import Findings, Scan
@@ -17,7 +17,7 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.files.download import local_source
 from aiinfra_data.sources.files.listing import EXCLUDED, HIDDEN, LITTER, Sieve
 from aiinfra_data.sources.files.source import Source, named_sources
-from aiinfra_data.sources.options import PIXELS_ENDING, lacks_original_sizes, layout_for_changes
+from aiinfra_data.sources.options import MAP_KEY, PIXELS_ENDING, lacks_original_sizes, layout_for_changes
 from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.stores import Store, join_url
 from aiinfra_data.tools.compare.history import REMOVED, History
@@ -44,6 +44,11 @@ class Comparison:
 
 
 def compare_with_sources(dataset: StoredDataset, sources: Sequence[Store], progress: bool) -> Comparison:
+    if function := layout_for_changes(dataset.manifest.layout).get(MAP_KEY):
+        raise UsageError(
+            f"The samples were made by the function {one_line(function)}, so they cannot stand in for the source.",
+            "Keep the source, and leave --source out to check the dataset alone.",
+        )
     layout, images = stored_options(dataset.manifest.layout)
     shared = all(source.is_seen_by_other_processes for source in sources)
     try:

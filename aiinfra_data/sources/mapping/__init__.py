@@ -1,0 +1,1 @@
+"""Runs the function of `--map` over the samples of a corpus."""
