@@ -97,7 +97,7 @@ def pack(
         shard_size: No shard is larger than this. Give bytes, or text such as `"128MB"`.
         pad: Makes every shard but the last of a split exactly `shard_size` bytes long.
         shuffle: Shuffles the samples of each split. Without it they keep the source's order.
-        seed: Chooses the order of that shuffle.
+        seed: Chooses the order of that shuffle, and the random numbers that `map` draws.
         layout: Says what a sample is, where the guesses would not do. A name or a path goes to `load_layout`.
         images: Checks, shrinks or decodes the pictures.
         map: A function that gets each sample as a dict, and returns a dict, None to drop it, or a list of dicts. A
@@ -169,7 +169,7 @@ def pack(
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
         if function is not None:
-            scan = replace(scan, map=map_options(function, runner, local_workers, dry_run=dry_run))
+            scan = replace(scan, map=map_options(function, runner, local_workers, seed=seed, dry_run=dry_run))
         reads_urls = not all(each.is_local for each in stores)
         may_go_on = (scan.images.resize or reads_urls) and not (append or overwrite)
         earlier = _earlier_journal(store) if may_go_on else None

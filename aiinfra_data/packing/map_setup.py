@@ -18,10 +18,11 @@ def engine_for_function(workers: int, *, are_chosen: bool) -> LocalEngine:
     return LocalEngine(count, may_fork=not any(name in sys.modules for name in _UNSAFE_TO_FORK))
 
 
-def map_options(function: Any, engine: Engine, workers: int, *, dry_run: bool) -> MapOptions:
+def map_options(function: Any, engine: Engine, workers: int, *, seed: int, dry_run: bool) -> MapOptions:
     return MapOptions(
         function=function,
         name=name_of(function),
+        seed=seed,
         in_workers=not isinstance(engine, LocalEngine) or engine.has_workers,
         threads=max(1, usable_cpus() // workers),
         is_trial=dry_run,

@@ -90,6 +90,7 @@ class ImageOptions:
 class MapOptions:
     function: Any
     name: str
+    seed: int
     in_workers: bool
     """It is false if the function runs in this process, so that it need not be sent anywhere."""
     threads: int

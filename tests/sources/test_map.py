@@ -18,6 +18,7 @@ from tests.support import (
     class_files,
     class_names,
     cli,
+    cli_json,
     dataset_bytes,
     read_tree,
     run,
@@ -59,7 +60,8 @@ def test_random_results_are_the_same_on_any_number_of_workers_and_keep_the_cap()
     assert random.getstate() == state
     assert dataset_bytes("out1") == dataset_bytes("out2")
     assert max(file.stat().st_size for file in Path("out1").glob("*.tar")) <= 32 * 1024
-    assert len({sample["pick"] for sample in PackedDataset("out1")}) == 300
+    alone(texts(300), noise, "reseeded", seed=1)
+    assert len({sample["pick"] for name in ("out1", "reseeded") for sample in PackedDataset(name)}) == 600
 
 
 def test_files_that_pass_through_keep_their_names_and_take_no_scratch_space():
@@ -69,6 +71,19 @@ def test_files_that_pass_through_keep_their_names_and_take_no_scratch_space():
     assert class_names("out") == {name: name.partition("/")[0] for name in files}
     unpack("out", "back")
     assert read_tree("back").items() >= files.items()
+
+
+def test_several_results_share_one_file():
+    alone(write_tree("src", FILES), lambda sample: [sample | {"caption": text} for text in "ab"])
+    expected = {f"{name}#{n}": data for name, data in FILES.items() for n in (0, 1)}
+    assert {key: sample["image"] for key, sample in samples_of("out").items()} == expected
+    unpack("out", "back")
+    assert read_tree("back").items() >= FILES.items()
+
+
+def test_what_the_function_prints_stays_out_of_the_result():
+    write_tree(".", {"f.py": "print('loading')\ndef f(sample): return print(1) or sample", "src/a.jpg": "a"})
+    assert cli_json("pack", "src", "--map", "f.py:f", "--workers", 1)["samples"] == 1
 
 
 def test_changed_and_unchanged_files_mix_in_one_field():
@@ -184,12 +199,12 @@ class Measure:
         print("call", file=open("log", "a"))
         if sample["n"] == 30 and os.path.exists("die"):
             os.kill(0, signal.SIGKILL)
-        return {"n": sample["n"] * self.factor + 0}
+        return {"n": sample["n"] * self.factor + 0 + (sample["n"] == 9 and "ADD_ONE" in os.environ)}
 """
 
 
-@pytest.mark.parametrize("change", [None, "code", "file"])
-def test_a_killed_pack_keeps_its_work_only_for_the_same_function(change):
+@pytest.mark.parametrize("change", [None, "code", "file", "variable"])
+def test_a_killed_pack_keeps_its_work_only_for_the_same_function(change, monkeypatch):
     rows = "".join(json.dumps({"n": n}) + "\n" for n in range(1, 41))
     write_tree(".", {"rows.jsonl": rows, "f.py": LOGGED, "factor": "2", "die": ""})
     command = [*AIINFRA, "pack", "rows.jsonl", "-o", "out", "--map", "f.py:Measure", "--workers", "2", "--scratch", "s"]
@@ -197,13 +212,15 @@ def test_a_killed_pack_keeps_its_work_only_for_the_same_function(change):
     os.remove("die")
     changes = {"code": {"f.py": LOGGED.replace("+ 0", "+ (sample['n'] == 9)")}, "file": {"factor": "3"}}
     write_tree(".", {"log": ""} | changes.get(change, {}))
+    if change == "variable":
+        monkeypatch.setenv("ADD_ONE", "1")
     run(command)
-    expected = [n * (3 if change == "file" else 2) + (change == "code" and n == 9) for n in range(1, 41)]
+    expected = [n * (3 if change == "file" else 2) + (change in ("code", "variable") and n == 9) for n in range(1, 41)]
     assert sorted(sample["n"] for sample in PackedDataset("out")) == expected
     log = Path("log").read_text()
     assert log.count("load") <= 2
     assert log.count("call") == 40 if change else log.count("call") < 20
-    assert change == "code" or not os.listdir("s")
+    assert change in ("code", "variable") or not os.listdir("s")
 
 
 SCRIPT = """

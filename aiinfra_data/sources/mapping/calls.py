@@ -1,7 +1,9 @@
 """Calls the function on a run of samples, in a worker, and stores what it returns."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,6 +36,7 @@ class Run(NamedTuple):
     parcel: Parcel
     folder: str
     skip_errors: bool
+    seed: int
 
 
 @dataclass
@@ -57,10 +60,11 @@ def map_run(run: Run) -> Results:
     results, copier = Results(os.urandom(8).hex()), ValueCopier()
     spool = Spool(os.path.join(run.folder, results.file), shared=True)
     spool.write([])
-    function = run.parcel.function()
-    with borrowed_generators() as reseed:
-        for batch in batch_rows(_results_of(run, function, reseed, copier, results)):
-            results.pieces.append(tabulate(batch.pop(KEY), batch, spool))
+    with redirect_stdout(sys.stderr):  # What the function prints would otherwise spoil the output of --json.
+        function = run.parcel.function()
+        with borrowed_generators() as reseed:
+            for batch in batch_rows(_results_of(run, function, reseed, copier, results)):
+                results.pieces.append(tabulate(batch.pop(KEY), batch, spool))
     results.notes = copier.notes
     return results
 
@@ -68,7 +72,7 @@ def map_run(run: Run) -> Results:
 def _results_of(
     run: Run, function: Callable[[Any], Any], reseed: Callable[[int], None], copier: ValueCopier, results: Results
 ) -> Iterator[Sample]:
-    seeds = order_hash(key_hashes(run.samples.keys).view(np.int64), Purpose.TRANSFORM).tolist()
+    seeds = order_hash(key_hashes(run.samples.keys).view(np.int64), Purpose.TRANSFORM, run.seed).tolist()
     for row, given in _given_samples(run, results):
         reseed(seeds[row])
         try:
@@ -79,7 +83,7 @@ def _results_of(
         results.dropped += not made
         for sample in made:
             for name, value in sample.items():
-                if isinstance(value, bytes) and value is given.get(name):
+                if value is given.get(name) and isinstance(value, bytes):
                     results.unchanged.setdefault(name, []).append(len(results.parents))
                     sample[name] = value[:_HEAD]
             results.parents.append(row)
@@ -89,7 +93,8 @@ def _results_of(
 
 def _given_samples(run: Run, results: Results) -> Iterator[tuple[int, Sample]]:
     """Yields each sample that can be read, as a reader would give it."""
-    samples, unreadable = run.samples, {}
+    samples = run.samples
+    unreadable: dict[int, Skip] = {}
     columns: dict[str, list[Any]] = {KEY: samples.keys.texts()}
     for each in samples.fields:
         if each.is_number:

@@ -46,12 +46,9 @@ def _with_unchanged(samples: Samples, name: str, rows: Ints, source: Samples, pa
     """Takes these rows of a field from the source, so that files which the function left alone are never copied."""
     field, of_source = (next(each for each in table.fields if each.name == name) for table in (samples, source))
     stored, originals = samples.values[name], source.values[name].take(parents[rows])
-    # Only one result can be unpacked under its parent's file name.
-    is_only_child = np.bincount(parents)[parents[rows]] == 1
-    names = replace(originals.names, ends=np.where(is_only_child, originals.names.ends, originals.names.starts))
     order = np.arange(len(samples))
     order[rows] = len(samples) + np.arange(len(rows))
-    column = Entries.concat([stored, replace(originals, names=names)]).take(order)
+    column = Entries.concat([stored, originals]).take(order)
     return samples.with_field(of_source if 2 * len(rows) >= stored.present.sum() else field, column)
 
 

@@ -50,6 +50,7 @@ class Parcel:
             _loaded.clear()
             # torch would otherwise start a thread for each CPU in every worker.
             os.environ.setdefault("OMP_NUM_THREADS", str(self._threads))
+            os.dup2(2, 1)  # Compiled libraries print past sys.stdout.
             (data,) = read_values(self._stored)
             _loaded[self._token] = self._load(lambda: pickle.loads(data or b""))
         return _loaded[self._token]
@@ -65,13 +66,16 @@ class Parcel:
 
 
 def fingerprint(function: Any) -> str:
-    """Hashes the function's code and the values that it holds. What cannot be hashed equals nothing else."""
+    """Hashes the function's code, the values that it holds and the environment variables that it names."""
     file = io.BytesIO()
     try:
         _Describer(file).dump(function)
     except Exception:  # Pickling runs the user's code, and the cost is only that no earlier work is used.
         return os.urandom(8).hex()
-    return digest(file.getbuffer())
+    described = file.getvalue()
+    # Other variables, such as a job's id, differ between two runs of one command.
+    variables = sorted(item for item in os.environb.items() if len(item[0]) > 1 and item[0] in described)
+    return digest(described, repr(variables).encode())
 
 
 def _pickled(function: Any) -> bytes:
@@ -105,7 +109,7 @@ class _Describer(_Sender):
             return [value.__qualname__, value.__bases__, own] if is_new else value.__qualname__
         if (inspect.isfunction(value) or inspect.isclass(value)) and not _is_of_no_module(value):
             with suppress(OSError, TypeError):  # A pickle holds only the name of what a module defines.
-                return f"{value.__module__} {value.__qualname__} {digest(Path(inspect.getfile(value)).read_bytes())}"
+                return [value.__module__, value.__qualname__, Path(inspect.getfile(value)).read_bytes()]
         return None
 
 

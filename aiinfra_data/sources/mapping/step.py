@@ -58,7 +58,7 @@ def map_samples(corpus: Corpus, scan: Scan, options: MapOptions) -> Corpus:
 
 class _Mapper:
     def __init__(self, corpus: Corpus, scan: Scan, options: MapOptions) -> None:
-        self._corpus, self._scan = corpus, scan
+        self._corpus, self._scan, self._seed = corpus, scan, options.seed
         self._fingerprint = fingerprint(options.function)
         self.parcel = Parcel(options.function, scan.scratch, travels=options.in_workers, threads=options.threads)
 
@@ -109,6 +109,7 @@ class _Mapper:
                 parcel=self.parcel,
                 folder=str(kept.folder),
                 skip_errors=self._scan.skip_errors,
+                seed=self._seed,
             )
             for rows in runs
         )
@@ -124,5 +125,5 @@ class _Mapper:
             *(entries.size for entries in samples.values.values()),
             *(part for each in samples.numbers.values() for part in (each.filled(0), np.ma.getmaskarray(each))),
         ]
-        described = json.dumps([settings, repr(samples.fields), corpus.splits]).encode()
+        described = json.dumps([settings, self._seed, repr(samples.fields), corpus.splits]).encode()
         return digest(described, samples.keys.packed().blob, *(array.tobytes() for array in arrays))
