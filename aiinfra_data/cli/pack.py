@@ -9,6 +9,7 @@ from aiinfra_data.base.sizes import format_size
 from aiinfra_data.cli.running import (
     PATH,
     Outcome,
+    SectionStart,
     argument,
     class_list,
     command,
@@ -48,6 +49,8 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option(
     "-o",
     "--output",
+    cls=SectionStart,
+    heading="The dataset",
     type=PATH,
     help="Write the dataset to this folder or URL. The default is ./<name of SRC>-<format>.",
 )
@@ -70,6 +73,8 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option("--seed", default=0, show_default=True, help="Seed the shuffle with this number.")
 @click.option(
     "--layout",
+    cls=SectionStart,
+    heading="What a sample is, where the guesses would not do",
     metavar="NAME|FILE",
     multiple=True,
     type=PATH,
@@ -136,6 +141,8 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 )
 @click.option(
     "--map",
+    cls=SectionStart,
+    heading="Preparing the samples",
     metavar="FILE.py:NAME",
     help="Pack what this function returns for each sample: a dict, None to drop it, or a list of dicts. NAME may be a "
     "class, which each worker calls once to get the function.",
@@ -179,6 +186,8 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 )
 @click.option(
     "--on-error",
+    cls=SectionStart,
+    heading="Bad files, reruns and appends",
     type=click.Choice(["fail", "skip"]),
     default="fail",
     show_default=True,
@@ -202,8 +211,10 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
 @click.option(
     "--workers",
+    cls=SectionStart,
+    heading="Running the pack",
     type=int,
-    help="Pack in this many processes. By default there are two for each CPU, as far as memory allows.",
+    help="Pack in this many processes. By default each CPU gets two, or one with --map, as far as memory allows.",
 )
 @click.option(
     "--scratch",

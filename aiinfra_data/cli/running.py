@@ -51,6 +51,14 @@ class Argument(click.Argument):
         self.meaning = meaning
 
 
+class SectionStart(click.Option):
+    """In `--help`, this option and those after it stand under a `heading` of their own."""
+
+    def __init__(self, *declarations: Any, heading: str, **settings: Any) -> None:
+        super().__init__(*declarations, **settings)
+        self.heading = heading
+
+
 class Command(click.Command):
     """Runs a function that returns an Outcome, and prints that outcome or the error."""
 
@@ -64,7 +72,15 @@ class Command(click.Command):
         arguments = [each for each in self.params if isinstance(each, Argument)]
         with formatter.section("Arguments"):
             formatter.write_dl([(each.human_readable_name, each.meaning) for each in arguments])
-        super().format_options(ctx, formatter)
+        sections: dict[str, list[tuple[str, str]]] = {}
+        heading = "Options"
+        for option in self.get_params(ctx):
+            heading = option.heading if isinstance(option, SectionStart) else heading
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         program = ["aiinfra-pack"] if self.name == "pack" else ctx.command_path.split()

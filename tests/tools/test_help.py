@@ -17,3 +17,9 @@ def test_help_has_a_sentence_for_the_command_and_for_each_option_and_argument(na
     for sentence in (command.short_help, *sentences):
         assert re.fullmatch(r"[A-Z]\S*( \S+){3,}\.", sentence or ""), sentence
         assert "".join(sentence.split()) in printed
+
+
+def test_the_options_of_pack_stand_in_groups():
+    sections = {part.partition(":")[0]: part for part in cli("pack", "--help").stdout.split("\n\n")}
+    assert "--resize" in sections["Preparing the samples"]
+    assert "--shard" not in sections["Preparing the samples"]
