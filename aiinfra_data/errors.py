@@ -35,6 +35,7 @@ ARGUMENTS = {
     "--splits": "Layout.splits",
     "--holdout": "Layout.holdout",
     "--exclude": "Layout.exclude",
+    "--list": "Layout.lists",
     "--zip-encoding": "Layout.zip_encoding",
     "--map": "map",
     "--check-images": "ImageOptions.check",

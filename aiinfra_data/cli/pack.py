@@ -56,7 +56,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 )
 @click.option(
     "--format",
-    type=click.Choice(["wds", "parquet", "lmdb"]),
+    type=click.Choice(["wds", "parquet", "lmdb", "tfrecord"]),
     default="wds",
     show_default=True,
     help="Write the shards as WebDataset tars, Parquet files or LMDB databases.",
@@ -103,6 +103,14 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     metavar="PATTERN",
     multiple=True,
     help="Make a sample of each row of the source's tables that match PATTERN. The option may be repeated.",
+)
+@click.option(
+    "--list",
+    "lists",
+    metavar="COLUMN",
+    multiple=True,
+    help="Make one list of this column: of its bytes or arrays, or of the files that it names. The option may be "
+    "repeated.",
 )
 @click.option(
     "--label",

@@ -10,17 +10,20 @@ import numpy as np
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.dataset import manifest_v1, manifest_v2
 from aiinfra_data.dataset.fields import Kind
+from aiinfra_data.dataset.lists import FRAMINGS
 from aiinfra_data.dataset.manifest import Manifest, stays_inside
 from aiinfra_data.errors import CorruptDataError, DatasetError
 
 _LARGEST_COUNT = 2**60  # Sums of a few such numbers still fit in 64 bits.
-_VERSIONS = {1: manifest_v1, 2: manifest_v2}
+_WITH_LISTS = 3  # This version has the keys of version 2, and one more kind of field.
+_VERSIONS = {1: manifest_v1, 2: manifest_v2, _WITH_LISTS: manifest_v2}
 _CHECKSUM = re.compile(rb'\{"checksum":"([0-9a-f]{16})",')
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    """Writes the manifest's own version, which need not be the newest."""
-    content = {"version": manifest.version, **_VERSIONS[manifest.version].to_json(manifest)}
+    """Writes the lowest version that can express the manifest."""
+    version = _WITH_LISTS if any(field.kind == "list" for field in manifest.fields) else manifest.version
+    content = {"version": version, **_VERSIONS[version].to_json(manifest)}
     rest = json.dumps(content, separators=(",", ":")).encode().removeprefix(b"{") + b"\n"
     return b'{"checksum":"%s",%s' % (file_checksum(rest).encode(), rest)
 
@@ -65,13 +68,15 @@ def _problems(manifest: Manifest) -> Iterator[str]:
     for field in manifest.fields:
         if field.kind not in get_args(Kind) or not all(map(_is_count, field.shape)):
             yield f"the field {field.name} has no known kind or shape"
+        if (field.kind == "list") != (field.items in ("bytes", "array") and field.framing in FRAMINGS):
+            yield f"the field {field.name} is no known kind of list"
         if field.dtype and np.dtype(field.dtype).hasobject:
             yield f"the field {field.name} holds Python objects"
     names = (manifest.format, manifest.split, *manifest.classes, *(field.name for field in manifest.fields))
     if not all(isinstance(name, str) for name in names) or not isinstance(manifest.layout, dict):
         yield "one of its names is not text"
     copies = {name: fingerprint(text.encode()) for name, text in manifest.split_manifests.items()}
-    if manifest.version > 1 and copies != manifest.splits:
+    if (manifest.version == 2 or manifest.ancestors) and copies != manifest.splits:
         yield "its copies of the splits' manifests are not those that it names"
 
 

@@ -1,4 +1,4 @@
-"""The keys of a manifest in format version 2, which adds to version 1 what a changed dataset needs."""
+"""The keys of a manifest in format versions 2 and 3, which add to version 1 what a changed dataset needs."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ def to_json(manifest: Manifest) -> dict[str, Any]:
 def from_json(stored: dict[str, Any]) -> Manifest:
     return replace(
         manifest_v1.from_json(stored),
-        version=2,
+        version=stored["version"],
         ancestors=tuple(stored["ancestors"]),
         next_id=stored["next_id"],
         changes=tuple(

@@ -9,6 +9,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.lists import Framing
 from aiinfra_data.dataset.sample_table import Numbers, Samples
 
 Fill = Callable[[Field, memoryview, Ints], None]
@@ -24,6 +25,8 @@ class Encoded(NamedTuple):
 class Format(Protocol):
     suffix: str
     largest_value: int
+    framing: Framing
+    """Lists reach the format joined in this way."""
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None: ...
 

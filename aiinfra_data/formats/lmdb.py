@@ -13,6 +13,7 @@ from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import KEY, Field
+from aiinfra_data.dataset.lists import MSGPACK, Framing
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_texts, repeated, scatter, zero
@@ -50,6 +51,7 @@ class _Nodes(NamedTuple):
 
 class LmdbFormat:
     suffix = "lmdb"
+    framing: Framing = MSGPACK
     largest_value = 2**32 - _PAGE
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:

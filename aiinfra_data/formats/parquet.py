@@ -13,6 +13,7 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
+from aiinfra_data.dataset.lists import LENGTHS, Framing
 from aiinfra_data.dataset.sample_table import Numbers, Samples
 from aiinfra_data.formats.base import Encoded, Fill, zero
 
@@ -28,6 +29,7 @@ _staging = ReusedBuffer()
 
 class ParquetFormat:
     suffix = "parquet"
+    framing: Framing = LENGTHS
     largest_value = 2**31 - 2 * _ROW_GROUP  # A page holds under 2 GB.
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:

@@ -13,6 +13,7 @@ from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import LABEL, Field
+from aiinfra_data.dataset.lists import MSGPACK, Framing
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_texts, repeated, scatter, zero
 
@@ -36,6 +37,7 @@ class _Member(NamedTuple):
 
 class WebDatasetFormat:
     suffix = "tar"
+    framing: Framing = MSGPACK
     largest_value = 8**11 - _BLOCK  # A header has eleven octal digits for the size.
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:

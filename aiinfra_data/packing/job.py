@@ -168,6 +168,7 @@ def pack(
         elif cluster:
             scratch_space.shared = cluster.shares(str(scratch_space.folder))
         scan = Scan(layout, images or ImageOptions(), on_error == "skip", runner, scratch_space, progress)
+        scan = replace(scan, framing=format_named(options.format).framing)
         if function is not None:
             scan = replace(scan, map=map_options(function, runner, local_workers, seed=seed, dry_run=dry_run))
         reads_urls = not all(each.is_local for each in stores)

@@ -8,6 +8,7 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.strings import categorise
+from aiinfra_data.dataset.lists import MSGPACK, Framing
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip, stays_inside
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import Offer, SourceError, first_line, some_of
@@ -116,6 +117,8 @@ class Scan:
     records_sizes: bool = True
     """Resized samples get their original size, except in a pack that was begun without it."""
     map: MapOptions | None = None
+    framing: Framing = MSGPACK
+    """The corpus has its lists joined in this way, which is that of the shards' format."""
     findings: Findings = field(default_factory=Findings)
     contents: dict[Hashable, Any] = field(default_factory=dict)
     """Keeps what whole files of rows gave, so that trying another layout does not read them again."""

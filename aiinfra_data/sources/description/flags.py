@@ -16,6 +16,7 @@ _REPEATED = {
     "--field": "fields",
     "--table": "tables",
     "--rows": "rows",
+    "--list": "lists",
     "--exclude": "exclude",
     "--holdout": "holdout",
 }
@@ -61,7 +62,7 @@ def flags_of(layout: Layout) -> tuple[str, ...]:
     if not layout.optional_fields and not any("=" in name for name in layout.fields):
         rest.pop("fields", None)
         flags += _each("--field", (f"{name}={each}" for name, listed in layout.patterns.items() for each in listed))
-    for flag in ("--table", "--rows", "--exclude"):
+    for flag in ("--table", "--rows", "--list", "--exclude"):
         values = rest.pop(_REPEATED[flag], ())
         flags += _each(flag, (value for value in values if isinstance(value, str)))
         if described := [value for value in values if not isinstance(value, str)]:

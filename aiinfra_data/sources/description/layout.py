@@ -27,7 +27,8 @@ class Layout:
 
     Args:
         fields: Maps each field to a pattern or a list of them, such as `{"image": "img/{id}.jpg"}`. Files with equal
-            captures form a sample.
+            captures form a sample. A name that ends in `[]`, as in `{"frames[]": "{id}/*.jpg"}`, makes a list of all
+            the files of a sample that match.
         tables: Lists the tables to join. Each is a `Table`, or a path or pattern on disk or inside the source. A
             `{split}` in a pattern gives the split of the samples that the table lists.
         label: Says where labels come from: `"folder"`, `"none"`, or the name of a column. With `"folder+COLUMN"`, the
@@ -43,6 +44,7 @@ class Layout:
         label_names: Renames labels, such as `{"0": "cat"}`. The name `""` stands for no label.
         holdout: Makes splits from a share of each class, such as `{"val": 0.1}` or `{"val": "10%"}`. They are taken
             from `train`, or from the only split, and the rest is `train`. Equal files land on one side.
+        lists: Names the columns that become one list each: of their bytes or arrays, or of the files that they name.
     """
 
     fields: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
@@ -58,11 +60,12 @@ class Layout:
     other_split: str | None = None
     label_names: Mapping[str, str] = field(default_factory=dict)
     holdout: Mapping[str, float | str] = field(default_factory=dict)
+    lists: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name in ("tables", "rows"):
             object.__setattr__(self, name, _as_tables(name, getattr(self, name)))
-        for name in ("exclude", "optional_fields"):
+        for name in ("exclude", "optional_fields", "lists"):
             object.__setattr__(self, name, as_texts(name, getattr(self, name)))
         for name in ("split_names", "label_names"):
             object.__setattr__(self, name, as_text_mapping(name, getattr(self, name)))
@@ -145,7 +148,7 @@ class Layout:
         """Returns this layout with the other's added. Lists grow, and the other wins where only one value fits."""
         own, added = self.to_json(), other.to_json()
         merged = own | added
-        for name in ("exclude", "optional_fields"):
+        for name in ("exclude", "optional_fields", "lists"):
             merged[name] = [*own.get(name, ()), *added.get(name, ())]
         for name in ("split_names", "label_names", "holdout"):
             merged[name] = own.get(name, {}) | added.get(name, {})

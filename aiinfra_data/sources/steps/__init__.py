@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.steps.framing import frame_lists
 from aiinfra_data.sources.steps.holdout import hold_out
 from aiinfra_data.sources.steps.notes import note_unusual_values, note_what_is_incomplete
 
@@ -26,11 +27,12 @@ def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
     return process_images(corpus, scan)
 
 
-# The holdout and the notes come last, so that they go by the samples that are really packed.
+# The holdout and the notes come late, so that they go by the samples that are really packed.
 STEPS: tuple[Step, ...] = (
     map_with_function,
     check_and_resize_images,
     hold_out,
     note_unusual_values,
     note_what_is_incomplete,
+    frame_lists,
 )

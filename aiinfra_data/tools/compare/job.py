@@ -10,6 +10,7 @@ from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.manifest import MANIFEST, Skip
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import AiinfraError, SourceError, UsageError, first_line, one_line, some_of
+from aiinfra_data.formats import format_named
 from aiinfra_data.host.machine import usable_cpus
 from aiinfra_data.host.processes import LocalEngine
 from aiinfra_data.sources.corpus import Findings, Scan
@@ -65,6 +66,7 @@ def compare_with_sources(dataset: StoredDataset, sources: Sequence[Store], progr
                 scratch=scratch,
                 progress=progress,
                 audited=False,
+                framing=format_named(dataset.manifest.format).framing,
                 records_sizes=not lacks_original_sizes(dataset.manifest.layout),
             )
             return _compare(dataset, sources, scan, walk_scratch)
