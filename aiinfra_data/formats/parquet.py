@@ -14,16 +14,18 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.lists import LENGTHS, Framing
-from aiinfra_data.dataset.sample_table import Numbers, Samples
+from aiinfra_data.dataset.sample_table import Entries, Numbers, Samples
 from aiinfra_data.formats.base import Encoded, Fill, zero
 
 _ROW_GROUP = 8 * MB  # Readers that fetch whole groups get one in a single range.
 _LEAST_ROW = 512  # This keeps a group under the 20,000 rows at which pyarrow starts another page.
 _CHUNK_OVERHEAD = 224  # This is more than a page header and a footer entry take, less the column's name.
+_LIST_CHUNK_OVERHEAD = 64  # A list's chunk has a longer path, a second kind of levels, and counts of both kinds.
 _LENGTH_PREFIX = 4
 _TRAILER = 8
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "json": pa.string()}
 _MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+_LIST = pa.list_(pa.binary())
 _staging = ReusedBuffer()
 
 
@@ -34,8 +36,7 @@ class ParquetFormat:
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
         self._fields = fields
-        types = [(field.name, _MEDIA if field.media else _TYPES.get(field.kind, pa.binary())) for field in fields]
-        self._schema = pa.schema([(KEY, pa.string()), *types])
+        self._schema = pa.schema([(KEY, pa.string()), *((field.name, _column_type(field)) for field in fields)])
         self._metadata = {
             "huggingface": json.dumps({"info": {"features": _hugging_face_features(fields, classes)}}),
             "aiinfra": json.dumps({"fields": [field.to_json() for field in fields]}),
@@ -45,6 +46,7 @@ class ParquetFormat:
         self._file_overhead = empty.getvalue().size + _CHUNK_OVERHEAD
         leaves = [KEY, *(field.name for field in fields), *(field.name for field in fields if field.media)]
         self._group_overhead = sum(_CHUNK_OVERHEAD + len(name.encode()) for name in leaves)
+        self._group_overhead += sum(_LIST_CHUNK_OVERHEAD for field in fields if field.kind == "list")
 
     def running_size(self, samples: Samples) -> Ints:
         costs = self._row_costs(samples)
@@ -71,7 +73,8 @@ class ParquetFormat:
                 starts = {name: int(offsets[group.start]) for name, offsets in staged.items()}
                 writer.write_batch(self._batch(samples.take(group), staging, starts))
         size = sink.tell()
-        return Encoded(size, self._locate(samples, groups, buffer[:size]))
+        values = {name: staging[offsets[0] :] for name, offsets in staged.items()}
+        return Encoded(size, self._locate(samples, groups, buffer[:size], values))
 
     def pad(self, buffer: memoryview, size: int) -> None:
         """Puts the zeros before the footer, where no reader looks."""
@@ -96,6 +99,9 @@ class ParquetFormat:
     def _row_costs(self, samples: Samples) -> Any:
         costs = (_LENGTH_PREFIX + _as_utf8(samples.keys).lengths).astype(np.float64)
         for field in samples.fields:
+            if field.kind == "list":
+                costs += _list_costs(samples.values[field.name])
+                continue
             if field.is_number:
                 present = ~np.ma.getmaskarray(samples.numbers[field.name])
                 costs += present * (1 / 8 if field.kind == "bool" else 8)
@@ -116,6 +122,9 @@ class ParquetFormat:
                 columns.append(number_array(_TYPES[field.kind], samples.numbers[field.name]))
                 continue
             entries = samples.values[field.name]
+            if field.kind == "list":
+                columns.append(_list_array(staging[starts[field.name] :], entries))
+                continue
             kind = _TYPES.get(field.kind, pa.binary())
             column = _binary_array(kind, staging[starts[field.name] :], entries.lengths, entries.present)
             if field.media:
@@ -124,8 +133,13 @@ class ParquetFormat:
             columns.append(column)
         return pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
-    def _locate(self, samples: Samples, groups: list[slice], shard: memoryview) -> dict[str, Ints]:
-        """Finds each value by counting back, since a chunk ends with its values, each led by its length."""
+    def _locate(
+        self, samples: Samples, groups: list[slice], shard: memoryview, values: dict[str, memoryview]
+    ) -> dict[str, Ints]:
+        """Finds each value by counting back, since a chunk ends with its values, each led by its length.
+
+        A list has no length before it, since it holds those of its items. `values` has each field's values end to end.
+        """
         metadata = pq.read_metadata(pa.BufferReader(pa.py_buffer(shard)))
         leaves = np.cumsum([1, *(2 if field.media else 1 for field in self._fields)]).tolist()
         offsets = {}
@@ -133,17 +147,55 @@ class ParquetFormat:
             if field.is_number:
                 continue
             entries, found = samples.values[field.name], []
-            costs = entries.present * _LENGTH_PREFIX + entries.lengths
+            is_list = field.kind == "list"
+            costs = entries.lengths if is_list else entries.present * _LENGTH_PREFIX + entries.lengths
             for number, group in enumerate(groups):
                 chunk = metadata.row_group(number).column(leaf)
                 first = chunk.data_page_offset + chunk.total_compressed_size - costs[group].sum()
                 found.append(first + costs[group].cumsum() - entries.lengths[group])
             offsets[field.name] = np.concatenate(found)
-            prefixes = offsets[field.name][entries.present, None] - np.arange(_LENGTH_PREFIX, 0, -1)
-            lengths = np.ascontiguousarray(np.frombuffer(shard, np.uint8)[prefixes]).view("<u4").ravel()
-            if not np.array_equal(lengths, entries.size[entries.present]):
+            if is_list:
+                is_plain = _lists_lie_at(offsets[field.name], entries, groups, shard, values[field.name])
+            else:
+                is_plain = _lengths_lie_before(offsets[field.name], entries, shard)
+            if not is_plain:
                 raise RuntimeError(f"pyarrow {pa.__version__} did not write {field.name} as one plain page")
         return offsets
+
+
+def _lengths_lie_before(offsets: Ints, entries: Entries, shard: memoryview) -> bool:
+    prefixes = offsets[entries.present, None] - np.arange(_LENGTH_PREFIX, 0, -1)
+    lengths = np.ascontiguousarray(np.frombuffer(shard, np.uint8)[prefixes]).view("<u4").ravel()
+    return np.array_equal(lengths, entries.size[entries.present])
+
+
+def _lists_lie_at(offsets: Ints, entries: Entries, groups: list[slice], shard: memoryview, lists: memoryview) -> bool:
+    """Compares every byte, because pyarrow took the lists apart and joined them anew."""
+    for group in groups:
+        start, size = int(offsets[group.start]), int(entries.lengths[group].sum())
+        if not pa.py_buffer(shard[start : start + size]).equals(pa.py_buffer(lists[:size])):
+            return False
+        lists = lists[size:]
+    return True
+
+
+def _column_type(field: Field) -> Any:
+    if field.kind == "list":
+        return _LIST
+    return _MEDIA if field.media else _TYPES.get(field.kind, pa.binary())
+
+
+def _list_costs(entries: Entries) -> Any:
+    """Bounds the bytes of each list with its levels, from its size alone.
+
+    Levels are stored as runs of equal ones, in up to 6 bytes, and as packed groups of eight, in 2 or 3 bytes.
+    """
+    # Each list breaks the run of repetition levels once. Short lists share groups, at two bits an item at most.
+    most_items = np.maximum(entries.lengths // _LENGTH_PREFIX, 1)
+    repetition = np.minimum(most_items / 4, 2 + 6)
+    # Only an empty or a missing list breaks the run of definition levels.
+    definition = (entries.lengths == 0) * (3 + 6)
+    return entries.lengths + repetition + definition
 
 
 def _hugging_face_features(fields: tuple[Field, ...], classes: tuple[str, ...]) -> dict[str, Any]:
@@ -174,6 +226,21 @@ def _binary_array(kind: Any, data: Any, lengths: Ints, present: Any = None) -> A
     offsets = np.concatenate([[0], lengths.cumsum()]).astype(np.int32)
     buffers = [None if present is None else _bitmap(present), pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind, len(lengths), buffers)
+
+
+def _list_array(data: memoryview, entries: Entries) -> Any:
+    """Takes apart the lists that lie end to end in `data`. Raises ValueError if a value is no list."""
+    items = bytearray()
+    item_ends, list_ends = [0], [0]
+    for size in entries.lengths.tolist():
+        for start, end in LENGTHS.spans(data[:size]):
+            items += data[start:end]
+            item_ends.append(len(items))
+        list_ends.append(len(item_ends) - 1)
+        data = data[size:]
+    children = [_binary_array(pa.binary(), items, np.diff(item_ends))]
+    buffers = [_bitmap(entries.present), pa.py_buffer(np.array(list_ends, np.int32))]
+    return pa.Array.from_buffers(_LIST, len(entries), buffers, children=children)
 
 
 def string_array(names: Strings) -> Any:

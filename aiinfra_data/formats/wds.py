@@ -19,6 +19,7 @@ from aiinfra_data.formats.base import Encoded, Fill, decimal_digits, number_text
 
 _BLOCK = 512
 _END_MARKER = 2 * _BLOCK
+_MSGPACK_NIL = b"\xc0"
 _NAME, _SIZE, _CHECKSUM = slice(0, 100), slice(124, 135), slice(148, 154)
 # A member's name has 100 bytes for the position, the end of the source path and the suffix.
 _POSITION_DIGITS, _PATH_BYTES, _SUFFIX_BYTES = 10, 48, 32
@@ -75,8 +76,8 @@ class WebDatasetFormat:
         members = []
         for field in samples.value_fields:
             present = samples.values[field.name].present
-            # An empty member is no JSON, and would stop stock readers.
-            text = repeated(b"null", ~present) if _is_json(field) else repeated(field.npy_header(), present)
+            null = _null_of(field)
+            text = repeated(null, ~present) if null else repeated(field.npy_header(), present)
             members.append(_Member(self._suffixes[field.name].encode(), text, field))
         numbers = {field.name: samples.numbers[field.name] for field in samples.number_fields}
         if any(map(_is_class, samples.fields)):
@@ -114,8 +115,11 @@ def _is_class(field: Field) -> bool:
     return field.name == LABEL and field.kind == "int"
 
 
-def _is_json(field: Field) -> bool:
-    return field.file_extension() == "json"
+def _null_of(field: Field) -> bytes:
+    """Returns what stands for a missing value. An empty member is no JSON or msgpack, and would stop stock readers."""
+    if field.kind == "list":
+        return _MSGPACK_NIL
+    return b"null" if field.file_extension() == "json" else b""
 
 
 def _stems(keys: Strings, first: int) -> Any:

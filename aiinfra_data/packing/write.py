@@ -56,8 +56,9 @@ def write_shard(task: ShardTask) -> Receipt:
     shard = None
     contents: dict[str, Bytes] = {}
     while len(samples):
-        data, index, failures = _build(task, samples)
-        if not failures:
+        failures: dict[int, str] = {}
+        if built := _build(task, samples, failures):
+            data, index = built
             encoded = index.encode()
             shard = Shard(at.name, len(data), len(samples), file_checksum(data), len(encoded), file_checksum(encoded))
             contents = {at.path: data, at.index_path: encoded}
@@ -100,10 +101,9 @@ def release_buffer() -> None:
     _buffer.release()
 
 
-def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, dict[int, str]]:
-    """Returns the shard's bytes, its index, and the reason for each row that could not be read."""
+def _build(task: ShardTask, samples: Samples, failures: dict[int, str]) -> tuple[memoryview, ShardIndex] | None:
+    """Returns the shard's bytes and its index, or None if some rows cannot be read. `failures` gets their reasons."""
     checksums: dict[str, Hashes] = {}
-    failures: dict[int, str] = {}
 
     def fill(field: Field, buffer: memoryview, offsets: Ints) -> None:
         entries = samples.values[field.name]
@@ -114,11 +114,18 @@ def _build(task: ShardTask, samples: Samples) -> tuple[memoryview, ShardIndex, d
 
     shard_format = format_named(task.format)(samples.fields, task.classes)
     buffer = _buffer.view(task.shard.size)
-    size, offsets = shard_format.encode(samples, task.shard.first, fill, buffer)
+    try:
+        size, offsets = shard_format.encode(samples, task.shard.first, fill, buffer)
+    except ValueError:
+        # A list that could not be read leaves old bytes in its place, which a format may fail to take apart.
+        if not failures:
+            raise
+    if failures:
+        return None
     if task.shard.padded:
         shard_format.pad(buffer, size)
         size = len(buffer)
     spans = {
         name: Spans(offsets[name], each.size, checksums[name], each.names) for name, each in samples.values.items()
     }
-    return buffer[:size], ShardIndex(samples.keys, spans, samples.numbers), failures
+    return buffer[:size], ShardIndex(samples.keys, spans, samples.numbers)
