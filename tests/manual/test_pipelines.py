@@ -1,11 +1,14 @@
 import io
 import json
 import os
+import random
 import re
 import runpy
 import sys
+import wave
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -21,6 +24,7 @@ from tests.support import (
     free_port,
     picture,
     run,
+    samples_of,
     shell_environment,
     torchrun,
     write_tree,
@@ -113,6 +117,91 @@ def test_detection_batches_have_one_structure_and_lose_no_box(counts):
         }
         assert roomy["boxes"].shape == (2, 5, 4)
         assert torch.equal(batch["boxes"], roomy["boxes"][:, :slots])
+
+
+def losses(printed):
+    return [float(loss) for loss in re.findall(r"epoch \d+: loss ([\d.]+)", printed)]
+
+
+def documents(phrases, count):
+    """Gives texts of many lengths. The first is empty."""
+    generator = random.Random(0)
+    return [" ".join(generator.choices(phrases, k=number % 23)) for number in range(count)]
+
+
+@pytest.mark.cluster
+def test_the_language_model_gets_every_token_and_learns_from_the_mix():
+    from tokenizers import ByteLevelBPETokenizer
+
+    corpora = [
+        documents(["the cat sat on the mat.", "a naïve dog ran to the café.", "birds sing at dawn."], 150),
+        documents(["for x in xs: print(x)\n", "import os\n", "return a + b\n"], 60),
+    ]
+    write_tree(
+        ".", {f"{n}.jsonl": "\n".join(json.dumps({"text": text}) for text in corpora[n]) for n in range(len(corpora))}
+    )
+    stock = ByteLevelBPETokenizer()
+    stock.train_from_iterator(corpora[0] + corpora[1], 400, show_progress=False, special_tokens=["<|endoftext|>"])
+    stock.enable_truncation(8)  # The recipe must lift a limit that was saved with the tokenizer.
+    stock.save("tokenizer.json")
+    stock.no_truncation()
+
+    options = ["--weights", 0.75, 0.25, "--tokenizer", "tokenizer.json", "--block", 16, "--epochs", 2]
+    printed = run([sys.executable, PIPELINES / "language_model.py", "0.jsonl", "1.jsonl", *options]).stdout
+
+    for number, texts in enumerate(corpora):
+        expected = {}
+        for row, text in enumerate(texts):
+            tokens = [*stock.encode(text).ids, stock.token_to_id("<|endoftext|>")]
+            for start in range(0, len(tokens), 16):
+                expected[f"{number}.jsonl/{row}#{start // 16}"] = (tokens[start : start + 16] + [65_535] * 16)[:16]
+        blocks = {key: sample["tokens"] for key, sample in samples_of(f"build/tokens/{number}").items()}
+        assert {key: block.tolist() for key, block in blocks.items()} == expected
+        assert {block.dtype.name for block in blocks.values()} == {"uint16"}
+    prose, code = json.loads(printed.rpartition("by corpus ")[2])
+    assert prose / (prose + code) == pytest.approx(0.75, abs=0.01)
+    first, last = losses(printed)
+    assert last < min(first, 0.6)  # The frequencies of the tokens alone would give about 3.
+
+
+@pytest.mark.cluster
+def test_the_language_model_refuses_ids_that_uint16_cannot_hold():
+    from tokenizers import Tokenizer, models
+
+    def load(size):
+        Tokenizer(models.WordLevel({f"w{n}": n for n in range(size)}, "w0")).save("tokenizer.json")
+        return runpy.run_path(str(PIPELINES / "language_model.py"))["load_tokenizer"]("tokenizer.json", "w0")
+
+    assert load(65_535).token_to_id("w65534") == 65_534
+    for size in (65_536, 70_000):  # The id 65,535 would be taken for padding.
+        with pytest.raises(SystemExit, match="uint16"):
+            load(size)
+
+
+@pytest.mark.cluster
+def test_speech_gets_true_durations_and_learns_from_batches_of_like_length():
+    generator, durations = np.random.default_rng(0), {}
+    for number in range(192):
+        pitch, channels = (300, 900, 2000)[number % 3], 1 + number % 2
+        times = np.arange(generator.integers(800, 8000)) / 8000
+        sound = 3000 * np.sin(2 * np.pi * pitch * times) + generator.normal(0, 2000, len(times))
+        key = f"pitch{pitch}/{number}.wav"
+        Path("clips", key).parent.mkdir(parents=True, exist_ok=True)
+        with wave.open(f"clips/{key}", "wb") as clip:
+            clip.setparams((channels, 2, 8000, 0, "NONE", ""))
+            clip.writeframes(sound.astype(np.int16).repeat(channels).tobytes())
+        with wave.open(f"clips/{key}") as clip:
+            durations[key] = clip.getnframes() / clip.getframerate()
+
+    printed = run([sys.executable, PIPELINES / "speech.py", "clips", "--batch", 8, "--epochs", 3]).stdout
+
+    samples = samples_of("build/speech")
+    assert {key: sample["duration"] for key, sample in samples.items()} == durations
+    assert all(sample["audio"] == Path("clips", key).read_bytes() for key, sample in samples.items())
+    paddings = [float(share) for share in re.findall(r"padding ([\d.]+)%", printed)]
+    assert len(paddings) == 3
+    assert max(paddings) < 6  # Batches that are drawn at random have about 40%.
+    assert losses(printed)[-1] < min(losses(printed)[0], 0.1)  # Chance is 1.1.
 
 
 def test_a_remote_zip(minio):
