@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import changes, cloud, decoding, growth, packing, probes, reading, scale, staging, views
+from benchmarks import changes, cloud, decoding, growth, mapping, packing, probes, reading, scale, staging, views
 from benchmarks.baseline import unpack_baseline
 from benchmarks.harness import Bench
 
@@ -11,6 +11,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         *(packing.pack, packing.formats, packing.footprint, packing.zips, packing.hdf5),
+        mapping.map,
         *(reading.read, reading.read_formats, reading.mixing, reading.traffic, reading.balance),
         decoding.decode,
         views.views,
@@ -27,7 +28,7 @@ parser.add_argument("--work", type=Path, default=Path("build/bench"), help="Hold
 parser.add_argument("--repeats", type=int, default=5, help="Runs each contender this many times (default: 5).")
 parser.add_argument("--baseline", metavar="REV", help="Adds the code of this commit to every race.")
 parser.add_argument("--no-peers", action="store_true", help="Leaves the other tools out of every race.")
-parser.add_argument("--scale", type=float, default=1, help="Scales growth, decode and cloud (default: 1).")
+parser.add_argument("--scale", type=float, default=1, help="Scales growth, decode, map and cloud (default: 1).")
 parser.add_argument(
     "--kind",
     action="extend",

@@ -22,6 +22,8 @@ class Contender(NamedTuple):
     times_itself: bool = False
     """It prints its own seconds last, so that imports are left out."""
     before: Callable[[], object] = lambda: None
+    after: Callable[[], object] = lambda: None
+    """This checks the output of each run, once the clock has stopped."""
 
 
 class _Entry(NamedTuple):
@@ -39,7 +41,7 @@ class Bench:
     baseline: Baseline | None = None
     peers: bool = True
     scale: float = 1
-    """The growth, decode and cloud suites multiply their sizes by this."""
+    """The growth, decode, map and cloud suites multiply their sizes by this."""
     kinds: Sequence[str] = ()
     """If any are given, growth runs only these kinds of source, and decode only these races and contenders."""
     pictures: Path | None = None
@@ -107,4 +109,6 @@ class Bench:
                 run(f"{PYTHON} -c 'import webdataset'")
         started = time.perf_counter()
         printed = run(contender.command)
-        return float(printed.split()[-1]) if contender.times_itself else time.perf_counter() - started
+        seconds = float(printed.split()[-1]) if contender.times_itself else time.perf_counter() - started
+        contender.after()
+        return seconds

@@ -1,0 +1,76 @@
+"""Times a pack with a function that costs 1 ms a sample, against a generator, LitData and Hugging Face."""
+
+import json
+import random
+import string
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from aiinfra_data import PackedDataset
+from benchmarks.corpora import made
+from benchmarks.harness import Bench, Contender
+from benchmarks.mappers import prepare
+from benchmarks.shell import PYTHON, is_installed, peer_python
+
+_DOCUMENTS, _FILES, _WORDS = 24_000, 24, 300
+# Neither peer should spend its time on asking a server for news.
+_OFFLINE = "HF_HUB_OFFLINE=1 LITDATA_DISABLE_VERSION_CHECK=1"
+
+
+def map(bench: Bench) -> None:
+    per_file = max(1, int(_DOCUMENTS * bench.scale) // _FILES)
+    documents = per_file * _FILES
+    source = made(bench.work / f"documents-{documents}", lambda path: _write_documents(path, per_file))
+    rounds = _rounds_in_a_millisecond()
+
+    def contender(name: str, count: Callable[[Path], int], python: str = PYTHON) -> Contender:
+        def check() -> None:
+            if (found := count(bench.output / "dataset")) != documents:
+                sys.exit(f"{name} wrote {found:,} samples in place of {documents:,}.")
+
+        command = f"{_OFFLINE} {python} -m benchmarks.mappers {name} {source} {bench.output} {rounds}"
+        return Contender(command, [source], ours=count is _count_ours, after=check)
+
+    contenders = {
+        "pack(map=)": contender("mapped", _count_ours),
+        "a generator to pack()": contender("generator", _count_ours),
+        "Hugging Face": contender("huggingface", _count_huggingface),
+    }
+    if bench.peers and is_installed("peers", "LitData"):
+        contenders["LitData"] = contender("litdata", _count_litdata, peer_python("peers"))
+    bench.race(f"Prepare {documents:,} documents at 1 ms each ({rounds:,} rounds)", contenders, cold=False)
+
+
+def _write_documents(folder: Path, per_file: int) -> None:
+    generator = random.Random(0)
+    words = ["".join(generator.choices(string.ascii_lowercase, k=generator.randint(2, 9))) for _ in range(5000)]
+    folder.mkdir()
+    for number in range(_FILES):
+        lengths = (generator.randint(_WORDS // 2, _WORDS * 3 // 2) for _ in range(per_file))
+        lines = (json.dumps({"text": " ".join(generator.choices(words, k=length))}) + "\n" for length in lengths)
+        (folder / f"part-{number:02d}.jsonl").write_text("".join(lines))
+
+
+def _rounds_in_a_millisecond() -> int:
+    """Sizes the work once, so that every contender does the same amount, however it is scheduled."""
+    rounds, calls = 4000, 300
+    started = time.process_time()
+    for _ in range(calls):
+        prepare({"text": "a word " * _WORDS}, rounds)
+    return round(rounds * calls / (time.process_time() - started) / 1000)
+
+
+def _count_ours(dataset: Path) -> int:
+    return len(PackedDataset(dataset))
+
+
+def _count_huggingface(dataset: Path) -> int:
+    from datasets import load_from_disk
+
+    return len(load_from_disk(dataset))
+
+
+def _count_litdata(dataset: Path) -> int:
+    return sum(chunk["chunk_size"] for chunk in json.loads((dataset / "index.json").read_text())["chunks"])
