@@ -109,8 +109,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "lists",
     metavar="COLUMN",
     multiple=True,
-    help="Make one list of this column: of its bytes or arrays, or of the files that it names. The option may be "
-    "repeated.",
+    help="Keep the lists of bytes or arrays in this column whole, as one field. The option may be repeated.",
 )
 @click.option(
     "--label",

@@ -47,9 +47,10 @@ def main_field(splits: Sequence[StoredDataset]) -> Field | None:
     fields = [
         field
         for field in splits[0].manifest.fields
-        if field.kind in ("bytes", "array") and not is_named_as_mask(field.name)
+        if field.kind in ("bytes", "array", "list") and not is_named_as_mask(field.name)
     ]
-    fields = [field for field in fields if field.name in _NOUNS] or [field for field in fields if field.media] or fields
+    media = [field for field in fields if field.item.media]
+    fields = [field for field in fields if field.name in _NOUNS] or media or fields
     held = [split for split in in_order_of_use(splits) if split.shards]
     if len(fields) < 2 or not held:
         return fields[0] if fields else None
@@ -114,7 +115,7 @@ def count_repeats(checksums: Mapping[str, Sequence[Hashes]]) -> list[Repeats]:
 
 
 def describe_repeats(all_repeats: Sequence[Repeats], field: Field, url: str) -> list[str]:
-    noun = _NOUNS.get(field.media or field.name, "array" if field.kind == "array" else "file")
+    noun = _NOUNS.get(field.media or field.name, "file" if field.kind == "bytes" else field.kind)
     notes = [_sentence(repeats, noun) for repeats in all_repeats[:_MOST_NOTES]]
     if rest := all_repeats[_MOST_NOTES:]:
         notes.append(f"There are more equal {noun}s: {sum(repeats.samples for repeats in rest):,}.")

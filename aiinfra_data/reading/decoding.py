@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 from aiinfra_data.dataset.fields import KEY, Sample, parse_npy
@@ -22,11 +23,25 @@ def decode(sample: Sample, *, upright: bool = False) -> Sample:
     """Returns a copy of `sample`, a dict as a reader yields it, with its files decoded.
 
     Pictures become PIL images, and `json`, `txt`, `cls` and .npy files become their content. The rest stays as it is.
+    Each file of a list is decoded in the same way.
     The fields `image`, `jpg` and `jpeg` are converted to RGB, and scaled to 8 bits if they have more. Others, such as
     masks, keep their mode and their values.
 
     With `upright`, each picture is turned as its EXIF data says, and a mask is turned with its photo.
     """
+    decoded = _decode_files(sample, upright)
+    lists = {name: value for name, value in sample.items() if type(value) is list and value and type(value[0]) is bytes}
+    if lists:
+        # The files at one position are decoded together, so that a frame's mask is turned with it.
+        positions = [
+            _decode_files({KEY: f"{sample.get(KEY)}, item {number}", **dict(zip(lists, files, strict=True))}, upright)
+            for number, files in enumerate(zip_longest(*lists.values()))
+        ]
+        decoded |= {name: [each[name] for each in positions[: len(files)]] for name, files in lists.items()}
+    return decoded
+
+
+def _decode_files(sample: Sample, upright: bool) -> Sample:
     decoded, pictures = dict(sample), {}
     for name, value in sample.items():
         if isinstance(value, bytes):

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -59,11 +59,15 @@ def spellings(key: bytes) -> tuple[bytes, bytes, bytes]:
 
 
 def read_columns(
-    location: Location, note: Callable[[str], None], text: Iterable[str] = (), options: StorageOptions | None = None
+    location: Location,
+    note: Callable[[str], None],
+    text: Iterable[str] = (),
+    options: StorageOptions | None = None,
+    lists: Collection[str] = (),
 ) -> Batch:
     """Reads a whole table of any kind. A text table gives text, with decimal commas as points except in `text`."""
     name = os.fspath(location)
-    return _columns(_read_file(name, options), name, note, text)
+    return _columns(_read_file(name, options), name, note, text, lists)
 
 
 def _key_column(table: Any) -> Any:
@@ -107,7 +111,9 @@ def _read_file(name: str, options: StorageOptions | None) -> bytes:
         raise UsageError(f"Cannot read the file {one_line(name)}: {cause}.", "Check its path.") from None
 
 
-def _columns(data: bytes, name: str, note: Callable[[str], None], text: Iterable[str] = ()) -> Batch:
+def _columns(
+    data: bytes, name: str, note: Callable[[str], None], text: Iterable[str] = (), lists: Collection[str] = ()
+) -> Batch:
     kind = table_kind(name) or "csv"
     # Keys need not be UTF-8. Latin-1 carries each byte through the reader, which takes only valid text.
     has_raw_bytes = kind == "csv" and not name.endswith(_COMPRESSED) and _is_broken_utf8(data)
@@ -119,7 +125,9 @@ def _columns(data: bytes, name: str, note: Callable[[str], None], text: Iterable
         # As text, a key such as `1,5` is never taken for a number with a decimal comma.
         table = Table(name, encoding="latin-1" if has_raw_bytes else None, text=[KEY, *text] if kind == "csv" else [])
         length = 0
-        for batch in read_table(copy.name, name, lambda _: False, note, losses.setdefault, table, kind=kind):
+        for batch in read_table(
+            copy.name, name, lambda _: False, note, losses.setdefault, table, kind=kind, lists=lists
+        ):
             for column in dict.fromkeys([*columns, *batch]):
                 cells = columns.setdefault(column, [None] * length)
                 cells += batch.get(column) or [None] * batch_length(batch)

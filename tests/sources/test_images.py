@@ -151,7 +151,7 @@ def test_trouble_of_the_machine_is_not_skipped_as_a_broken_picture(monkeypatch, 
 def test_a_batch_of_pictures_is_bounded_by_bytes(monkeypatch):
     data, batches = encoded(noise(), "PNG"), []
     read = images.try_values
-    monkeypatch.setattr(images, "_TASK_BYTES", 2 * len(data))
+    monkeypatch.setattr("aiinfra_data.sources.files.values._BATCH_BYTES", 2 * len(data))
     monkeypatch.setattr(images, "try_values", lambda entries: batches.append(len(entries)) or read(entries))
     write_tree("src", {f"{number}.png": data for number in range(5)})
     assert pack("src", "out", images=ImageOptions(resize=8), workers=1).samples == 5

@@ -88,7 +88,8 @@ def test_changes_of_type_and_empty_fields_are_noted():
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        ([np.zeros(2), np.zeros(3)], "list of arrays"),
+        ([np.zeros(2), 3], "list of arrays"),
+        ([b"a", None], "unlike types: None, bytes"),
         ({"inner": {1: "a"}}, "the key 1"),
         (np.ma.MaskedArray([1, 2], [True, False]), "masked array"),
         ({"at": np.datetime64(1, "ns")}, "datetime64"),

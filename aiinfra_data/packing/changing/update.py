@@ -16,6 +16,7 @@ from aiinfra_data.dataset.manifest import Change
 from aiinfra_data.dataset.marks import MOST_CELL_MARKS, cell_marks, encode_hashes
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line, some_of
+from aiinfra_data.formats import format_named
 from aiinfra_data.packing.changing.editor import Editor, editing
 from aiinfra_data.packing.changing.report import (
     ChangeReport,
@@ -118,6 +119,8 @@ def _values_of(
         elif stored := store_column(name, parse_cells(cells) if fixes.is_text else cells, spool):
             # Text that is not UTF-8 would make a field of JSON. In a field of text, it is refused.
             field = Field(name, "str") if stored[0].kind == "json" and fixes.is_text else stored[0]
+            if field.kind == "list":
+                field = replace(field, framing=format_named(root.format).framing.name)
             values[field] = _converted(field, cells, fixes)
     return values, classes
 

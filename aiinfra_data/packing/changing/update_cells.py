@@ -11,7 +11,7 @@ import numpy as np
 
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.errors import SourceError
-from aiinfra_data.sources.tables.cells import AS_TEXT, is_in_float_range
+from aiinfra_data.sources.tables.cells import AS_TEXT, encode_value, is_in_float_range
 from aiinfra_data.sources.tables.python_values import ValueCopier
 
 # pandas writes 3 as `3.0`. But `3.000` may be three thousand, and `1.2E+11` is what a spreadsheet left of a long id.
@@ -19,6 +19,7 @@ _WHOLE = re.compile(r"([-+]?(?:0|[1-9]\d{0,18}))(?:\.00?)?", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.I)
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 _TEXT_FILES = re.compile("txt|text|caption|md|lab|cls|[ct]sv|xml|html|ya?ml|srt|vtt|json")
+_REPLACE_FILES = "Remove the sample, and append its new file"
 
 
 class UnfitCellError(ValueError):
@@ -33,6 +34,8 @@ def converter(field: Field, *, is_text: bool) -> Callable[[Any], Any]:
         return lambda cell: _as_file(field, cell)
     if field.kind == "array":
         return lambda cell: _as_array(field, _parsed_json(cell) if is_text else cell)
+    if field.kind == "list":
+        return lambda cell: _as_list(field, cell)
     return {"int": as_integer, "float": _as_float, "bool": _as_truth, "str": _as_text}[field.kind]
 
 
@@ -99,7 +102,7 @@ def _as_file(field: Field, cell: Any) -> bytes:
     """A text is never stored in place of a picture, since it would be a path or a mistake."""
     extension = field.extension.lower()
     if field.media:
-        raise UnfitCellError(f"{extension} files, which are not updated. Remove the sample, and append its new file")
+        raise UnfitCellError(f"{extension} files, which are not updated. {_REPLACE_FILES}")
     if isinstance(cell, bytes):
         return cell
     if not _TEXT_FILES.fullmatch(extension):
@@ -129,6 +132,15 @@ def _as_array(field: Field, cell: Any) -> bytes:
     if array.shape != field.shape or not np.array_equal(array, given, equal_nan=given.dtype.kind == "f"):
         raise UnfitCellError(f"{wanted}. Cast the values yourself if they must be rounded")
     return array.tobytes()
+
+
+def _as_list(field: Field, cell: Any) -> bytes:
+    if field.item.media:
+        raise UnfitCellError(f"lists of {field.extension} files, which are not updated. {_REPLACE_FILES}")
+    items = list(cell) if isinstance(cell, list) or (isinstance(cell, np.ndarray) and cell.ndim > 1) else [None]
+    if not all(isinstance(item, bytes if field.items == "bytes" else np.ndarray) for item in items):
+        raise UnfitCellError(f"lists of {'bytes' if field.items == 'bytes' else 'arrays'}, from Parquet or Python")
+    return encode_value(field, items)
 
 
 def are_same(first: Any, second: Any) -> bool:

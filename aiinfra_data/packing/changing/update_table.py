@@ -47,11 +47,12 @@ def read_fixes(
     name = one_line(os.fspath(table)) if is_file else "the table"
     is_text = is_file and has_text_cells(os.fspath(table))
     listed = _listed_columns(fields)
+    lists = [field.name for field in fields if field.kind == "list"]
     if is_file:
         text = [_SPLIT, listed["split"], *(field.name for field in fields if not field.is_number)]
-        columns = read_columns(table, note, text, options)
+        columns = read_columns(table, note, text, options, lists)
     else:
-        columns = _columns_in_memory(table, note)
+        columns = _columns_in_memory(table, note, lists)
     if not any(columns.values()):
         raise UsageError(f"There are no rows in {name}.", f"Give a table with a column {KEY}, and a row for each fix.")
     if is_text:
@@ -106,16 +107,16 @@ def _drop_bookkeeping(columns: Batch, listed: dict[str, str], is_listing: bool, 
             note(f"The column {listed[column]} was passed over, since `aiinfra ls` prints one. To store it, rename it.")
 
 
-def _columns_in_memory(table: Any, note: Callable[[str], None]) -> Batch:
+def _columns_in_memory(table: Any, note: Callable[[str], None], lists: list[str]) -> Batch:
     if hasattr(table, "to_pylist") or hasattr(table, "to_arrow") or hasattr(table, "iloc"):
-        return _columns_of_frame(table, note)
+        return _columns_of_frame(table, note, lists)
     rows: list[Any] = list(table) if isinstance(table, Iterable) and not isinstance(table, Mapping | bytes) else [None]
     if not all(isinstance(row, Mapping) and all(isinstance(name, str) for name in row) for row in rows):
         raise UsageError(
             f"The table is a {type(table).__name__} that gives no rows.",
             "Give a path, a pyarrow table, a data frame, or a list of dicts with names for keys.",
         )
-    copier = ValueCopier()
+    copier = ValueCopier(lists)
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: [_plain(copier.copy(name, row.get(name))) for row in rows] for name in names}
 
@@ -124,19 +125,20 @@ def _plain(cell: Any) -> Any:
     return cell.item() if isinstance(cell, np.generic) and cell.dtype.kind in "biufU" else cell
 
 
-def _columns_of_frame(frame: Any, note: Callable[[str], None]) -> Batch:
+def _columns_of_frame(frame: Any, note: Callable[[str], None], lists: list[str]) -> Batch:
     if hasattr(frame, "iloc"):
         frame = frame.reset_index() if frame.index.name == KEY and KEY not in frame.columns else frame
         _refuse_twins([str(name) for name in frame.columns], "the table")
         # Arrow would refuse a column that mixes names and ids, and a key that is not UTF-8.
         pairs = {str(name): zip(cells.tolist(), cells.isna().tolist(), strict=True) for name, cells in frame.items()}
         return {name: [None if empty else _plain(cell) for cell, empty in each] for name, each in pairs.items()}
-    from aiinfra_data.sources.tables.arrow_values import batch_columns  # Most updates need not import pyarrow.
+    from aiinfra_data.sources.tables.arrow_values import Flattener  # Most updates need not import pyarrow.
 
     table = frame.to_arrow() if hasattr(frame, "to_arrow") else frame
+    flattener = Flattener(lambda lost: note(f"Left out: {lost}."), lambda _: None, lists)
     columns: Batch = {}
     for batch in table.combine_chunks().to_batches() if hasattr(table, "to_batches") else [table]:
-        for name, cells in batch_columns("the table", batch, lambda lost: note(f"Left out: {lost}.")).items():
+        for name, cells in flattener.columns("the table", batch).items():
             columns.setdefault(name, []).extend(cells)
     return columns
 

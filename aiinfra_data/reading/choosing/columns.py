@@ -128,7 +128,9 @@ def _type(column: _Column) -> Any:
         return pa.string()
     if field.is_number:
         return pa.from_numpy_dtype(NUMBER_TYPES[field.kind])
-    return pa.list_(pa.null()) if field.kind == "array" else pa.large_binary()
+    if field.items == "bytes":
+        return pa.list_(pa.large_binary())
+    return pa.large_binary() if field.kind == "bytes" else pa.list_(pa.null())
 
 
 def _array(column: _Column, piece: Piece) -> Any:
@@ -141,12 +143,21 @@ def _array(column: _Column, piece: Piece) -> Any:
     if field.is_number:
         return number_array(_type(column), piece.index.numbers[field.name][piece.rows])
     values = piece.values[field.name]
-    if field.kind != "array" or not (parse := field.parser()):
+    if field.kind not in ("array", "list") or not (parse := field.parser()):
         return pa.array(values, _type(column))
+    parsed = [None if value is None else parse(value) for value in values]
+    if field.items == "bytes":
+        return pa.array(parsed, _type(column))
     try:
-        return pa.array([None if value is None else parse(value).tolist() for value in values])
+        return pa.array(list(map(_as_lists, parsed)))
     except (pa.ArrowException, OverflowError) as error:
         raise _unlike_arrays(error) from None
+
+
+def _as_lists(value: Any) -> Any:
+    if isinstance(value, list):
+        return [array.tolist() for array in value]
+    return None if value is None else value.tolist()
 
 
 def _unlike_arrays(error: Exception) -> UsageError:

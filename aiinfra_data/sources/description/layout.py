@@ -44,7 +44,8 @@ class Layout:
         label_names: Renames labels, such as `{"0": "cat"}`. The name `""` stands for no label.
         holdout: Makes splits from a share of each class, such as `{"val": 0.1}` or `{"val": "10%"}`. They are taken
             from `train`, or from the only split, and the rest is `train`. Equal files land on one side.
-        lists: Names the columns that become one list each: of their bytes or arrays, or of the files that they name.
+        lists: Names the columns whose lists of bytes or arrays stay whole. Otherwise each position in a Parquet list of
+            bytes is a field, and a Python list of like arrays is stacked.
     """
 
     fields: Mapping[str, str | Sequence[str]] = field(default_factory=dict)

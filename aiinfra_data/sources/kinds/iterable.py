@@ -19,7 +19,7 @@ from aiinfra_data.sources.layout.splits import MOST_SPLITS
 from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.batches import batch_length, batch_rows
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, store_column, tabulate
-from aiinfra_data.sources.tables.python_values import ValueCopier
+from aiinfra_data.sources.tables.python_values import ValueCopier, true_notes
 
 
 def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
@@ -40,7 +40,7 @@ def corpus_of_iterable(rows: Iterable[Mapping[str, Any]], scan: Scan) -> Corpus:
         raise SourceError(
             "The source gave no samples, or none with a value.", "Give a path, or dicts with at least one field."
         )
-    scan.findings.note(*snapshots.notes())
+    scan.findings.note(*true_notes(snapshots.notes(), samples.fields))
     if empty := empty_columns(columns, samples):
         scan.findings.note(f"Left out, being None in every sample: {some_of(empty)}.")
     require_distinct_keys(samples)
@@ -57,7 +57,7 @@ class _Snapshots:
     def __init__(self, scan: Scan) -> None:
         self.splits: dict[str, int] = {}
         self.split_of_sample: list[int] = []
-        self._copier = ValueCopier()
+        self._copier = ValueCopier(scan.layout.lists)
         self._ignores_splits = scan.layout.splits == "none"
         # A column that the layout names stays a field, whatever it is called.
         self._marks = {SPLIT, SOURCE, PADDING} - {scan.layout.split_column, scan.layout.label}

@@ -41,6 +41,8 @@ class RowFile(NamedTuple):
     split: str | None = None
     path: str | None = None
     """This is a local file with its content, if there is one already."""
+    lists: tuple[str, ...] = ()
+    """The lists in these columns stay whole."""
 
 
 def described_row_files(listing: Listing, scan: Scan) -> list[RowFile]:

@@ -66,7 +66,8 @@ class _Outcome:
 def read_row_files(files: Sequence[RowFile], listing: Listing, scan: Scan) -> list[TableContent | None]:
     """Returns the content of each file, or None for a bad one that may be skipped."""
     try:
-        return _read_row_files([_keeping_named_columns(file, scan) for file in files], listing, scan)
+        wanted = [_keeping_named_columns(file, scan)._replace(lists=tuple(scan.layout.lists)) for file in files]
+        return _read_row_files(wanted, listing, scan)
     except UnclearQuotesError as error:
         unclear = next(file for file in files if file.name == error.table_name)
         raise error.as_question(lambda quoting: _with_quoting(files, unclear, quoting, scan)) from None
@@ -121,7 +122,7 @@ def label_column(scan: Scan) -> str | None:
 
 def _key_in_scan(file: RowFile) -> Hashable:
     options = {name: value for name, value in file.table.to_json().items() if name not in ("path", "optional", "split")}
-    return "rows", file.name, file.kind, json.dumps(options)
+    return "rows", file.name, file.kind, file.lists, json.dumps(options)
 
 
 def _replayed(name: str, outcome: _Outcome, scan: Scan) -> TableContent | None:
@@ -161,6 +162,7 @@ def _content_of(file: RowFile, path: str, scratch: Scratch, outcome: _Outcome) -
         table,
         kind=file.kind,
         doubt=outcome.header_guesses.append,
+        lists=file.lists,
     )
     for batch in batches:
         keys = [f"{name}/{number}" for number in range(count, count + batch_length(batch))]

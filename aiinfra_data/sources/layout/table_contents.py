@@ -91,7 +91,14 @@ def read_content(table: FoundTable, matcher: NameMatcher, scan: Scan, ids: Colle
     losses: dict[str, None] = {}
     doubts: list[HeaderGuess] = []
     batches = read_table(
-        table.path, table.name, is_data, scan.findings.note, losses.setdefault, table.description, doubt=doubts.append
+        table.path,
+        table.name,
+        is_data,
+        scan.findings.note,
+        losses.setdefault,
+        table.description,
+        doubt=doubts.append,
+        lists=scan.layout.lists,
     )
     try:
         columns = _gather_columns(batches, table)

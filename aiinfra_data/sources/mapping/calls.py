@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -37,6 +37,8 @@ class Run(NamedTuple):
     folder: str
     skip_errors: bool
     seed: int
+    lists: Sequence[str]
+    """Names the fields whose lists of arrays are not stacked."""
 
 
 @dataclass
@@ -57,7 +59,7 @@ class Results:
 
 
 def map_run(run: Run) -> Results:
-    results, copier = Results(os.urandom(8).hex()), ValueCopier()
+    results, copier = Results(os.urandom(8).hex()), ValueCopier(run.lists)
     spool = Spool(os.path.join(run.folder, results.file), shared=True)
     spool.write([])
     with redirect_stdout(sys.stderr):  # What the function prints would otherwise spoil the output of --json.

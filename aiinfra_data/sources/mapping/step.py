@@ -17,6 +17,7 @@ from aiinfra_data.sources.mapping.joining import joined
 from aiinfra_data.sources.mapping.kept import KeptResults
 from aiinfra_data.sources.mapping.parcel import Parcel, fingerprint
 from aiinfra_data.sources.options import MapOptions
+from aiinfra_data.sources.tables.python_values import true_notes
 
 # The length of a run follows from the source alone, so that the number of workers cannot change the bytes.
 _RUNS, _LONGEST_RUN = 256, 1024
@@ -51,8 +52,8 @@ def map_samples(corpus: Corpus, scan: Scan, options: MapOptions) -> Corpus:
             + (f"\n{describe_files(failures)}" if failures else ""),
             "Let it return a dict for each sample that is to be packed.",
         )
-    scan.findings.note(*dict.fromkeys(note for each in results for note in each.notes))
     mapped = joined(corpus, runs, results, scan)
+    scan.findings.note(*true_notes((note for each in results for note in each.notes), mapped.samples.fields))
     return replace(mapped, packed=max(0, corpus.packed - len(failures)), mapped=counts, map_checksum=checksum)
 
 
@@ -102,6 +103,7 @@ class _Mapper:
 
     def _call(self, kept: KeptResults, runs: Sequence[Ints]) -> Iterator[tuple[int, Results]]:
         corpus = self._corpus
+        lists = [*self._scan.layout.lists, *(field.name for field in corpus.samples.fields if field.kind == "list")]
         tasks = (
             Run(
                 samples=corpus.samples.take(rows).compact(),
@@ -110,6 +112,7 @@ class _Mapper:
                 folder=str(kept.folder),
                 skip_errors=self._scan.skip_errors,
                 seed=self._seed,
+                lists=lists,
             )
             for rows in runs
         )

@@ -1,5 +1,6 @@
 """Decodes every picture for `--check-images`, and stores what `--resize` and `--pixels` make of it."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.lists import NAME_SEPARATOR
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, some_of
@@ -20,6 +22,7 @@ from aiinfra_data.sources.scratch import Scratch
 from aiinfra_data.sources.steps.masks import choose_masks
 from aiinfra_data.sources.steps.original_size import NO_SIZE, main_first, with_original_sizes
 from aiinfra_data.sources.steps.picture_files import pixel_limit
+from aiinfra_data.sources.steps.picture_lists import first_pictures, groups_of, joined
 from aiinfra_data.sources.steps.pixel_space import require_scratch_for_pixels
 from aiinfra_data.sources.steps.sample_pictures import AS_PNG, BadFileError, Remark, SamplePictures
 
@@ -45,18 +48,21 @@ class _Result:
     """Holds the upright width and height that the main picture of each sample had."""
     broken: dict[int, Skip] = field(default_factory=dict)
     remarks: list[Remark] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    """Counts the pictures of each field."""
 
 
 def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     samples = corpus.samples
-    fields = tuple(each for each in samples.fields if each.media == "image")
+    fields = tuple(each for each in samples.fields if each.item.media == "image")
     pictures = Samples(samples.keys, fields, {each.name: samples.values[each.name] for each in fields}, {})
-    masks = choose_masks(pictures.values, scan) if scan.images.changes_pictures else frozenset()
+    masks = choose_masks(_single_pictures(pictures, scan), scan) if scan.images.changes_pictures else frozenset()
     if not fields:
         scan.findings.note(f"There are no pictures to {'decode' if scan.images.pixels else 'check or resize'}.")
         return corpus
     if scan.images.pixels:
-        require_scratch_for_pixels(pictures.values, masks, scan)
+        singles = {each.name: pictures.values[each.name] for each in fields if not each.items}
+        require_scratch_for_pixels(singles, masks, scan)
     result = _process_all(pictures, masks, _have_arrays(samples), scan)
     if scan.images.changes_pictures:
         change = _with_arrays if scan.images.pixels else _with_resized
@@ -75,10 +81,19 @@ def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     return replace(corpus, samples=corpus.samples.take(kept), splits=splits, split=split, packed=packed)
 
 
+def _single_pictures(pictures: Samples, scan: Scan) -> dict[str, Entries]:
+    """Lets a few of its pictures stand for a field of lists."""
+    return pictures.values | {
+        each.name: first_pictures(each, pictures.values[each.name], scan.scratch.new_spool())
+        for each in pictures.fields
+        if each.items
+    }
+
+
 def _have_arrays(samples: Samples) -> Any:
     found = np.zeros(len(samples), bool)
     for each in samples.value_fields:
-        if each.kind == "array" or each.extension.lower().endswith(("npy", "npz")):
+        if each.item.kind == "array" or each.extension.lower().endswith(("npy", "npz")):
             found |= samples.values[each.name].present
     return found
 
@@ -92,6 +107,7 @@ def _process_all(pictures: Samples, masks: frozenset[str], has_arrays: Any, scan
             parts.append(result)
             whole.broken |= {run.start + row: file for row, file in result.broken.items()}
             whole.remarks += result.remarks
+            whole.counts += result.counts
             advance((run.stop - run.start) * len(pictures.fields))
     if scan.images.changes_pictures:
         whole.sizes = np.concatenate([part.sizes for part in parts])
@@ -105,15 +121,19 @@ def _with_resized(samples: Samples, result: _Result) -> Samples:
         if each.name in result.stored:
             entries = result.stored[each.name]
             now_png = sum(remark.field == each.name and remark.text == AS_PNG for remark in result.remarks)
-            extension = "png" if 2 * now_png > entries.present.sum() else each.extension
+            extension = "png" if 2 * now_png > result.counts[each.name] else each.extension
             samples = samples.with_field(replace(each, extension=extension), entries)
     return samples
 
 
 def _with_arrays(samples: Samples, result: _Result) -> Samples:
-    for name, entries in result.stored.items():
-        names = Strings.of(file and file + PIXELS_ENDING.encode() for file in entries.names)
-        samples = samples.with_field(Field(name, "array"), replace(entries, names=names))
+    ending = PIXELS_ENDING.encode()
+    for each in samples.fields:
+        if (entries := result.stored.get(each.name)) is not None:
+            names = (file and file.replace(NAME_SEPARATOR, ending + NAME_SEPARATOR) + ending for file in entries.names)
+            array = Field(each.name, "array")
+            stored_as = Field.list_of(array, each.framing) if each.items else array
+            samples = samples.with_field(stored_as, replace(entries, names=Strings.of(names)))
     return samples
 
 
@@ -144,13 +164,15 @@ def _process(task: _Task) -> _Result:
     values = {}
     for name, column in entries.items():
         values[name], failures = try_values(column)
-        result.broken |= {row: Skip(_file_name(task, name, row), reason) for row, reason in failures.items()}
+        result.broken |= {
+            row: Skip(_file_name(task, name, row).partition("\0")[0], reason) for row, reason in failures.items()
+        }
     writer = _Writer(task.scratch, list(entries))
     for row in range(len(task.samples)):
         sample = {name: data for name, column in values.items() if (data := column[row]) is not None}
         if sample and row not in result.broken:
             try:
-                sample |= _process_sample(sample, row, task, result)
+                sample = _process_sample(sample, row, task, result)
             except BadFileError as error:
                 result.broken[row] = error.file
         if task.options.changes_pictures:
@@ -165,19 +187,27 @@ def _file_name(task: _Task, name: str, row: int) -> str:
 
 
 def _process_sample(sample: dict[str, bytes], row: int, task: _Task, result: _Result) -> dict[str, bytes]:
-    """Returns the pictures that change, by field, and enters the sample's size and remarks in the result."""
+    """Returns the sample's values as they are to be stored, and enters its size and remarks in the result."""
+    fields = {each.name: each for each in task.samples.fields}
+    named = {name: (_file_name(task, name, row), data) for name, data in sample.items()}
+    groups: list[dict[str, bytes]] = []
+    sizes: dict[str, tuple[int, int]] = {}
+    remarks: list[Remark] = []
     with pixel_limit(task.options.max_pixels):
-        pictures = SamplePictures(
-            {name: (_file_name(task, name, row), data) for name, data in sample.items()}, task.masks, task.options
-        )
-        changed: dict[str, bytes] = {}
-        remarks: list[Remark] = []
-        if task.options.changes_pictures:
-            result.sizes[row] = pictures.pose(main_first(sample, task.masks)[0]).upright_size
-            changed, remarks = pictures.change(has_arrays=task.has_arrays[row])
-        pictures.check(name for name in sample if name not in changed)
+        for group in groups_of(named, fields):
+            pictures = SamplePictures(group, task.masks, task.options)
+            changed: dict[str, bytes] = {}
+            if task.options.changes_pictures:
+                sizes |= {name: pictures.pose(name).upright_size for name in group if name not in sizes}
+                changed, said = pictures.change(has_arrays=task.has_arrays[row])
+                remarks += said
+            pictures.check(name for name in group if name not in changed)
+            groups.append({name: data for name, (_, data) in group.items()} | changed)
+    if sizes:
+        result.sizes[row] = sizes[main_first(sizes, task.masks)[0]]
     result.remarks += remarks
-    return changed
+    result.counts.update(name for group in groups for name in group)
+    return {name: joined(groups, fields[name]) for name in sample}
 
 
 class _Writer:

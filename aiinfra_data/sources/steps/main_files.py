@@ -8,6 +8,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Hashes, Ints
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.fields import LABEL, Field
+from aiinfra_data.dataset.lists import FRAMINGS
 from aiinfra_data.dataset.media import is_named_as_mask
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.host.processes import Engine, run_in_order
@@ -23,20 +24,20 @@ def main_fields(pieces: Sequence[Samples]) -> list[str]:
     for piece in pieces:
         for field in piece.value_fields:
             is_large_array = field.kind == "array" and piece.values[field.name].size.max(initial=0) >= _SMALLEST_ARRAY
-            if (field.kind == "bytes" or is_large_array) and field.name != LABEL:
+            if (field.kind in ("bytes", "list") or is_large_array) and field.name != LABEL:
                 fields.setdefault(field.name, field)
                 sizes[field.name] += int(piece.values[field.name].lengths.sum())
 
     def rank(name: str) -> tuple[bool, bool, bool, int, str]:
-        medium = fields[name].media
+        medium = fields[name].item.media
         return is_named_as_mask(name), not medium, name != medium, -sizes[name], name
 
     names = sorted(fields, key=rank)
-    if not names or not fields[names[0]].media:
+    if not names or not fields[names[0]].item.media:
         return names[:1]
     by_medium: dict[str, str] = {}
     for name in names:
-        if (medium := fields[name].media) and (not by_medium or not is_named_as_mask(name)):
+        if (medium := fields[name].item.media) and (not by_medium or not is_named_as_mask(name)):
             by_medium.setdefault(medium, name)
     return list(by_medium.values())
 
@@ -57,11 +58,23 @@ def equal_groups(pieces: Sequence[Samples], engine: Engine, progress: bool) -> I
 
 def _main_files(samples: Samples, names: Sequence[str]) -> Entries:
     """Returns each sample's value in the first of these fields that it has."""
-    columns = [samples.values[name] for name in names if name in samples.values]
+    columns = [_without_empty_lists(field, samples.values[field.name]) for field in _named(samples, names)]
     if len(columns) < 2:
         return columns[0] if columns else Entries.missing(len(samples))
     first = np.argmax([column.present for column in columns], axis=0)
     return Entries.concat(columns).take(first * len(samples) + np.arange(len(samples)))
+
+
+def _named(samples: Samples, names: Sequence[str]) -> list[Field]:
+    return [field for name in names for field in samples.value_fields if field.name == name]
+
+
+def _without_empty_lists(field: Field, entries: Entries) -> Entries:
+    if not field.items:
+        return entries
+    return entries.take_or_missing(
+        np.where(entries.size > FRAMINGS[field.framing].head_size, np.arange(len(entries)), -1)
+    )
 
 
 def _checksums(files: Entries, engine: Engine, progress: bool) -> Hashes:

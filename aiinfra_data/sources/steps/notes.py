@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, unlabelled_note
+from aiinfra_data.errors import some_of
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, MINUS_ONE_ADVICE
 from aiinfra_data.sources.tables.cells import parsed_values
@@ -37,6 +38,9 @@ def _missing_labels(corpus: Corpus, scan: Scan) -> Iterator[str]:
 
 def note_unusual_values(corpus: Corpus, scan: Scan) -> Corpus:
     scan.findings.note(*_notes_on_values(corpus))
+    lists = [field.name for field in corpus.samples.fields if field.kind == "list"]
+    if others := [name for name in scan.layout.lists if name not in lists]:
+        scan.findings.note(f"--list names {some_of(others)}, but no such field holds lists of bytes or arrays.")
     return corpus
 
 

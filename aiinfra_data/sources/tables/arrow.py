@@ -1,7 +1,7 @@
 """Reads the rows of Arrow files and streams, which include Feather and what Hugging Face saves to disk."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,7 @@ from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import SourceError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.tables.advice import or_exclude
-from aiinfra_data.sources.tables.arrow_values import batch_columns, class_lists, name_metadata
+from aiinfra_data.sources.tables.arrow_values import Flattener, class_lists, name_metadata
 from aiinfra_data.sources.tables.batches import Batch
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
 from aiinfra_data.sources.tables.parquet import require_usual_inflation
@@ -20,11 +20,11 @@ _FILE_MARK = b"ARROW1"
 _BATCH_BYTES, _BATCH_ROWS = 16 * MB, 8192
 
 
-def read_arrow(path: str, name: str, lose: Callable[[str], None]) -> Iterator[Batch]:
+def read_arrow(path: str, name: str, flattener: Flattener) -> Iterator[Batch]:
     try:
         with pa.OSFile(path) as file:
             schema, batches = _open(file)
-            name_metadata(schema, schema.metadata, lose)
+            name_metadata(schema, schema.metadata, flattener.lose)
             rows = inflated = 0
             for batch in batches:
                 rows += batch.num_rows
@@ -35,7 +35,7 @@ def read_arrow(path: str, name: str, lose: Callable[[str], None]) -> Iterator[Ba
                 require_usual_inflation(name, os.path.getsize(path), inflated)
                 step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * batch.num_rows // (batch.nbytes + 1)))
                 for start in range(0, batch.num_rows, step):
-                    yield batch_columns(name, batch.slice(start, step), lose)
+                    yield flattener.columns(name, batch.slice(start, step))
     except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
         stop_on_machine_trouble(error, name)
         raise SourceError(f"Cannot read {name} as Arrow: {error}", or_exclude("Fetch it again", name)) from None

@@ -2,16 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aiinfra_data.dataset.fields import KEY
-from aiinfra_data.errors import SourceError, one_line
+from aiinfra_data.errors import SourceError, one_line, shell_command
 from aiinfra_data.sources.tables.limits import require_filled
+from aiinfra_data.sources.tables.list_values import ArrayList
 
 _MOST_LIST_ITEMS = 10_000
 # These keys describe the columns' types or the program that wrote the file, and hold none of the user's data.
@@ -67,55 +69,83 @@ def _has_own_range_index(metadata: dict[bytes, bytes]) -> bool:
         return False
 
 
-def batch_columns(name: str, batch: Any, lose: Callable[[str], None]) -> dict[str, list[Any]]:
-    named = zip(batch.schema.names, batch.columns, strict=True)
-    pairs = [pair for column_name, column in named for pair in _flatten(column_name, column, lose)]
-    columns = dict(pairs)
-    if len(columns) < len(pairs):
-        ((twice, _),) = Counter(field for field, _ in pairs).most_common(1)
-        raise SourceError(f"Two columns of {name} would both be the field {one_line(twice)}.", "Rename one of them.")
-    return columns or {KEY: [None] * batch.num_rows}
+class Flattener(NamedTuple):
+    """Makes fields of columns. JSON has no bytes, so bytes inside a struct or a list become fields of their own."""
 
+    lose: Callable[[str], None]
+    """Is given the name of each thing that is left out."""
+    note: Callable[[str], None]
+    lists: Collection[str] = ()
+    """Names the columns of lists that become one field each, and not a field for each position."""
 
-def _flatten(name: str, column: Any, lose: Callable[[str], None]) -> _Columns:
-    """JSON has no bytes, so bytes inside a struct or a list become fields of their own."""
-    kind = column.type
-    if pa.types.is_struct(kind) and _holds(kind, _is_bytes):
-        children = list(zip((child.name for child in kind), column.flatten(), strict=True))
-        if sorted(child for child, _ in children) == ["bytes", "path"]:  # Hugging Face stores media this way.
-            media = dict(children)
-            yield name, media["bytes"].to_pylist()
-            if media["path"].null_count < len(column):
-                yield f"{name}_path", media["path"].to_pylist()
+    def columns(self, name: str, batch: Any) -> dict[str, list[Any]]:
+        is_ours = b"aiinfra" in (batch.schema.metadata or {})
+        flattener = self._replace(lists=batch.schema.names) if is_ours else self
+        named = zip(batch.schema.names, batch.columns, strict=True)
+        pairs = [pair for column_name, column in named for pair in flattener._flatten(column_name, column)]
+        columns = dict(pairs)
+        if len(columns) < len(pairs):
+            ((twice, _),) = Counter(field for field, _ in pairs).most_common(1)
+            raise SourceError(
+                f"Two columns of {name} would both be the field {one_line(twice)}.", "Rename one of them."
+            )
+        return columns or {KEY: [None] * batch.num_rows}
+
+    def _flatten(self, name: str, column: Any) -> _Columns:
+        kind = column.type
+        if pa.types.is_struct(kind) and _holds(kind, _is_bytes):
+            children = dict(zip((child.name for child in kind), column.flatten(), strict=True))
+            if _is_media(kind):
+                yield name, children["bytes"].to_pylist()
+                if children["path"].null_count < len(column):
+                    yield f"{name}_path", children["path"].to_pylist()
+            else:
+                for child, values in zip(kind, column.flatten(), strict=True):
+                    yield from self._flatten(f"{name}.{child.name}", values)
+        elif is_list(kind) and name in self.lists and (_holds(kind, _is_bytes) or _is_array(kind.value_type)):
+            yield from self._whole_lists(name, column)
+        elif is_list(kind) and _holds(kind, _is_bytes):
+            yield from self._numbered_items(name, column)
+        elif _is_array(kind) and not column.flatten().null_count:
+            yield name, [np.asarray(row.values) if row.is_valid else None for row in column]
+        elif kind == pa.time64("ns") or (pa.types.is_timestamp(kind) and kind.unit == "ns"):
+            yield name, _nanosecond_texts(column)
         else:
-            for child, values in children:
-                yield from _flatten(f"{name}.{child}", values, lose)
-    elif is_list(kind) and _holds(kind, _is_bytes):
-        yield from _flatten_list(name, column, lose)
-    elif is_list(kind) and _is_number(kind.value_type) and not column.flatten().null_count:
-        yield name, [np.asarray(row.values) if row.is_valid else None for row in column]
-    elif kind == pa.time64("ns") or (pa.types.is_timestamp(kind) and kind.unit == "ns"):
-        yield name, _nanosecond_texts(column)
-    else:
-        if _holds(kind, pa.time64("ns").equals):
-            lose(f"nanoseconds of the times in {name}")
-        yield name, column.to_pylist()
+            if _holds(kind, pa.time64("ns").equals):
+                self.lose(f"nanoseconds of the times in {name}")
+            yield name, column.to_pylist()
 
+    def _whole_lists(self, name: str, column: Any) -> _Columns:
+        """Makes fields of all the lists' items together, and deals the items back to their rows."""
+        lengths = pc.list_value_length(column).to_pylist()
+        ends = list(accumulate(length or 0 for length in lengths))
+        for field, items in self._replace(lists=())._flatten(name, column.flatten()):
+            if field == name and any(item is None or isinstance(item, list) for item in items):
+                raise SourceError(
+                    f"A list in the column {one_line(name)} holds a null, which a list of bytes or arrays cannot.",
+                    "Take the nulls out, or leave --list out.",
+                )
+            make = ArrayList if items and isinstance(items[0], np.ndarray) else list
+            spans = zip(lengths, ends, strict=True)
+            yield field, [None if length is None else make(items[end - length : end]) for length, end in spans]
 
-def _flatten_list(name: str, column: Any, lose: Callable[[str], None]) -> _Columns:
-    longest = pc.max(pc.list_value_length(column)).as_py() or 0
-    if longest > _MOST_LIST_ITEMS:
-        raise SourceError(
-            f"The column {one_line(name)} lists {longest:,} byte strings, and the limit is {_MOST_LIST_ITEMS:,}.",
-            "Give each of them a row of its own.",
-        )
-    require_filled(longest, len(column), len(column.flatten()))
-    rows = column.to_pylist()
-    if any(row and row[-1] is None for row in rows) or (column.null_count and [] in rows):
-        lose(f"lengths of the lists in {name} that are empty or end in a null")
-    for position in range(longest):
-        items = [row[position] if row and position < len(row) else None for row in rows]
-        yield from _flatten(f"{name}.{position}", pa.array(items, column.type.value_type), lose)
+    def _numbered_items(self, name: str, column: Any) -> _Columns:
+        as_one_field = f"To get one field that is a list, add {shell_command(['--list', name])}."
+        longest = pc.max(pc.list_value_length(column)).as_py() or 0
+        if longest > _MOST_LIST_ITEMS:
+            raise SourceError(
+                f"The column {one_line(name)} lists {longest:,} byte strings, and the limit is {_MOST_LIST_ITEMS:,}.",
+                as_one_field,
+            )
+        self.note(f"Each position in the lists of {one_line(name)} is a field of its own. {as_one_field}")
+        require_filled(longest, len(column), len(column.flatten()))
+        rows = column.to_pylist()
+        if any(row and row[-1] is None for row in rows) or (column.null_count and [] in rows):
+            self.lose(f"lengths of the lists in {name} that are empty or end in a null")
+        of_items = self._replace(note=lambda _: None, lists=())
+        for position in range(longest):
+            items = [row[position] if row and position < len(row) else None for row in rows]
+            yield from of_items._flatten(f"{name}.{position}", pa.array(items, column.type.value_type))
 
 
 def _nanosecond_texts(column: Any) -> list[str | None]:
@@ -138,8 +168,13 @@ def is_list(kind: Any) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _is_number(kind: Any) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+def _is_array(kind: Any) -> bool:
+    return is_list(kind) and bool(pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type))
+
+
+def _is_media(struct: Any) -> bool:
+    """Hugging Face stores pictures and sound in such a struct."""
+    return sorted(child.name for child in struct) == ["bytes", "path"]
 
 
 def _is_bytes(kind: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.sources.tables.limits import require_filled
+from aiinfra_data.sources.tables.list_values import holds_items
 
 Batch = dict[str, list[Any]]
 _BATCH_ROWS, _BATCH_BYTES = 8192, 16 * MB
@@ -16,9 +17,7 @@ def batch_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Batch]:
     held = 0
     for row in rows:
         batch.append(row)
-        held += sum(
-            len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 0) for value in row.values()
-        )
+        held += sum(len(value) if isinstance(value, str | bytes) else _size(value) for value in row.values())
         if len(batch) == _BATCH_ROWS or held > _BATCH_BYTES:
             yield _columns(batch)
             batch, held = [], 0
@@ -28,6 +27,12 @@ def batch_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Batch]:
 
 def batch_length(batch: Batch) -> int:
     return len(next(iter(batch.values()), ()))
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, list) and holds_items(value):
+        return sum(len(item) if isinstance(item, bytes) else getattr(item, "nbytes", 0) for item in value)
+    return getattr(value, "nbytes", 0)
 
 
 def _columns(rows: list[Mapping[str, Any]]) -> Batch:

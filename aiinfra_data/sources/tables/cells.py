@@ -15,12 +15,15 @@ import numpy as np
 
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.fields import NUMBER_TYPES, Field, Kind
+from aiinfra_data.dataset.lists import FRAMINGS
 from aiinfra_data.dataset.media import sniff_extension
 from aiinfra_data.dataset.sample_table import Entries, Numbers, Samples
 from aiinfra_data.errors import SourceError, one_line
+from aiinfra_data.sources.files.reframing import reframed
 from aiinfra_data.sources.files.values import batches, read_values
 from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.limits import DEEPEST_NESTING, MANY_FIELDS, require_filled
+from aiinfra_data.sources.tables.list_values import BYTES, ArrayList, holds_items, list_field, unlike_lists
 
 Column = Entries | Numbers
 _KINDS: list[tuple[Any, Kind]] = [
@@ -29,7 +32,7 @@ _KINDS: list[tuple[Any, Kind]] = [
     (int | np.integer, "int"),
     (float | np.floating, "float"),
     (str, "str"),
-    (bytes | bytearray | memoryview, "bytes"),
+    (BYTES, "bytes"),
     (dict | list | tuple, "json"),
 ]
 AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
@@ -70,6 +73,9 @@ def store_column(name: str, values: Sequence[Any], spool: Spool) -> tuple[Field,
         return None
     if _SURROGATE.search(name):
         raise SourceError(f"The name of the field {one_line(name)} is not valid Unicode.", "Rename it.")
+    if types & {list, ArrayList} and any(map(holds_items, values)):
+        field = list_field(name, values)
+        return field, _store_values(field, values, spool)
     kind = _common_kind(name, {_kind(name, each) for each in types})
     if kind in NUMBER_TYPES:
         limit = _EXACT_IN_FLOAT if kind == "float" else 2**63
@@ -98,7 +104,9 @@ def store_column(name: str, values: Sequence[Any], spool: Spool) -> tuple[Field,
 def require_storable(sample: Mapping[str, Any]) -> None:
     """Fails for a value of a type that no field can hold, while it is still known whose value that is."""
     for name, value in sample.items():
-        if value is not None and not isinstance(value, AS_TEXT) and _kind(name, type(value)) == "json":
+        if holds_items(value):
+            list_field(name, [value])
+        elif value is not None and not isinstance(value, AS_TEXT) and _kind(name, type(value)) == "json":
             _encode_all(Field(name, "json"), [value])
 
 
@@ -206,14 +214,18 @@ def _common_kind(name: str, kinds: set[Kind]) -> Kind:
     if len(kinds) == 1:
         return next(iter(kinds))
     if kinds & {"bytes", "array"}:
+        advice = f" If they are lists of arrays, add --list {one_line(name)}." if kinds == {"array", "json"} else ""
         raise SourceError(
-            f"The field {one_line(name)} holds values of unlike kinds: {', '.join(sorted(kinds))}.", "Make them alike."
+            f"The field {one_line(name)} holds values of unlike kinds: {', '.join(sorted(kinds))}.",
+            f"Make them alike.{advice}",
         )
     return "float" if kinds == {"int", "float"} else "json"
 
 
 def _common_field(name: str, versions: Sequence[tuple[Field, Samples]], fallbacks: Mapping[Kind, Kind]) -> Field:
     kinds = {field.kind for field, _ in versions}
+    if "list" in kinds:
+        return _common_list(name, versions)
     kind = _common_kind(name, {each for each in kinds if fallbacks.get(each) not in kinds})
     if kind == "float" and not all(_fits_in_float(piece.numbers[name]) for _, piece in versions):
         return Field(name, "json")
@@ -222,6 +234,25 @@ def _common_field(name: str, versions: Sequence[tuple[Field, Samples]], fallback
         if field.kind == kind:
             counts[field] += len(piece)
     return counts.most_common(1)[0][0] if len(counts) == 1 or kind == "bytes" else Field(name, kind)
+
+
+def _common_list(name: str, versions: Sequence[tuple[Field, Samples]]) -> Field:
+    """Where a piece's lists were all empty, it holds JSON. Where their arrays were all alike, it holds them stacked."""
+    counts: Counter[Field] = Counter()
+    for field, piece in versions:
+        if field.kind == "list":
+            counts[field] += len(piece)
+    common = counts.most_common(1)[0][0]
+    for field, piece in versions:
+        if field.kind == "json":
+            fits = all(value in ([], None) for value in column_values(piece, name))
+        elif field.kind == "array":
+            fits = common.items == "array" and bool(field.shape or not field.dtype)
+        else:
+            fits = field.items == common.items
+        if not fits:
+            raise unlike_lists(name, f"values of unlike kinds: {common.describe()} and {field.describe()}")
+    return common
 
 
 def _fits_in_float(numbers: Numbers) -> bool:
@@ -241,6 +272,8 @@ def _convert(samples: Samples, own: Field | None, wanted: Field, spool: Spool) -
         return Entries.missing(len(samples))
     if own == wanted or wanted.kind == "bytes":
         return samples.values[own.name]
+    if own.kind == "list":
+        return reframed(own, samples.values[own.name], FRAMINGS[wanted.framing], spool)
     if own.is_number:
         cells = zip(column_values(samples, own.name), _were_integers(samples, own.name).tolist(), strict=True)
         return _store_values(wanted, [int(value) if was_integer else value for value, was_integer in cells], spool)
@@ -255,7 +288,7 @@ def _store_values(field: Field, values: Sequence[Any], spool: Spool) -> Entries:
 
 def _encode_all(field: Field, values: Sequence[Any]) -> list[bytes | None]:
     try:
-        return [None if value is None else _encode(field, value) for value in values]
+        return [None if value is None else encode_value(field, value) for value in values]
     except RecursionError:
         raise too_deep(field.name) from None
     except (TypeError, ValueError) as error:
@@ -264,7 +297,10 @@ def _encode_all(field: Field, values: Sequence[Any]) -> list[bytes | None]:
         ) from None
 
 
-def _encode(field: Field, value: Any) -> bytes:
+def encode_value(field: Field, value: Any) -> bytes:
+    if field.kind == "list":
+        item = field.item
+        return FRAMINGS[field.framing].join([encode_value(item, each) for each in value])
     if field.kind == "json":
         text = json.dumps(value, separators=(",", ":"), default=_plain)
         # A reader parses the value deep in its own stack, where Python has less room for nesting than here.

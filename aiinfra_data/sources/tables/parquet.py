@@ -1,7 +1,7 @@
 """Reads the rows of Parquet files that other tools wrote."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from aiinfra_data.errors import SourceError
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.tar import compression_of
 from aiinfra_data.sources.tables.advice import or_exclude
-from aiinfra_data.sources.tables.arrow_values import batch_columns, is_list, name_metadata
+from aiinfra_data.sources.tables.arrow_values import Flattener, is_list, name_metadata
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
 
 _BATCH_BYTES, _BATCH_ROWS = 16 * MB, 8192
@@ -22,12 +22,12 @@ _MOST_INFLATION = 10_000
 _VALUE_BYTES = 8
 
 
-def read_parquet(path: str, name: str, lose: Callable[[str], None]) -> Iterator[dict[str, list[Any]]]:
+def read_parquet(path: str, name: str, flattener: Flattener) -> Iterator[dict[str, list[Any]]]:
     try:
         _refuse_outer_compression(path, name)
         with pq.ParquetFile(path, page_checksum_verification=True, buffer_size=MB, pre_buffer=False) as file:
             require_memory_for_rows(name, file.metadata.num_rows)
-            name_metadata(file.schema_arrow, file.metadata.metadata, lose)
+            name_metadata(file.schema_arrow, file.metadata.metadata, flattener.lose)
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             file_bytes = os.path.getsize(path)
             require_usual_inflation(name, file_bytes, sum(map(_declared_bytes, groups)))
@@ -38,7 +38,7 @@ def read_parquet(path: str, name: str, lose: Callable[[str], None]) -> Iterator[
             for batch in file.iter_batches(rows, use_threads=False):
                 inflated += batch.nbytes
                 require_usual_inflation(name, file_bytes, inflated)
-                yield batch_columns(name, batch, lose)
+                yield flattener.columns(name, batch)
     except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
         stop_on_machine_trouble(error, name)
         raise SourceError(f"Cannot read {name} as Parquet: {error}", or_exclude("Fetch it again", name)) from None

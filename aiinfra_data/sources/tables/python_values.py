@@ -1,36 +1,50 @@
 """Copies the values that a Python iterable gives, and finds those that would come back as something else."""
 
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
+from aiinfra_data.dataset.fields import Field
 from aiinfra_data.errors import SourceError, one_line
 from aiinfra_data.sources.tables.cells import AS_TEXT, too_deep
 from aiinfra_data.sources.tables.limits import DEEPEST_NESTING
+from aiinfra_data.sources.tables.list_values import ArrayList, unlike_lists
 
 _UNCHANGING = (str, bytes, int, float, type(None), np.number, np.bool_)
+_STACKED = "each list of arrays comes back as one stacked array"
 
 
 class ValueCopier:
-    """Copies each value, since a generator may fill the same dict or array again for its next sample."""
+    """Copies each value, since a generator may fill the same dict or array again for its next sample.
 
-    def __init__(self) -> None:
+    A list of like arrays is stacked, unless `lists` names its field.
+    """
+
+    def __init__(self, lists: Collection[str] = ()) -> None:
+        self._lists = lists
         self._changes: dict[tuple[str, str], None] = {}
 
     @property
     def notes(self) -> list[str]:
         """Says for each field which of its values come back in another type."""
-        return [f"In the field {one_line(name)}, {change}." for name, change in self._changes]
+        return [_note(name, change) for name, change in self._changes]
 
     def copy(self, name: str, value: Any) -> Any:
         if isinstance(value, _UNCHANGING):
             return value
-        if isinstance(value, memoryview):
-            return bytes(value)
         if isinstance(value, list | tuple) and any(map(_is_array, value)):
-            self._changes[name, "each list of arrays comes back as one stacked array"] = None
-            return _stacked(name, value)
+            return self._copy_arrays(name, value)
         return self._copy(name, value, depth=0)
+
+    def _copy_arrays(self, name: str, items: list[Any] | tuple[Any, ...]) -> Any:
+        if not all(map(_is_array, items)):
+            raise unlike_lists(name, "a list of arrays and other values")
+        arrays = ArrayList(_array(name, item) for item in items)
+        if name in self._lists or len({(array.dtype, array.shape) for array in arrays}) > 1:
+            return arrays
+        self._changes[name, _STACKED] = None
+        return np.stack(arrays, dtype=arrays[0].dtype)
 
     def _copy(self, name: str, value: Any, depth: int) -> Any:
         if isinstance(value, _UNCHANGING):
@@ -48,10 +62,20 @@ class ValueCopier:
             self._changes[name, f"values of the type {type(value).__name__} come back as text"] = None
             return value
         if not hasattr(value, "__array__"):
-            return bytes(value) if isinstance(value, bytearray) else value
+            return bytes(value) if isinstance(value, bytearray | memoryview) else value
         if depth:
             self._changes[name, "arrays inside a dict or a list come back as lists, without their dtype"] = None
         return _array(name, value)
+
+
+def true_notes(notes: Iterable[str], fields: Iterable[Field]) -> list[str]:
+    """Leaves out what a copier said of stacking in a field that has become a list after all."""
+    outdated = {_note(field.name, _STACKED) for field in fields if field.kind == "list"}
+    return [note for note in dict.fromkeys(notes) if note not in outdated]
+
+
+def _note(name: str, change: str) -> str:
+    return f"In the field {one_line(name)}, {change}."
 
 
 def _is_array(value: Any) -> bool:
@@ -71,16 +95,6 @@ def _array(name: str, value: Any) -> Any:
             f"The field {one_line(name)} holds a {type(value).__name__} that gives no array: {error}",
             "Turn it into a NumPy array or into bytes.",
         ) from None
-
-
-def _stacked(name: str, items: list[Any] | tuple[Any, ...]) -> Any:
-    arrays = [_array(name, item) for item in items if _is_array(item)]
-    if len(arrays) < len(items) or len({(array.dtype, array.shape) for array in arrays}) > 1:
-        raise SourceError(
-            f"The field {one_line(name)} holds a list of arrays whose items differ in type, dtype or shape.",
-            "Give each array a field of its own, or pad them to one shape.",
-        )
-    return np.stack(arrays, dtype=arrays[0].dtype)
 
 
 def _require_text_keys(name: str, value: dict[Any, Any]) -> None:

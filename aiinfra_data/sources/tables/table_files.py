@@ -1,7 +1,7 @@
 """Reads a table of any kind, a batch of columns at a time."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from aiinfra_data.errors import UsageError, one_line
 from aiinfra_data.sources.description.table import Table
@@ -48,6 +48,7 @@ def read_table(
     *,
     kind: str | None = None,
     doubt: Callable[[HeaderGuess], None] | None = None,
+    lists: Collection[str] = (),
 ) -> Iterator[Batch]:
     """Yields the table in batches. The cells of a text table come as they were written, or as None if they are empty.
 
@@ -60,17 +61,17 @@ def read_table(
         table: Says how to read the file. Applying its `text`, `keep` and `split` is left to the caller.
         kind: Replaces the kind that the name gives.
         doubt: Is told of a first row that could be a header as well as data.
+        lists: Names the columns of Parquet or Arrow whose lists of bytes or arrays stay whole.
     """
     table, kind = table or Table(name), kind or table_kind(name)
     _refuse_senseless_options(table, kind, name)
-    if kind == "parquet":
-        from aiinfra_data.sources.tables.parquet import read_parquet  # Most packs need not import pyarrow.
+    if kind in ("parquet", "arrow"):
+        from aiinfra_data.sources.tables.arrow import read_arrow  # Most packs need not import pyarrow.
+        from aiinfra_data.sources.tables.arrow_values import Flattener
+        from aiinfra_data.sources.tables.parquet import read_parquet
 
-        batches = read_parquet(path, name, lose)
-    elif kind == "arrow":
-        from aiinfra_data.sources.tables.arrow import read_arrow
-
-        batches = read_arrow(path, name, lose)
+        read = read_parquet if kind == "parquet" else read_arrow
+        batches = read(path, name, Flattener(lose, note, lists))
     elif kind == "json" or (kind == "jsonl" and not table.skip and is_one_array(path, name, table.encoding)):
         batches = batch_rows(read_json(path, name, table.encoding, lose))
     elif kind == "jsonl":
