@@ -58,10 +58,23 @@ def _value(field, columns, row, content):
         return None
     data = content[int(own["offset"][row]) :][: int(own["size"][row])]
     assert xxh3_64(data).intdigest() == own["checksum"][row]
+    if field["kind"] == "list":
+        items = _items(io.BytesIO(data), field["framing"])
+        return [np.load(io.BytesIO(item)) if field["items"] == "array" else item for item in items]
     if field["kind"] == "array":
         raw = "dtype" in field
         return np.frombuffer(data, field["dtype"]).reshape(field.get("shape", ())) if raw else np.load(io.BytesIO(data))
     return {"bytes": bytes, "str": bytes.decode, "json": json.loads}[field["kind"]](data)
+
+
+def _items(file, framing):
+    list_head, item_head = {"msgpack": (5, 5), "lengths": (0, 4), "protobuf": (0, 6)}[framing]
+    file.read(list_head)
+    while head := file.read(item_head):
+        if framing == "protobuf":
+            yield file.read(sum(byte % 128 * 128**place for place, byte in enumerate(head[1:])))
+        else:
+            yield file.read(int.from_bytes(head[-4:], "big" if framing == "msgpack" else "little"))
 
 
 def ceil(a, b):
