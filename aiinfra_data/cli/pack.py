@@ -339,7 +339,7 @@ def _show_plan(report: "PackReport") -> None:
         "Classes": class_list(report.classes),
         "Example": some_of([f"{name}={value}" for name, value in report.example.items()], _MOST_FIELDS),
         "Files": _file_counts(report) if report.files["found"] else "",
-        "Size": format_size(report.bytes) if is_decoded else "",
+        "Size": _size(report) if is_decoded or report.parquet_bytes else "",
         "Scratch": format_size(report.scratch_bytes) if report.scratch_bytes else "",
         "Output": f"{report.output}: {shards} of at most {format_size(report.shard_size)}",
     }
@@ -350,6 +350,14 @@ def _show_plan(report: "PackReport") -> None:
         note(f"{len(report.notes) - _MOST_NOTES:,} more notes; --json gives them all.")
     for offer in report.offers:
         click.echo(offer.explain(_command_to_redo()), err=True)
+
+
+def _size(report: "PackReport") -> str:
+    size = format_size(report.bytes)
+    if not report.parquet_bytes:
+        return size
+    flags = "--format parquet without --pad" if click.get_current_context().params["pad"] else "--format parquet"
+    return f"{size}, more than twice the data; {flags} would take about {format_size(report.parquet_bytes)}"
 
 
 def _map_counts(counts: dict[str, int]) -> str:

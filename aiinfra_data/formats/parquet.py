@@ -10,18 +10,15 @@ import pyarrow.parquet as pq
 
 from aiinfra_data.base.buffers import ReusedBuffer
 from aiinfra_data.base.hashing import Ints
-from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.lists import LENGTHS, Framing
 from aiinfra_data.dataset.sample_table import Entries, Numbers, Samples
 from aiinfra_data.formats.base import Encoded, Fill, zero
+from aiinfra_data.formats.parquet_estimate import LEAST_ROW, LENGTH_PREFIX, ROW_GROUP
 
-_ROW_GROUP = 8 * MB  # Readers that fetch whole groups get one in a single range.
-_LEAST_ROW = 512  # This keeps a group under the 20,000 rows at which pyarrow starts another page.
 _CHUNK_OVERHEAD = 224  # This is more than a page header and a footer entry take, less the column's name.
 _LIST_CHUNK_OVERHEAD = 64  # A list's chunk has a longer path, a second kind of levels, and counts of both kinds.
-_LENGTH_PREFIX = 4
 _TRAILER = 8
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_(), "str": pa.string(), "json": pa.string()}
 _MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -32,7 +29,7 @@ _staging = ReusedBuffer()
 class ParquetFormat:
     suffix = "parquet"
     framing: Framing = LENGTHS
-    largest_value = 2**31 - 2 * _ROW_GROUP  # A page holds under 2 GB.
+    largest_value = 2**31 - 2 * ROW_GROUP  # A page holds under 2 GB.
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
         self._fields = fields
@@ -50,14 +47,14 @@ class ParquetFormat:
 
     def running_size(self, samples: Samples) -> Ints:
         costs = self._row_costs(samples)
-        groups = np.minimum(_weights(costs).cumsum() // _ROW_GROUP + 1, np.arange(1, len(costs) + 1))
+        groups = np.minimum(_weights(costs).cumsum() // ROW_GROUP + 1, np.arange(1, len(costs) + 1))
         return np.asarray(
             self._file_overhead + np.ceil(costs.cumsum()).astype(np.int64) + groups * self._group_overhead
         )
 
     def encode(self, samples: Samples, first: int, fill: Fill, buffer: memoryview) -> Encoded:
         weights = _weights(self._row_costs(samples))
-        firsts = np.unique((weights.cumsum() - weights) // _ROW_GROUP, return_index=True)[1]
+        firsts = np.unique((weights.cumsum() - weights) // ROW_GROUP, return_index=True)[1]
         groups = [slice(start, stop) for start, stop in pairwise([*firsts.tolist(), len(samples)])]
         staging, staged = _staging.view(int(samples.payload().sum())), {}
         used = 0
@@ -97,7 +94,7 @@ class ParquetFormat:
         return writer
 
     def _row_costs(self, samples: Samples) -> Any:
-        costs = (_LENGTH_PREFIX + _as_utf8(samples.keys).lengths).astype(np.float64)
+        costs = (LENGTH_PREFIX + _as_utf8(samples.keys).lengths).astype(np.float64)
         for field in samples.fields:
             if field.kind == "list":
                 costs += _list_costs(samples.values[field.name])
@@ -108,15 +105,16 @@ class ParquetFormat:
             else:
                 entries = samples.values[field.name]
                 present = entries.present
-                costs += present * _LENGTH_PREFIX + entries.lengths
+                costs += present * LENGTH_PREFIX + entries.lengths
                 if field.media:
-                    costs += present * _LENGTH_PREFIX + _as_utf8(entries.names).lengths
+                    costs += present * LENGTH_PREFIX + _as_utf8(entries.names).lengths
             # Definition levels cost a few bytes where a run of present values breaks, and nothing within one.
             costs += ~present * (12 if field.media else 6)
         return costs
 
     def _batch(self, samples: Samples, staging: memoryview, starts: dict[str, int]) -> Any:
-        columns = [string_array(samples.keys)]
+        keys = _as_utf8(samples.keys)
+        columns = [_binary_array(pa.string(), keys.blob, keys.lengths, np.ones(len(keys), bool))]
         for field in samples.fields:
             if field.is_number:
                 columns.append(number_array(_TYPES[field.kind], samples.numbers[field.name]))
@@ -148,7 +146,7 @@ class ParquetFormat:
                 continue
             entries, found = samples.values[field.name], []
             is_list = field.kind == "list"
-            costs = entries.lengths if is_list else entries.present * _LENGTH_PREFIX + entries.lengths
+            costs = entries.lengths if is_list else entries.present * LENGTH_PREFIX + entries.lengths
             for number, group in enumerate(groups):
                 chunk = metadata.row_group(number).column(leaf)
                 first = chunk.data_page_offset + chunk.total_compressed_size - costs[group].sum()
@@ -164,7 +162,7 @@ class ParquetFormat:
 
 
 def _lengths_lie_before(offsets: Ints, entries: Entries, shard: memoryview) -> bool:
-    prefixes = offsets[entries.present, None] - np.arange(_LENGTH_PREFIX, 0, -1)
+    prefixes = offsets[entries.present, None] - np.arange(LENGTH_PREFIX, 0, -1)
     lengths = np.ascontiguousarray(np.frombuffer(shard, np.uint8)[prefixes]).view("<u4").ravel()
     return np.array_equal(lengths, entries.size[entries.present])
 
@@ -191,7 +189,7 @@ def _list_costs(entries: Entries) -> Any:
     Levels are stored as runs of equal ones, in up to 6 bytes, and as packed groups of eight, in 2 or 3 bytes.
     """
     # Each list breaks the run of repetition levels once. Short lists share groups, at two bits an item at most.
-    most_items = np.maximum(entries.lengths // _LENGTH_PREFIX, 1)
+    most_items = np.maximum(entries.lengths // LENGTH_PREFIX, 1)
     repetition = np.minimum(most_items / 4, 2 + 6)
     # Only an empty or a missing list breaks the run of definition levels.
     definition = (entries.lengths == 0) * (3 + 6)
@@ -206,7 +204,7 @@ def _hugging_face_features(fields: tuple[Field, ...], classes: tuple[str, ...]) 
 
 
 def _weights(costs: Any) -> Ints:
-    return np.asarray(np.maximum(costs, _LEAST_ROW), np.int64)
+    return np.asarray(np.maximum(costs, LEAST_ROW), np.int64)
 
 
 def _as_utf8(names: Strings) -> Strings:

@@ -29,7 +29,7 @@ from aiinfra_data.packing.map_setup import engine_for_function, map_options
 from aiinfra_data.packing.output import default_output, require_apart, sole_writer
 from aiinfra_data.packing.plan import Plan, ShardOptions, make_plan
 from aiinfra_data.packing.ray_engine import RayEngine
-from aiinfra_data.packing.report import PackReport, report_outcome, report_plan
+from aiinfra_data.packing.report import PackReport, report_outcome, report_plan, with_parquet_size
 from aiinfra_data.packing.views import selections_of
 from aiinfra_data.packing.write import ShardTask, is_due, release_buffer, worker_count, write_shard
 from aiinfra_data.sources.corpus import Scan
@@ -192,7 +192,7 @@ def pack(
             )
             return _closed(append_corpus(editor, corpus, scan, wishes, on_plan), store, started)
         plan = make_plan(corpus, options)
-        report = report_plan(plan, store.url, scratch_space.bytes_used())
+        report = with_parquet_size(report_plan(plan, store.url, scratch_space.bytes_used()), plan)
         on_plan(report)
         if dry_run:
             return report

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.manifest import Manifest, Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import Offer
+from aiinfra_data.formats.parquet_estimate import estimate_parquet
 from aiinfra_data.packing.plan import Plan
 from aiinfra_data.sources.files.places import MadeText
 from aiinfra_data.sources.files.values import try_values
@@ -47,6 +50,8 @@ class PackReport:
         equal_files: Says in sentences how many files are in the dataset more than once.
         mapped: With `map`, how many `samples` the source has, on how many the function was `tried`, how many of those
             it `dropped` or `failed` on, and how many samples it `made`.
+        parquet_bytes: About how much the shards would take as Parquet, without `pad`. It is 0 unless the format is
+            wds, the shards take more than twice the size of the values, and Parquet would be smaller.
     """
 
     output: str
@@ -71,6 +76,7 @@ class PackReport:
     passed_over: int = 0
     equal_files: list[str] = field(default_factory=list)
     mapped: dict[str, int] = field(default_factory=dict)
+    parquet_bytes: int = 0
 
 
 def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
@@ -107,6 +113,20 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
         offers=list(corpus.offers),
         mapped=dict(corpus.mapped),
     )
+
+
+def with_parquet_size(planned: PackReport, plan: Plan) -> PackReport:
+    """Adds what Parquet would take, if tar's headers and padding outweigh the data. An append has no such choice."""
+    corpus, options = plan.corpus, plan.options
+    if options.format != "wds":
+        return planned
+    values = sum(int(entries.lengths.sum()) for entries in corpus.samples.values.values())
+    numbers = sum(int(column.count()) * column.itemsize for column in corpus.samples.numbers.values())
+    if planned.bytes <= 2 * (values + numbers):
+        return planned
+    counts = [count for count in np.bincount(corpus.split).tolist() if count]
+    size = estimate_parquet(corpus.samples, corpus.classes, counts, options.shard_size)
+    return replace(planned, parquet_bytes=size) if size < planned.bytes else planned
 
 
 def report_outcome(planned: PackReport, manifests: dict[str, Manifest]) -> PackReport:

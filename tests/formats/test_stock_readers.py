@@ -83,6 +83,11 @@ def test_pyarrow_and_duckdb_open_the_folder(pad):
     assert totals == [(150, sum(row["label"] for row in rows))]
 
 
+def test_an_empty_key_is_no_missing_key_in_parquet():
+    pack([{"__key__": "", "n": 1}], "out", format="parquet", workers=1)
+    assert pyarrow.parquet.read_table("out")["__key__"].to_pylist() == [""]
+
+
 def test_parquet_row_groups_are_small_and_only_chosen_columns_are_fetched(monkeypatch):
     pack(({"image": bytes(100_000), "caption": f"number {n}"} for n in range(300)), "out", format="parquet")
     metadata = pyarrow.parquet.read_metadata("out/part-00000.parquet")
