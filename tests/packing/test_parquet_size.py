@@ -22,6 +22,7 @@ SOURCES = {
     "texts": lambda: [{"text": "word " * (n % 30), "label": n % 2, "ok": n % 3 == 0} for n in range(2000)],
     "arrays": lambda: [{"digit": np.zeros((28, 28), np.uint8), "label": n % 10} for n in range(500)],
     "gaps": sparse_rows,
+    "lists": lambda: [{"frames": [bytes(40)] * (n % 6 + 1)} for n in range(500)],
 }
 
 
