@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import NUMBER_TYPES
+from aiinfra_data.dataset.sample_table import DETAIL_TYPES, Entries, Place
 
 _MAGIC = b"AIDX"
 _ALIGNMENT = 8
@@ -59,6 +60,23 @@ def numbers_to_columns(field: str, numbers: "np.ma.MaskedArray[Any, Any]") -> Co
 def numbers_from_columns(field: str, kind: str, columns: Columns) -> "np.ma.MaskedArray[Any, Any]":
     numbers = columns[f"value:{field}"].astype(NUMBER_TYPES[kind])
     return np.ma.MaskedArray(numbers, columns.get(f"missing:{field}", np.ma.nomask))
+
+
+def entries_to_columns(field: str, entries: Entries) -> Columns:
+    arrays = {"place": entries.place, "size": entries.size, **entries.details}
+    columns = strings_to_columns("name", field, entries.names)
+    return columns | {f"{role}:{field}": array for role, array in arrays.items()}
+
+
+def entries_from_columns(field: str, places: list[Place], columns: Columns) -> Entries:
+    details = [name for name in DETAIL_TYPES if f"{name}:{field}" in columns]
+    return Entries(
+        places=tuple(places),
+        names=strings_from_columns("name", field, columns),
+        place=columns[f"place:{field}"].astype(np.int32),
+        size=columns[f"size:{field}"].astype(np.int64),
+        details={name: columns[f"{name}:{field}"].astype(DETAIL_TYPES[name]) for name in details},
+    )
 
 
 def _narrowest(array: NDArray[Any]) -> NDArray[Any]:

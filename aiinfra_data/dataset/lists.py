@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from aiinfra_data.base.buffers import Bytes
+from aiinfra_data.base.strings import to_text
 
 NAME_SEPARATOR = b"\0"  # It stands between the names of a list's files, and no file's name can hold it.
+
+
+def item_names(name: bytes) -> list[str]:
+    """Returns the names of a list's files. There are none if its items never were files."""
+    return list(map(to_text, name.split(NAME_SEPARATOR))) if name else []
 
 
 class Framing:

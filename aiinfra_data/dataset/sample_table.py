@@ -10,9 +10,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from aiinfra_data.base.arithmetic import runs_from
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Rows, Strings
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL, Field
+from aiinfra_data.dataset.lists import item_names
 
 Numbers = np.ma.MaskedArray[Any, Any]
 MISSING = -1
@@ -26,6 +28,8 @@ DETAIL_TYPES: dict[str, type[np.generic]] = {
     "checksum": np.uint64,  # The index of a shard holds this checksum for the value.
     "crc": np.uint32,  # The directory of a zip holds this CRC-32 for the value.
     "compressed_size": np.int64,  # The value takes this many bytes in its zip.
+    "first_item": np.int64,  # The list starts at this row of its place's `items`.
+    "item_count": np.int64,  # The list has this many items.
 }
 
 
@@ -61,7 +65,10 @@ class Entries:
 
     places: tuple[Place, ...]
     names: Strings
-    """Holds the name of the file that each value was. It is empty for a value that was no file."""
+    """Holds the name of the file that each value was. It is empty for a value that was no file.
+
+    A list has the names of all its files, with NAME_SEPARATOR between them.
+    """
     place: NDArray[np.int32]
     """Holds each value's index in `places`. It means nothing where the value is missing."""
     size: Ints
@@ -121,6 +128,11 @@ class Entries:
     def place_of(self, row: int) -> Place:
         return self.places[int(self.place[row])]
 
+    def shown_name(self, row: int) -> str:
+        """Names a value in a message. A list goes by its first file."""
+        first, *others = item_names(self.names[row]) or [""]
+        return f"the list that starts with {first}" if others else first
+
     def take(self, rows: Rows) -> "Entries":
         size = self.size[rows]
         return Entries(
@@ -144,7 +156,38 @@ class Entries:
         used = np.unique(self.place[self.present])
         place = np.searchsorted(used, self.place).astype(np.int32)
         places = tuple(self.places[number] for number in used.tolist())
-        return replace(self, places=places, names=self.names.packed(), place=place)
+        compacted = replace(self, places=places, names=self.names.packed(), place=place)
+        return compacted._with_own_items() if "item_count" in self.details else compacted
+
+    def with_items_apart(self) -> list["Entries"]:
+        """Returns these entries, and the items of those among them that an `ItemHolder` holds."""
+        return [self, *(place.items_of(self.take(rows)) for _, place, rows in self._item_holders())]
+
+    def _item_holders(self) -> Iterator[tuple[int, "ItemHolder", Ints]]:
+        """Yields each such place with its number and its rows."""
+        for number, place in enumerate(self.places):
+            if isinstance(place, ItemHolder):
+                yield number, place, np.flatnonzero(self.present & (self.place == number))
+
+    def _with_own_items(self) -> "Entries":
+        places: list[Any] = list(self.places)
+        first_item = np.zeros(len(self), np.int64)
+        for number, place, rows in self._item_holders():
+            places[number] = replace(place, items=place.items_of(self.take(rows)).compact())
+            counts = self.detail("item_count")[rows]
+            first_item[rows] = np.cumsum(counts) - counts
+        return replace(self, places=tuple(places), details={**self.details, "first_item": first_item})
+
+
+@dataclass(frozen=True, eq=False)
+class ItemHolder:
+    """Is the base of a place whose values are lists, and whose items lie in places of their own."""
+
+    items: Entries
+
+    def items_of(self, lists: Entries) -> Entries:
+        """Returns the items of these lists, end to end."""
+        return self.items.take(runs_from(lists.detail("first_item"), lists.detail("item_count")))
 
 
 def _zeros(rows: int, dtype: type[np.generic]) -> NDArray[Any]:

@@ -10,6 +10,8 @@ from aiinfra_data.dataset.index_file import (
     Columns,
     decode_columns,
     encode_columns,
+    entries_from_columns,
+    entries_to_columns,
     numbers_from_columns,
     numbers_to_columns,
     strings_from_columns,
@@ -44,7 +46,7 @@ def _encode(task: ShardTask) -> bytes:
     samples = task.samples
     columns = strings_to_columns("key", "", samples.keys)
     for name, entries in samples.values.items():
-        columns |= _entries_to_columns(name, entries)
+        columns |= entries_to_columns(name, entries)
     for name, numbers in samples.numbers.items():
         columns |= numbers_to_columns(name, numbers)
     return encode_columns(
@@ -66,27 +68,10 @@ def _decode(data: bytes, store: Store, classes: tuple[str, ...], source_at: Call
         keys=strings_from_columns("key", "", columns),
         fields=tuple(fields.values()),
         values={
-            name: _entries_from_columns(name, [place_from_json(each, source_at) for each in places], columns)
+            name: entries_from_columns(name, [place_from_json(each, source_at) for each in places], columns)
             for name, places in header["places"].items()
         },
         numbers={name: numbers_from_columns(name, fields[name].kind, columns) for name in header["numbers"]},
     )
     shard = PlannedShard(**header["shard"] | {"at": ShardPath(*header["shard"]["at"]), "rows": np.arange(len(samples))})
     return ShardTask(store, header["job"], header["format"], classes, shard, samples, header["skip_errors"])
-
-
-def _entries_to_columns(field: str, entries: Entries) -> Columns:
-    arrays = {"place": entries.place, "size": entries.size, **entries.details}
-    columns = strings_to_columns("name", field, entries.names)
-    return columns | {f"{role}:{field}": array for role, array in arrays.items()}
-
-
-def _entries_from_columns(field: str, places: list[Place], columns: Columns) -> Entries:
-    details = [name for name in DETAIL_TYPES if f"{name}:{field}" in columns]
-    return Entries(
-        places=tuple(places),
-        names=strings_from_columns("name", field, columns),
-        place=columns[f"place:{field}"].astype(np.int32),
-        size=columns[f"size:{field}"].astype(np.int64),
-        details={name: columns[f"{name}:{field}"].astype(DETAIL_TYPES[name]) for name in details},
-    )

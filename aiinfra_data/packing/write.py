@@ -109,7 +109,7 @@ def _build(task: ShardTask, samples: Samples, failures: dict[int, str]) -> tuple
         entries = samples.values[field.name]
         checksums[field.name], failed = load_values(entries, buffer, offsets)
         for row, reason in failed.items():
-            named_by_key = entries.names[row] in (b"", samples.keys[row])
+            named_by_key = field.kind == "list" or entries.names[row] in (b"", samples.keys[row])
             failures[row] = reason if named_by_key else f"{entries.names.text(row)}: {reason}"
 
     shard_format = format_named(task.format)(samples.fields, task.classes)

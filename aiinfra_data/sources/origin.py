@@ -50,3 +50,10 @@ class Origin:
     folders: FolderFacts = field(default_factory=FolderFacts)
     pieces: Sequence[Piece] = ()
     """It is empty if the samples are files."""
+    listed: Sequence[Ints] = ()
+    """Holds the rows of all the files of each field that is a list."""
+
+    @property
+    def used(self) -> list[Ints]:
+        """Returns the rows of the files that are values, or items of values."""
+        return [*self.file_fields.values(), *self.listed]

@@ -24,7 +24,7 @@ from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
 from aiinfra_data.stores import Location, StorageOptions, open_store
 from aiinfra_data.stores.local import publish
 from aiinfra_data.tools.named_samples import find_samples, rows_by_shard
-from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, rows_file
+from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, items_of, list_fields, rows_file
 
 _CLASS_NAME = "__class_name__"
 _OUTSIDE = "its name leads outside the folder"
@@ -169,11 +169,13 @@ def _files(dataset: StoredDataset, shard: Shard, chosen: Ints | None) -> Iterato
     """Yields the name and content of each file in a shard or its chosen rows, and last any JSONL file of those rows."""
     manifest = dataset.manifest
     as_files = {field.name: field for field in file_fields(manifest)}
-    unparsed = [Field(field.name, "bytes") if field.name in as_files else field for field in manifest.fields]
+    lists = list_fields(manifest)
+    raw = {*as_files, *(field.name for field in lists)}
+    unparsed = [Field(field.name, "bytes") if field.name in raw else field for field in manifest.fields]
     fetcher = Fetcher(dataset, unparsed, indexes=1)
     index, lines = fetcher.index(0), []
     names = {field.name: list(file_names(index, field)) for field in as_files.values()}
-    needs_line = is_row(index)
+    needs_line = is_row(index, manifest.fields)
     all_rows = np.arange(shard.samples) if chosen is None else chosen
     reads = min(len(all_rows), 1 + shard.bytes // LARGEST_RANGE)
     for rows in np.array_split(all_rows, reads):
@@ -182,6 +184,11 @@ def _files(dataset: StoredDataset, shard: Shard, chosen: Ints | None) -> Iterato
                 if name := names[field.name][row]:
                     yield name, field.npy_header() + sample[field.name]
                     sample[field.name] = name
+            for field in lists:
+                if sample[field.name] is not None:
+                    items = items_of(index, field, row, sample[field.name])
+                    yield from ((item.name, item.data) for item in items)
+                    sample[field.name] = [item.name for item in items]
             if needs_line[row]:
                 lines.append(json.dumps(_with_class_name(sample, manifest)) + "\n")
     if lines:

@@ -17,7 +17,7 @@ from aiinfra_data.sources.description.checks import (
     wrong_type,
 )
 from aiinfra_data.sources.description.shares import as_shares
-from aiinfra_data.sources.description.table import ONLY_FOR_JOINS, SOURCE, Table, described
+from aiinfra_data.sources.description.table import LIST_MARK, ONLY_FOR_JOINS, SOURCE, Table, described
 from aiinfra_data.stores import Location
 
 
@@ -80,7 +80,12 @@ class Layout:
             object.__setattr__(self, "classes", _as_classes(self.classes))
         self._check_splits()
         self._check_rows()
-        if unknown := [name for name in self.optional_fields if name not in self.fields]:
+        if both := [name for name in self.patterns if name + LIST_MARK in self.fields]:
+            raise UsageError(
+                f"The field {both[0]} is given both as one file and as a list.",
+                f"Write {both[0]}{LIST_MARK} for all its patterns, or rename one.",
+            )
+        if unknown := [name for name in self.optional_fields if not {name, name + LIST_MARK} & self.fields.keys()]:
             raise wrong_type("optional_fields", unknown, "names of the layout's fields")
         require_encoding(self.zip_encoding, "Try --zip-encoding with gbk, cp932 or cp866.")
 

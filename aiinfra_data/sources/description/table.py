@@ -19,6 +19,7 @@ from aiinfra_data.stores import Location
 
 ONLY_FOR_JOINS = ("key", "through", "files", "into", "allow_unmatched")
 SOURCE = "{source}"
+LIST_MARK = "[]"  # A field whose name is written with this ending is a list of files.
 _OUTSIDE = ("/", "./", "../", "~")
 
 
@@ -48,7 +49,8 @@ class Table:
         key: Names the column that names each row's sample.
         through: Is the path of another table of the layout. This table's key is then an id, which that table has in a
             column of the same name.
-        files: Maps a field to a column whose cells name further files of the sample.
+        files: Maps a field to a column whose cells name further files of the sample. With a name such as
+            `"frames[]"`, each cell lists files, and the field is a list.
         into: Names one field that gets the list of each sample's rows, in place of a field for each column.
         allow_unmatched: Lets rows name files that are not there. A note counts them.
     """

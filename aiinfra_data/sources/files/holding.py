@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, value_checksum
-from aiinfra_data.dataset.sample_table import Entries, Place
+from aiinfra_data.dataset.sample_table import Entries, ItemHolder, Place
 from aiinfra_data.host.threads import do_in_threads
 from aiinfra_data.sources.files.places import stream_whole
 from aiinfra_data.sources.files.remote_files import STRETCH, THREADS
@@ -85,14 +85,17 @@ def with_ranges_held(columns: Mapping[str, Entries]) -> dict[str, Entries]:
 def with_places_held(columns: Mapping[str, Entries], is_wanted: Callable[[Place], bool]) -> dict[str, Entries]:
     """Reads the values of the wanted places, so that they can travel to a machine that does not see those."""
 
+    def holds_wanted(place: Place) -> bool:
+        return any(map(is_wanted, place.items.places)) if isinstance(place, ItemHolder) else is_wanted(place)
+
     def read(entries: Entries, targets: Callable[[Ints], Iterator[memoryview]]) -> dict[int, str]:
         problems: dict[int, str] = {}
-        for place, rows in rows_by_place(entries, is_wanted).items():
+        for place, rows in rows_by_place(entries, holds_wanted).items():
             _, found = place.read_into(entries.take(rows), targets(rows))
             problems |= {int(rows[position]): problem for position, problem in found.items()}
         return problems
 
-    return _with_held(columns, is_wanted, read)
+    return _with_held(columns, holds_wanted, read)
 
 
 def _fetch(entries: Entries, targets: Callable[[Ints], Iterator[memoryview]]) -> dict[int, str]:

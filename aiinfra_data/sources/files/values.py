@@ -1,7 +1,7 @@
 """Reads values from wherever they lie."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -30,14 +30,22 @@ _HEAD_BYTES = 4096
 
 def load_values(entries: Entries, buffer: memoryview, offsets: Ints) -> tuple[Hashes, dict[int, str]]:
     """Reads each value to its offset in the buffer. Returns the checksums and, by row, why any could not be read."""
+
+    def targets(rows: Ints) -> Iterator[memoryview]:
+        spans = zip(offsets[rows].tolist(), (offsets[rows] + entries.size[rows]).tolist(), strict=True)
+        return (buffer[start:end] for start, end in spans)
+
+    return load_into(entries, targets)
+
+
+def load_into(entries: Entries, targets: Callable[[Ints], Iterator[memoryview]]) -> tuple[Hashes, dict[int, str]]:
+    """Works like `load_values`, but asks `targets` for the memory of the rows that it is about to read."""
     checksums = np.zeros(len(entries), np.uint64)
     failures: dict[int, str] = {}
     (entries,) = with_ranges_held({"": entries}).values()
     for rows in _rows_by_place(entries):
         values = entries.take(rows)
-        spans = zip(offsets[rows].tolist(), (offsets[rows] + values.size).tolist(), strict=True)
-        targets = (buffer[start:end] for start, end in spans)
-        checksums[rows], problems = values.place_of(0).read_into(values, targets)
+        checksums[rows], problems = values.place_of(0).read_into(values, targets(rows))
         failures |= {int(rows[position]): reason for position, reason in problems.items()}
     return checksums, failures
 
@@ -64,7 +72,7 @@ def read_values(entries: Entries) -> Iterator[bytes | None]:
     for rows in batches(entries):
         values, failures = try_values(entries.take(rows))
         if failures:
-            refuse_bad_files([Skip(entries.names.text(rows.start + row), why) for row, why in failures.items()])
+            refuse_bad_files([Skip(entries.shown_name(rows.start + row), why) for row, why in failures.items()])
         yield from values
 
 

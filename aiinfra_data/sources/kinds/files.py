@@ -10,9 +10,10 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import UsageError
+from aiinfra_data.errors import UsageError, one_line
+from aiinfra_data.sources.layout.listed_names import columns_of_paths
 from aiinfra_data.sources.corpus import Corpus, Scan
-from aiinfra_data.sources.description.table import Table
+from aiinfra_data.sources.description.table import LIST_MARK, Table
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.layout.captured_labels import with_captured_labels
@@ -27,6 +28,9 @@ from aiinfra_data.sources.layout.grouping import (
     group_plain_files,
     rows_of_tables,
 )
+from aiinfra_data.sources.layout.list_fields import list_field, without_holes
+from aiinfra_data.sources.layout.list_grouping import group_with_lists
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import UNSTORED_CAPTURES
@@ -42,6 +46,8 @@ def as_patterns(source: SourceFiles, scan: Scan) -> Corpus | None:
     """Accepts any source for which `--field` gives patterns."""
     if not scan.layout.fields:
         return None
+    if any(name.endswith(LIST_MARK) for name in scan.layout.fields):
+        return _corpus_of_files(source, group_with_lists(source.listing, source.taken, scan), scan)
     return _corpus_of_files(source, group_by_patterns(source.listing, scan.layout.fields, source.taken, scan), scan)
 
 
@@ -67,27 +73,32 @@ def as_plain_files(source: SourceFiles, scan: Scan) -> Corpus:
 
 def _corpus_of_files(source: SourceFiles, grouping: Grouping, scan: Scan) -> Corpus:
     listing = source.listing
-    keys = listing.take(grouping.keys)
+    keys = grouping.key_listing(listing)
     splits = splits_of_files(keys, grouping.captures.get("split"), scan.layout)
     joined = _join_all_tables(source, grouping, keys, splits, scan)
     splits = with_listed_splits(splits, joined.splits)
+    _refuse_unread_lists(joined, scan)
     file_fields = _file_fields(grouping, joined)
-    samples = _with_columns(_samples_of_files(listing, keys, grouping, file_fields), grouping, joined, scan)
+    lists = grouping.lists | joined.lists
+    samples = _samples_of_files(listing, keys, grouping, file_fields, lists, scan)
+    samples = _with_columns(samples, grouping, joined, scan)
     samples, classes, folder_classes, _ = label_samples(samples, splits.folders, scan, may_guess=grouping.guessed)
 
-    others = other_rows(listing, *file_fields.values())
+    others = other_rows(listing, *file_fields.values(), *(each.rows for each in lists.values()))
     joined_rows = rows_of_tables(joined.tables)
     origin = Origin(
         listing,
         unused=np.setdiff1d(others, np.concatenate([joined_rows, rows_of_tables(joined.malformed)])),
         key_files=grouping.keys,
         file_fields=file_fields,
+        listed=[each.rows for each in lists.values()],
         joined=[table.name for table in joined.tables],
         folders=FolderFacts(splits.searched, splits.folders.splits, folder_classes),
     )
     extras = keep_extras(listing, others, scan, always=joined_rows.tolist())
     packed = len(listing) - len(others)
-    return Corpus(samples, splits.names, splits.of_sample, classes, extras, packed, origin=origin)
+    corpus = Corpus(samples, splits.names, splits.of_sample, classes, extras, packed, origin=origin)
+    return without_holes(corpus, origin, lists, scan)
 
 
 def _join_all_tables(source: SourceFiles, grouping: Grouping, keys: Listing, splits: FileSplits, scan: Scan) -> Joined:
@@ -95,7 +106,7 @@ def _join_all_tables(source: SourceFiles, grouping: Grouping, keys: Listing, spl
     tables = source.tables
     if not any(isinstance(table, Table) for table in scan.layout.tables):
         firm = rows_of_tables([table for table in tables if not table.is_spare])
-        automatic = automatic_tables(source.listing, other_rows(source.listing, firm, *grouping.fields.values()), scan)
+        automatic = automatic_tables(source.listing, other_rows(source.listing, firm, *grouping.used), scan)
         rows = {table.row for table in automatic}
         tables = [table for table in tables if table.row not in rows] + automatic
     if not tables:
@@ -118,15 +129,33 @@ def _further_media(listing: Listing, grouping: Grouping) -> dict[str, NDArray[np
     return having
 
 
+def _refuse_unread_lists(joined: Joined, scan: Scan) -> None:
+    """A table that joins by itself is read too late to keep the files that it lists from being samples."""
+    if columns := columns_of_paths(joined.columns, joined.columns.__getitem__, scan):
+        raise UsageError(
+            f"--list names the column {one_line(columns[0])}, but the files that it lists were not looked for.",
+            "Name its table with --table to join it, or with --rows to make a sample of each row. "
+            f'In a table with `through`, write files = {{"{columns[0]}{LIST_MARK}" = "{columns[0]}"}}.',
+        )
+
+
 def _file_fields(grouping: Grouping, joined: Joined) -> dict[str, Ints]:
-    if taken := [name for name in joined.files if name in (*grouping.fields, KEY, "")]:
+    if taken := [name for name in (*joined.files, *joined.lists) if _is_taken(name, grouping, joined)]:
         raise UsageError(f"A table's `files` has the field {taken[0]!r}, and that name is taken.", "Give it another.")
     return grouping.fields | {name: rows for name, rows in joined.files.items() if (rows >= 0).any()}
 
 
-def _samples_of_files(listing: Listing, keys: Listing, grouping: Grouping, fields: Mapping[str, Ints]) -> Samples:
+def _is_taken(name: str, grouping: Grouping, joined: Joined) -> bool:
+    return name in (*grouping.fields, KEY, "") or (name in joined.files and name in joined.lists)
+
+
+def _samples_of_files(listing: Listing, keys: Listing, grouping: Grouping, fields: Mapping[str, Ints], lists: Mapping[str, ListedRows], scan: Scan) -> Samples:
     samples = Samples(keys.files.names, fields=(), values={}, numbers={})
-    for name, rows in fields.items():
+    for name in dict.fromkeys([*fields, *lists]):
+        if name in lists:
+            samples = samples.with_field(*list_field(name, lists[name], listing, scan))
+            continue
+        rows = fields[name]
         entries = keys.files if rows is grouping.keys else listing.files.take_or_missing(rows)
         samples = samples.with_field(Field(name, "bytes", extension_of(listing, rows[rows >= 0])), entries)
     return samples

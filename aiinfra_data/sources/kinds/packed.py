@@ -9,6 +9,7 @@ import numpy as np
 from aiinfra_data.base.hashing import file_checksum
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.strings import Strings, to_bytes, to_text
+from aiinfra_data.dataset.lists import NAME_SEPARATOR
 from aiinfra_data.dataset.manifest import Manifest, Shard, Skip
 from aiinfra_data.dataset.sample_table import Entries, Place, Samples
 from aiinfra_data.dataset.selection import Selection
@@ -193,5 +194,12 @@ def _samples_of_shard(dataset: StoredDataset, shard: Shard, prefix: bytes) -> Sa
     index, place = dataset.read_index(shard), _place_of(dataset, shard)
     samples = index.samples(dataset.manifest.fields, place)
     keys = Strings.of(prefix + key for key in index.keys) if prefix else index.keys
-    values = {name: replace(each, names=each.names.prefixed(prefix)) for name, each in samples.values.items()}
+    values = {name: replace(each, names=_prefixed(each.names, prefix)) for name, each in samples.values.items()}
     return replace(samples, keys=keys, values=values)
+
+
+def _prefixed(names: Strings, prefix: bytes) -> Strings:
+    """Each file of a list gets the prefix."""
+    if prefix and NAME_SEPARATOR in names.blob:
+        names = Strings.of(name.replace(NAME_SEPARATOR, NAME_SEPARATOR + prefix) for name in names)
+    return names.prefixed(prefix)

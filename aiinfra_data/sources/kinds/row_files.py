@@ -88,7 +88,7 @@ def guessed_row_files(listing: Listing, scan: Scan) -> list[RowFile]:
     found += _json_of_rows([file for file in others if file.kind == "json"], listing, scan)
     if not (usual or found):
         found = _json_of_values([file for file in others if file.kind == "json"], listing, scan)
-    if not usual and (not found or _describe_other_files(found, listing)):
+    if not usual and (not found or (not scan.layout.lists and _describe_other_files(found, listing))):
         return []
     return _with_saved_splits(sorted(usual + found, key=lambda file: file.row), files)
 

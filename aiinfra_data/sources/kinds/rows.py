@@ -28,6 +28,8 @@ from aiinfra_data.sources.kinds.row_reading import (
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_labels import SampleFolders, label_samples
 from aiinfra_data.sources.layout.folder_names import guess_splits, meaningful_paths, split_in_name
+from aiinfra_data.sources.kinds.listed_by_rows import files_listed_by_rows
+from aiinfra_data.sources.layout.list_fields import list_field, without_holes
 from aiinfra_data.sources.layout.row_splits import splits_of_tables
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
 from aiinfra_data.sources.scratch import Spool
@@ -224,18 +226,25 @@ def corpus_of_pieces(
     splits, split = number_splits([""] * len(names) if scan.layout.splits == "none" else piece_splits, piece_of)
     samples, classes, *_ = label_samples(samples, SampleFolders(paths, piece_splits, piece_of), scan, may_guess=False)
     packed = len({row for row, piece in zip(rows.tolist(), pieces, strict=True) if piece is not None})
-    others = other_rows(listing, rows)
+    origins = [
+        Piece(name, tuple(field.name for field in piece.fields), len(piece), own_split)
+        for name, piece, own_split in zip(names, filter(None, pieces), piece_splits, strict=True)
+    ]
+    lists = files_listed_by_rows(samples, origins, listing, scan)
+    samples = samples.with_fields(list_field(name, each, listing, scan) for name, each in lists.items())
+    listed = [each.rows for each in lists.values()]
+    others = other_rows(listing, rows, *listed)
+    packed += len(other_rows(listing, rows)) - len(others)
     origin = Origin(
         listing,
         unused=others,
         key_files=np.unique(rows),
         folders=FolderFacts(whole_paths if scan.layout.splits is None else [], folder_splits),
-        pieces=[
-            Piece(name, tuple(field.name for field in piece.fields), len(piece), own_split)
-            for name, piece, own_split in zip(names, filter(None, pieces), piece_splits, strict=True)
-        ],
+        pieces=origins,
+        listed=listed,
     )
-    return Corpus(samples, splits, split, classes, keep_extras(listing, others, scan), packed, origin=origin)
+    corpus = Corpus(samples, splits, split, classes, keep_extras(listing, others, scan), packed, origin=origin)
+    return without_holes(corpus, origin, lists, scan)
 
 
 def _with_numbers_parsed(samples: Samples, names: Collection[str], spool: Spool) -> Samples:

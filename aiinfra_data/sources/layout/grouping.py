@@ -5,13 +5,14 @@ The rows in `taken` are tables, or files that tables name, and so are in no grou
 
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
+from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.media import media_of, sniff_extension
 from aiinfra_data.errors import SourceError, some_of
@@ -23,6 +24,7 @@ from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.layout.extras import is_document, other_rows
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import match_patterns
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.sidecars import find_sidecars
 from aiinfra_data.sources.layout.table_search import FoundTable
 
@@ -39,6 +41,18 @@ class Grouping:
     """Holds what the patterns captured for each sample."""
     guessed: bool = True
     """It is false if patterns decided the grouping."""
+    lists: dict[str, ListedRows] = field(default_factory=dict)
+    """Holds the files of each field that is a list. `fields` has only the first file of each."""
+    key_names: Strings | None = None
+    """Holds the keys if some are no file's name. A list goes by what its files share, such as their folder."""
+
+    @property
+    def used(self) -> list[Ints]:
+        return [*self.fields.values(), *(lists.rows for lists in self.lists.values())]
+
+    def key_listing(self, listing: Listing) -> Listing:
+        keys = listing.take(self.keys)
+        return keys if self.key_names is None else Listing.of(replace(keys.files, names=self.key_names), keys.containers)
 
 
 def group_media(listing: Listing, taken: Ints) -> Grouping:
@@ -82,10 +96,14 @@ def group_by_patterns(
     matches = match_patterns(listing.files.names.take(rows).texts(), patterns, scan.layout.optional_fields)
     fields = {name: np.where(found >= 0, rows[found], -1) for name, found in matches.rows.items()}
     keys = rows[matches.first_rows]
-    for name, found in fields.items():
-        if lacking := listing.files.names.take(keys[found < 0]).texts():
-            scan.findings.note(f"{len(lacking):,} of {len(keys):,} samples have no {name}: {some_of(lacking, 3)}.")
+    note_lacking_fields(listing.files.names.take(keys), fields, scan)
     return Grouping(keys, fields, matches.captures, guessed=False)
+
+
+def note_lacking_fields(keys: Strings, fields: Mapping[str, Ints], scan: Scan) -> None:
+    for name, found in fields.items():
+        if lacking := keys.take(found < 0).texts():
+            scan.findings.note(f"{len(lacking):,} of {len(keys):,} samples have no {name}: {some_of(lacking, 3)}.")
 
 
 def extension_of(listing: Listing, rows: Ints) -> str:

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings, categorise
 from aiinfra_data.sources.corpus import Scan
+from aiinfra_data.sources.description.table import LIST_MARK
+from aiinfra_data.sources.layout.listed_names import FileFinder, columns_of_paths
+from aiinfra_data.sources.layout.coco import MalformedCocoError, read_coco
+from aiinfra_data.sources.tables.table_files import table_kind
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
@@ -27,21 +32,40 @@ class NamedFiles(NamedTuple):
 
 
 def find_named_files(listing: Listing, tables: Sequence[FoundTable], scan: Scan) -> NamedFiles:
-    tables = [table for table in tables if table.description.files]
+    tables = [table for table in tables if table.description.files or _may_have_lists(table, scan)]
     if not tables:
         return NamedFiles(np.zeros(0, np.int64), {})
     split_of_group, splits = categorise(split_in_name(group.folder) or "" for group in listing.groups)
     matcher = NameMatcher(listing.files.names, splits, split_of_group[listing.group])
     named, keys = [np.array([-1])], [np.array([-1])]
+    finder = cache(lambda: FileFinder(listing, scan))
     contents = {table.path: read_content(table, matcher, scan) for table in tables}
     for table in tables:
         if content := contents[table.path]:
             keys.append(_own_files(table, content, matcher))
-            for field, column in table.description.files.items():
+            described = {find_column(each, content.columns, table.name) for each in table.description.files.values()}
+            asked = columns_of_paths(content.columns.keys() - {content.key, *described}, content.columns.__getitem__, scan)
+            for field, column in ({name + LIST_MARK: name for name in asked} | dict(table.description.files)).items():
                 cells = content.columns[find_column(column, list(content.columns), table.name)]
-                content.files[field] = _further_files(table, cells, keys[-1], matcher, scan)
-            named += content.files.values()
+                if field.endswith(LIST_MARK):
+                    folder = "" if table.row is None else posixpath.dirname(table.name)
+                    lists = finder().lists(cells, column=column, table=table.name, folder=folder, split=table.split)
+                    content.lists[field.removesuffix(LIST_MARK)] = lists
+                else:
+                    content.files[field] = _further_files(table, cells, keys[-1], matcher, scan)
+            content.columns = {name: cells for name, cells in content.columns.items() if name not in asked}
+            named += [*content.files.values(), *(lists.rows for lists in content.lists.values())]
     return NamedFiles(np.setdiff1d(np.concatenate(named), np.concatenate(keys)), contents)
+
+
+def _may_have_lists(table: FoundTable, scan: Scan) -> bool:
+    """Says whether `--list` can name a column of the table, which is then read before the samples are known."""
+    if not scan.layout.lists or table.is_spare or table.description.through:
+        return False
+    try:
+        return table_kind(table.name) != "json" or read_coco(table) is None
+    except MalformedCocoError:
+        return False
 
 
 def _own_files(table: FoundTable, content: Content, matcher: NameMatcher) -> Ints:

@@ -10,6 +10,7 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.errors import SourceError, one_line
+from aiinfra_data.sources.description.table import LIST_MARK
 
 NOT_CAPTURED = -1
 _ADVICE = "Samples are told apart by the captures that all patterns share: add one to each."
@@ -88,7 +89,9 @@ def _add_field(
         sample = agreeing[0] if agreeing else new.setdefault(tuple(captures[row].items()), _Sample({}, {}))
         if (other := sample.files.setdefault(field, row)) != row:
             both = f"{one_line(names[other])} and {one_line(names[row])}"
-            raise SourceError(f"{both} would both be the field {field} of one sample.", _ADVICE)
+            as_list = f" To make one list of such files, write {field}{LIST_MARK}=PATTERN."
+            advice = _ADVICE if field.endswith(LIST_MARK) else _ADVICE + as_list
+            raise SourceError(f"{both} would both be the field {field} of one sample.", advice)
         sample.captures |= captures[row]
     return list(new.values())
 

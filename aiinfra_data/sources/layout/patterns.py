@@ -12,6 +12,9 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.errors import UsageError, some_of
+from aiinfra_data.sources.description.table import LIST_MARK
+from aiinfra_data.sources.layout.list_patterns import ListPattern
+from aiinfra_data.sources.layout.natural_order import natural_key
 from aiinfra_data.sources.layout.pairing import NOT_CAPTURED, MatchedFiles, samples_of_files
 from aiinfra_data.sources.layout.wildcards import ABOVE, Pattern
 
@@ -19,11 +22,20 @@ UNSTORED_CAPTURES = ("id", "path", "split", "label", ABOVE)
 _UNMATCHED = -1
 
 
+class MatchedList(NamedTuple):
+    rows: list[int]
+    """Holds the indexes of the names, in natural order."""
+    pattern: ListPattern
+    """The first name matched this one."""
+
+
 @dataclass(frozen=True, eq=False)
 class Matches:
     rows: dict[str, Ints]
     """Holds for each field the index of each sample's name, or -1 where the sample lacks the field."""
     captures: dict[str, list[str | None]]
+    lists: dict[int, MatchedList]
+    """Holds each list by its first name, which stands for it in `rows`."""
 
     @property
     def first_rows(self) -> Ints:
@@ -36,6 +48,13 @@ class _Rule(NamedTuple):
     field: str
     text: str
     anywhere: bool = False
+
+    @property
+    def is_list(self) -> bool:
+        return self.field.endswith(LIST_MARK)
+
+    def pattern(self) -> Pattern:
+        return (ListPattern if self.is_list else Pattern)(self.text, anywhere=self.anywhere)
 
 
 class _Found(NamedTuple):
@@ -51,7 +70,7 @@ def match_patterns(
     names: Sequence[str], patterns: Mapping[str, str | Sequence[str]], optional: Collection[str] = ()
 ) -> Matches:
     """Groups the names into samples. A field in `optional` is left out if none of its patterns matches."""
-    if KEY in patterns or "" in patterns:
+    if {KEY, ""} & {name.removesuffix(LIST_MARK) for name in patterns}:
         raise UsageError("A field needs a name of its own.", "Write --field NAME=PATTERN.")
     rules = [
         _Rule(field, text)
@@ -83,7 +102,7 @@ def _used(rules: list[_Rule], found: _Found) -> list[_Rule]:
 
 
 def _lacking(rules: list[_Rule], used: list[_Rule], optional: Collection[str]) -> list[str]:
-    satisfied = {*optional, *(rule.field for rule in used)}
+    satisfied = {*optional, *(name + LIST_MARK for name in optional), *(rule.field for rule in used)}
     return [rule.field for rule in rules if rule.field not in satisfied]
 
 
@@ -93,7 +112,7 @@ def _match(names: Sequence[str], rules: list[_Rule]) -> _Found:
     codes: dict[str, Ints] = {}
     numberings: defaultdict[str, defaultdict[str | None, int]] = defaultdict(lambda: defaultdict(count().__next__))
     for number, rule in sorted(enumerate(rules), key=lambda item: -Pattern(f"./{item[1].text}").spelled_length):
-        pattern = Pattern(rule.text, anywhere=rule.anywhere)
+        pattern = rule.pattern()
         rows = array("q")
         columns = [(capture, numberings[capture], array("q")) for capture in pattern.captures]
         for row in np.flatnonzero(rule_of_name == _UNMATCHED).data:
@@ -115,6 +134,12 @@ def _as_samples(names: Sequence[str], rules: list[_Rule], used: list[_Rule], fou
         field: np.flatnonzero(np.isin(found.rule, [number for number, rule in enumerate(rules) if rule.field == field]))
         for field in fields
     }
+    lists: dict[int, MatchedList] = {}
+    list_patterns = {number: each for number, rule in enumerate(rules) if isinstance(each := rule.pattern(), ListPattern)}
+    for field in dict.fromkeys(rule.field for rule in used if rule.is_list):
+        groups = _lists_among(rows_of_fields[field], names, found)
+        lists |= {group[0]: MatchedList(group, list_patterns[int(found.rule[group[0]])]) for group in groups}
+        rows_of_fields[field] = np.sort([group[0] for group in groups])
     sample_of_name, sample_count = samples_of_files(MatchedFiles(names, rows_of_fields, found.codes))
     rows = {field: np.full(sample_count, -1) for field in fields}
     for field, own in rows_of_fields.items():
@@ -126,4 +151,12 @@ def _as_samples(names: Sequence[str], rules: list[_Rule], used: list[_Rule], fou
             having = own[found.codes[capture][own] != NOT_CAPTURED]
             codes[sample_of_name[having]] = found.codes[capture][having]
         captures[capture] = np.array([*found.texts[capture], None], object)[codes].tolist()
-    return Matches(rows, captures)
+    return Matches(rows, captures, lists)
+
+
+def _lists_among(rows: Ints, names: Sequence[str], found: _Found) -> list[list[int]]:
+    """Makes one list of the names that have the same captures."""
+    codes = np.stack([column[rows] for column in found.codes.values()])
+    order = np.lexsort(codes)
+    firsts = np.flatnonzero(np.diff(codes[:, order]).any(axis=0)) + 1
+    return [sorted(group.tolist(), key=lambda row: natural_key(names[row])) for group in np.split(rows[order], firsts)]

@@ -19,6 +19,7 @@ from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import require_mostly_used
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.spelling import column_called
 from aiinfra_data.sources.layout.table_keys import FILE_NAME, key_column
 from aiinfra_data.sources.layout.table_search import FoundTable
@@ -43,6 +44,8 @@ class Content:
     """Names the column that names each row's sample."""
     files: dict[str, Ints] = field(default_factory=dict)
     """Holds for each field of further files the row in the listing of each table row's file, or -1."""
+    lists: dict[str, ListedRows] = field(default_factory=dict)
+    """Holds the same for each field that is a list."""
 
 
 @dataclass(eq=False)
@@ -181,4 +184,5 @@ def _with_texts_shared(cells: list[Any]) -> list[Any]:
 
 def take_rows(content: Content, rows: Ints) -> Content:
     columns = {name: [cells[row] for row in rows.data] for name, cells in content.columns.items()}
-    return Content(columns, content.key, {name: np.asarray(found[rows]) for name, found in content.files.items()})
+    files = {name: np.asarray(found[rows]) for name, found in content.files.items()}
+    return Content(columns, content.key, files, {name: lists.take(rows) for name, lists in content.lists.items()})

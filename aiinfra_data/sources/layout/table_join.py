@@ -10,6 +10,8 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
+from aiinfra_data.dataset.sample_table import MISSING
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.errors import SourceError, first_line, one_line, some_of
 from aiinfra_data.sources.corpus import Findings, Scan
 from aiinfra_data.sources.layout.coco import Coco, MalformedCocoError, read_coco
@@ -32,6 +34,8 @@ class Joined:
     """Each column has one value for each sample."""
     files: dict[str, Ints] = field(default_factory=dict)
     """Holds for each field of further files each sample's row in the listing, or -1."""
+    lists: dict[str, ListedRows] = field(default_factory=dict)
+    """Holds the same for each field that is a list."""
     splits: dict[str, list[Ints]] = field(default_factory=dict)
     """Holds for each split the samples that each of its tables lists."""
     tables: list[FoundTable] = field(default_factory=list)
@@ -194,6 +198,8 @@ class _Join:
             self._matched[table.path] = table_fields(table, content, samples, self._classes, self._scan)
             for name, rows in content.files.items():
                 self._add_files(table, name, samples, rows)
+            for name, lists in content.lists.items():
+                self._add_lists(table, name, samples, lists)
 
     def _record(self, table: FoundTable, samples: Ints) -> bool:
         """Records the table as joined if it names any sample, and says whether it does."""
@@ -216,6 +222,21 @@ class _Join:
                 f"With {one_line(table.name)}, {one_line(self._matcher.keys.text(twice[0]))} has two files for {name}.",
                 "A field holds one file: remove one of the rows, or leave the column out of `files`.",
             )
+
+    def _add_lists(self, table: FoundTable, name: str, samples: Ints, lists: ListedRows) -> None:
+        count = len(self._has_row)
+        earlier = self._joined.lists.get(name) or ListedRows.of([None] * count, {})
+        both = ListedRows.concat([earlier, lists])
+        rows = np.flatnonzero((samples >= 0) & (lists.counts != MISSING))
+        chosen = np.arange(count)
+        chosen[samples[rows]] = np.where(earlier.counts[samples[rows]] == MISSING, count + rows, samples[rows])
+        if (twice := both.take(chosen[samples[rows]]).first_difference(lists.take(rows))) is not None:
+            sample = one_line(self._matcher.keys.text(samples[rows[twice]]))
+            raise SourceError(
+                f"With {one_line(table.name)}, {sample} has two lists for {name}.",
+                "A field holds one list: remove one of the rows, or leave the column out of `files`.",
+            )
+        self._joined.lists[name] = both.take(chosen)
 
     def _require_one_split_each(self) -> None:
         renames = self._scan.layout.split_names

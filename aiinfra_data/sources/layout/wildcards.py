@@ -13,12 +13,13 @@ Captures = dict[str, str | None]
 _TOKEN = re.compile(r"(\{\w*\}|\{\w+=[^{}]*\}|\*\*/|\*)")
 _CHARACTER_CODE = re.compile(r"\{0x([0-7][0-9a-fA-F])\}")
 _SPECIAL = re.compile(r"[*{]|^~")
-_IN_NAME, _ANY_IN_NAME, _ACROSS_FOLDERS, _FOLDERS = "[^/]+?", "[^/]*", ".+?", "(?:.*/)?"
+_IN_NAME, _ANY_IN_NAME, _ACROSS_FOLDERS, FOLDERS = "[^/]+?", "[^/]*", ".+?", "(?:.*/)?"
+LONGEST = {_IN_NAME: "[^/]+", _ACROSS_FOLDERS: ".+"}  # A capture takes as little as it can, and these as much.
 _MOST_TRIES = 20_000
 _MOST_WILDCARDS = 100
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """Is one of three things: plain `text`, a `wildcard` that may be a `capture`, or a repeat of a `capture`."""
 
     text: str = ""
@@ -35,7 +36,7 @@ def escape(text: str) -> str:
 
 def as_glob(pattern: str) -> str:
     parts = _parse(pattern)
-    return "".join("**/" if part.wildcard == _FOLDERS else glob.escape(part.text) or "*" for part in parts)
+    return "".join("**/" if part.wildcard == FOLDERS else glob.escape(part.text) or "*" for part in parts)
 
 
 class Pattern:
@@ -46,9 +47,9 @@ class Pattern:
 
     def __init__(self, pattern: str, *, anywhere: bool = False) -> None:
         """With `anywhere`, the pattern may start below any folders."""
-        self._parts = _parse(pattern.removeprefix("./"))
+        self._parts = self._adapted(_parse(pattern.removeprefix("./")))
         if anywhere:
-            self._parts.insert(0, _Part(wildcard=_FOLDERS, capture=ABOVE))
+            self._parts.insert(0, Part(wildcard=FOLDERS, capture=ABOVE))
         self.plain_text = "".join(part.text for part in self._parts)
         self.is_plain = all(part.text for part in self._parts)
         self.captures = [part.capture for part in self._parts if part.capture and part.wildcard]
@@ -57,14 +58,18 @@ class Pattern:
         self._longest_text = max((part.text for part in self._parts), key=len, default="")
         self._expression = re.compile("".join(map(_expression_of, self._parts)), re.DOTALL)
         self._repeated = [part.capture for part in self._parts if part.capture and not part.wildcard]
-        following = [*self._parts[1:], _Part()]
+        following = [*self._parts[1:], Part()]
         # Each wildcard can end only where this text is found. The empty text is found everywhere.
         self._end_marks = [
-            "/" if part.wildcard == _FOLDERS else after.text[:1]
+            "/" if part.wildcard == FOLDERS else after.text[:1]
             for part, after in zip(self._parts, following, strict=True)
             if part.wildcard and not part.choices
         ]
         self._ways_to_choose = math.prod(map(_most_that_fit_at_once, self.choices.values()))
+
+    def _adapted(self, parts: list[Part]) -> list[Part]:
+        """Lets a subclass change the parts before anything is derived from them."""
+        return parts
 
     def match(self, name: str) -> Captures | None:
         """Returns the captures if the whole name matches."""
@@ -102,7 +107,7 @@ def _most_that_fit_at_once(choices: tuple[str, ...]) -> int:
     return max(sum(choice[:end] in texts for end in range(len(choice) + 1)) for choice in choices)
 
 
-def _possible_ends(part: _Part, name: str, start: int, captures: Captures) -> Iterator[int]:
+def _possible_ends(part: Part, name: str, start: int, captures: Captures) -> Iterator[int]:
     """Yields where the part could end, in the order in which its regular expression tries them."""
     end_of_name = f"{name}/".index("/", start)
     if part.choices:
@@ -113,14 +118,16 @@ def _possible_ends(part: _Part, name: str, start: int, captures: Captures) -> It
         yield from range(end_of_name, start - 1, -1)
     elif part.wildcard == _ACROSS_FOLDERS:
         yield from range(start + 1, len(name) + 1)
-    elif part.wildcard == _FOLDERS:
+    elif part.wildcard in LONGEST.values():
+        yield from range(end_of_name if part.wildcard == LONGEST[_IN_NAME] else len(name), start, -1)
+    elif part.wildcard == FOLDERS:
         yield from (end for end in range(len(name), start, -1) if name[end - 1] == "/")
         yield start
     elif name.startswith(text := part.text or captures[part.capture] or "", start):
         yield start + len(text)
 
 
-def _expression_of(part: _Part) -> str:
+def _expression_of(part: Part) -> str:
     if part.capture == ABOVE:
         return f"(?P<{ABOVE}>.*/)?"
     if part.choices:
@@ -130,17 +137,17 @@ def _expression_of(part: _Part) -> str:
     return part.wildcard or re.escape(part.text)
 
 
-def _parse(pattern: str) -> list[_Part]:
-    parts: list[_Part] = []
+def _parse(pattern: str) -> list[Part]:
+    parts: list[Part] = []
     captured = set()
     for token in filter(None, _TOKEN.split(pattern)):
         name, has_choices, listed = token[1:-1].partition("=")
         code = _CHARACTER_CODE.fullmatch(token)
         if token in ("*", "**/"):
-            parts.append(_Part(wildcard=_ANY_IN_NAME if token == "*" else _FOLDERS))
+            parts.append(Part(wildcard=_ANY_IN_NAME if token == "*" else FOLDERS))
         elif code or not _TOKEN.fullmatch(token):
             earlier = parts.pop().text if parts and parts[-1].text else ""
-            parts.append(_Part(text=earlier + (chr(int(code[1], 16)) if code else token)))
+            parts.append(Part(text=earlier + (chr(int(code[1], 16)) if code else token)))
         elif not name.isidentifier() or name == ABOVE:
             raise UsageError(
                 f"The pattern {pattern!r} has a capture with no usable name.",
@@ -153,12 +160,12 @@ def _parse(pattern: str) -> list[_Part]:
                     f"The pattern {pattern!r} cannot use {token}.",
                     "List plain texts with no slash where the capture first stands, as in {split=train|val}.",
                 )
-            parts.append(_Part(wildcard=_IN_NAME, capture=name, choices=choices))
+            parts.append(Part(wildcard=_IN_NAME, capture=name, choices=choices))
             captured.add(name)
         elif name in captured:
-            parts.append(_Part(capture=name))
+            parts.append(Part(capture=name))
         else:
-            parts.append(_Part(wildcard=_ACROSS_FOLDERS if name == "path" else _IN_NAME, capture=name))
+            parts.append(Part(wildcard=_ACROSS_FOLDERS if name == "path" else _IN_NAME, capture=name))
             captured.add(name)
     if sum(not part.text for part in parts) > _MOST_WILDCARDS:
         raise UsageError(f"The pattern {pattern!r} has over {_MOST_WILDCARDS} wildcards.", "Write a shorter one.")

@@ -73,7 +73,7 @@ class Evidence:
         """Sketches the tables that could describe files. Other readings of the source mostly have the same ones."""
         if not self.are_files and len(self.unused) < 2:
             return []
-        rows = other_rows(self.listing, *self.origin.file_fields.values())
+        rows = other_rows(self.listing, *self.origin.used)
         key = (_SKETCHES, len(self.listing), rows[self._is_no_medium[rows]].tobytes())
         if key not in self.scan.contents:
             self.scan.contents[key] = sketch_tables(self.listing, rows, self.scan) if len(rows) else []

@@ -41,7 +41,7 @@ def stored_digests(holdings: Holdings, updated: Collection[str], *, ignored: Col
 
 def source_digests(
     corpus: Corpus,
-    read_checksums: Callable[[Entries, Strings], Hashes],
+    read_checksums: Callable[[Field, Entries, Strings], Hashes],
     updated: Collection[str],
     *,
     ignored: Collection[str],
@@ -53,7 +53,7 @@ def source_digests(
             digests = _number_digests(field, samples.numbers[field.name], class_checksums)
         else:
             entries = samples.values[field.name]
-            digests = _digests(field, read_checksums(entries, samples.keys), entries.present)
+            digests = _digests(field, read_checksums(field, entries, samples.keys), entries.present)
         sums[int(field.name in updated)] += digests
     return map(Digest, samples.keys, map(corpus.splits.__getitem__, corpus.split.tolist()), *sums.tolist())
 

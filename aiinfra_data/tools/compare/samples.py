@@ -14,7 +14,9 @@ from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
-from aiinfra_data.dataset.manifest import Skip
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip
+from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.lists import item_names
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import DatasetError, SourceError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
@@ -33,7 +35,7 @@ from aiinfra_data.tools.compare.digests import Digest, source_digests, stored_di
 from aiinfra_data.tools.compare.history import REMOVED, History
 from aiinfra_data.tools.compare.holdings import Holdings
 from aiinfra_data.tools.compare.things import read_thing
-from aiinfra_data.tools.unpack_names import plain_name
+from aiinfra_data.tools.unpack_names import is_row, plain_name
 
 _buffer = ReusedBuffer()
 
@@ -94,13 +96,10 @@ def compare_samples(
         else:
             reason = "differs from the copy in the dataset"
         differences.append(Skip(key, f"the sample {key} {reason}"))
-    reader.checksums(corpus.extras, corpus.extras.names)
+    reader.checksums(EXTRAS_FIELDS[0], corpus.extras, corpus.extras.names)
     differences = list(dict.fromkeys(reader.failures + differences))  # A second scan finds the same faults again.
-    has_file = np.zeros(len(corpus.samples), bool)
-    for entries in corpus.samples.values.values():
-        has_file |= entries.present & (entries.names.lengths > 0)
     return SampleComparison(
-        row_keys=corpus.samples.keys.take(~has_file),
+        row_keys=corpus.samples.keys.take(is_row(corpus.samples, corpus.samples.fields)),
         names=reader.names,
         classes=corpus.classes,
         # A file is given the first reason that concerns it, and a removal explains the others.
@@ -178,10 +177,13 @@ class _ValueReader:
         self.failures: list[Skip] = []
         self._files, self._verified, self._scan = holdings.files, verified, scan
 
-    def checksums(self, entries: Entries, keys: Strings) -> Hashes:
+    def checksums(self, field: Field, entries: Entries, keys: Strings) -> Hashes:
         """Returns each value's checksum. Notes those that cannot be read, and named ones with no equal copy."""
         checksums, due = np.zeros(len(entries), np.uint64), entries.present
         named = np.flatnonzero(due & (entries.names.lengths > 0))
+        if field.kind == "list":  # The walk compares the files of a list, and its checksum shows their order.
+            self.names.update(plain_name(name) for each in entries.names.take(named) for name in item_names(each))
+            named = named[:0]
         names = dict(zip(named.tolist(), map(plain_name, entries.names.take(named).texts()), strict=True))
         self.names.update(names.values())
         for row, name in names.items():

@@ -21,8 +21,10 @@ _SMALLEST_SIDE = 8  # A smaller array is more likely a table of numbers than a p
 def picture_of(sample: Sample, fields: Sequence[Field], side: int) -> Image.Image | str:
     for field in fields:
         value = sample[field.name]
+        if field.kind == "list" and value:
+            value = value[0]
         try:
-            picture = _from_array(value) if isinstance(value, np.ndarray) else _from_file(value, field, side)
+            picture = _from_array(value) if isinstance(value, np.ndarray) else _from_file(value, field.item, side)
         except TooManyPixelsError:
             return f"{field.name} is too large to show (over {MAX_PIXELS:,} pixels)"
         except BadPictureError as reason:
@@ -62,6 +64,8 @@ def _from_array(array: Any) -> Image.Image | None:
 
 
 def _summary(value: Any, field: Field) -> str:
+    if field.kind == "list" and value is not None:
+        return f"a list of {len(value):,}"
     if isinstance(value, np.ndarray):
         return f"{value.dtype} {list(value.shape)}"
     if isinstance(value, bytes):
