@@ -87,7 +87,8 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     metavar="NAME=PATTERN",
     multiple=True,
     help="Fill the field NAME from the files that match PATTERN, as in 'mask=seg/{id}.png'. Repeat the option for "
-    "more fields, or for more patterns of one field. The fields are then not guessed.",
+    "more fields, or for more patterns of one field. The fields are then not guessed. With NAME[], as in "
+    "'frames[]={id}/*.jpg', the files with equal captures are one list.",
 )
 @click.option(
     "--table",
@@ -109,7 +110,8 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     "lists",
     metavar="COLUMN",
     multiple=True,
-    help="Keep the lists of bytes or arrays in this column whole, as one field. The option may be repeated.",
+    help="Make one field of the lists in this column: of their bytes or arrays, or of the files that they name. The "
+    "option may be repeated.",
 )
 @click.option(
     "--label",

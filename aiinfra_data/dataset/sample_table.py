@@ -28,8 +28,8 @@ DETAIL_TYPES: dict[str, type[np.generic]] = {
     "checksum": np.uint64,  # The index of a shard holds this checksum for the value.
     "crc": np.uint32,  # The directory of a zip holds this CRC-32 for the value.
     "compressed_size": np.int64,  # The value takes this many bytes in its zip.
-    "first_item": np.int64,  # The list starts at this row of its place's `items`.
-    "item_count": np.int64,  # The list has this many items.
+    "first_item": np.int64,  # The value starts at this row of its place's `items`.
+    "item_count": np.int64,  # The value is made of this many of them.
 }
 
 
@@ -161,7 +161,8 @@ class Entries:
 
     def with_items_apart(self) -> list["Entries"]:
         """Returns these entries, and the items of those among them that an `ItemHolder` holds."""
-        return [self, *(place.items_of(self.take(rows)) for _, place, rows in self._item_holders())]
+        held = (place.items_of(self.take(rows)) for _, place, rows in self._item_holders())
+        return [self, *(each for items in held for each in items.with_items_apart())]
 
     def _item_holders(self) -> Iterator[tuple[int, "ItemHolder", Ints]]:
         """Yields each such place with its number and its rows."""
@@ -181,7 +182,7 @@ class Entries:
 
 @dataclass(frozen=True, eq=False)
 class ItemHolder:
-    """Is the base of a place whose values are lists, and whose items lie in places of their own."""
+    """Is the base of a place that makes each value of a run of items, which lie in places of their own."""
 
     items: Entries
 

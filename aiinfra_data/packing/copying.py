@@ -42,7 +42,9 @@ def with_cheaper_copies(plan: Plan, due: Sequence[PlannedShard], scan: Scan) -> 
 
 
 def _has_ranges(entries: Entries) -> bool:
-    return any(_has_ranges(each.items) if isinstance(each, ItemHolder) else is_in_ranges(each) for each in entries.places)
+    return any(
+        _has_ranges(each.items) if isinstance(each, ItemHolder) else is_in_ranges(each) for each in entries.places
+    )
 
 
 def files_worth_a_copy(shards: Iterable[Samples]) -> list[RemoteFile]:

@@ -17,7 +17,7 @@ from aiinfra_data.dataset.index_file import (
     strings_from_columns,
     strings_to_columns,
 )
-from aiinfra_data.dataset.sample_table import DETAIL_TYPES, Entries, Place, Samples
+from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.packing.plan import PlannedShard, ShardPath
 from aiinfra_data.packing.write import ShardTask
 from aiinfra_data.sources.files.place_json import place_from_json, place_to_json

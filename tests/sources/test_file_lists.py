@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from aiinfra_data import Layout, Table, pack, unpack
+from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.packing import job
 from aiinfra_data.sources.files import file_lists
@@ -20,6 +21,7 @@ from tests.support import (
     class_names,
     cli,
     cli_json,
+    flip,
     packed,
     picture,
     read_tree,
@@ -62,7 +64,8 @@ def jsonl(rows):
 def test_a_folder_of_frames_is_one_sample_and_comes_back_as_its_files(format_name):
     write_tree("src", FRAMES | {"README.md": "clips"})
     report = cli_json("pack", "src", "-o", "out", *FIELD, "--format", format_name, "--shard", "64KB", "--workers", 1)
-    assert (report["scratch_bytes"], report["notes"]) == (0, [])
+    assert report["scratch_bytes"] < 100  # Only the labels are there.
+    assert report["notes"] == []
     assert column("out") == EXPECTED
     assert class_names("out") == {key: key.split("/")[0] for key in CLIPS}
     unpack("out", "back")
@@ -78,8 +81,8 @@ def test_job_arrays_and_workers_read_frames_from_archives(archive):
     flags = ("pack", archive, "-o", "array", *FIELD, "--shard", "24KB", "--workers", 1)
     cli(*flags, "--tasks", 2, "--scratch", "scratch")
     for task in range(2):
-        cli("pack", "-o", "array", "--task", task, "--workers", 1)
-    cli("pack", "-o", "array", "--commit")
+        cli("pack-task", "array", "--task", task, "--workers", 1)
+    cli("pack-commit", "array")
     assert column("array") == EXPECTED
 
 
@@ -149,6 +152,7 @@ def test_the_folders_above_a_clip_give_its_split_and_class():
         (["frames[]=*/*/*.jpg"], 2, "has no capture"),
         (["frames[]=run/{id}*.jpg"], 2, "where the capture ends"),
         (["frames[]={id}/*.jpg", "frames={id}.png"], 2, "both as one file and as a list"),
+        (["frames[]=/{id}/*"], 2, "only files can make a list"),
         (["[]={id}/*.jpg"], 2, "needs a name"),
         (["frames={id}/*.jpg", "text={id}.txt"], None, "write frames[]=PATTERN"),
         (["frames[]={id}/{number}.jpg"], 0, "Each list of frames has one file"),
@@ -192,8 +196,9 @@ def test_a_bad_frame_costs_its_whole_sample(fault, monkeypatch):
             os.remove(f"src/{name}")
             os.symlink("nowhere", f"src/{name}")
         result = pack_clips("src", *flags, status=None)
-        assert name in result.output and "\0" not in result.output
-        assert Path("out/manifest.json").exists() == bool(flags)
+        assert name in result.output
+        assert "\0" not in result.output
+        assert Path("out", MANIFEST).exists() == bool(flags)
     assert column("out") == {key: frames for key, frames in EXPECTED.items() if key != "run/run1"}
 
 
@@ -271,12 +276,25 @@ def test_a_joined_table_lists_further_files(layout):
 def test_a_packed_list_keeps_its_names_in_another_format():
     write_tree("src", FRAMES)
     pack_clips()
-    pack("out", "parquet", format="parquet", workers=1)
+    assert pack("out", "parquet", format="parquet", workers=1).scratch_bytes == 0
     assert column("parquet") == EXPECTED
     cli("verify", "parquet", "--source", "src")
     pack(["out", "parquet"], "both", format="lmdb", workers=1)
     unpack("both", "back")
     assert read_tree("back") == {f"{top}/{name}": data for top in ("out", "parquet") for name, data in FRAMES.items()}
+
+
+def test_a_damaged_list_is_skipped_on_its_way_to_another_format_in_a_job_array():
+    write_tree("src", FRAMES)
+    pack_clips()
+    (shard,) = (path for path in Path("out").glob("*.tar") if FRAMES["run/run1/5.jpg"] in path.read_bytes())
+    flip(shard, shard.read_bytes().index(FRAMES["run/run1/5.jpg"]))
+    with pytest.raises(SourceError, match="run/run1: its checksum does not match"):
+        pack("out", "refused", format="parquet", workers=1)
+    cli("pack", "out", "-o", "array", "--format", "parquet", "--on-error", "skip", "--tasks", 1, "--workers", 1)
+    cli("pack-task", "array", "--task", 0, "--workers", 1, status=None)
+    cli("pack-commit", "array", status=None)
+    assert column("array") == {key: frames for key, frames in EXPECTED.items() if key != "run/run1"}
 
 
 def test_items_that_never_were_files_are_unpacked_as_numbered_files():

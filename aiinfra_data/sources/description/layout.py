@@ -45,7 +45,8 @@ class Layout:
         holdout: Makes splits from a share of each class, such as `{"val": 0.1}` or `{"val": "10%"}`. They are taken
             from `train`, or from the only split, and the rest is `train`. Equal files land on one side.
         lists: Names the columns whose lists of bytes or arrays stay whole. Otherwise each position in a Parquet list of
-            bytes is a field, and a Python list of like arrays is stacked.
+            bytes is a field, and a Python list of like arrays is stacked. A column of paths becomes a list of the
+            files that they name.
     """
 
     fields: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
@@ -80,6 +81,11 @@ class Layout:
             object.__setattr__(self, "classes", _as_classes(self.classes))
         self._check_splits()
         self._check_rows()
+        if any(name.endswith(LIST_MARK) and each[0].startswith("/") for name, each in self.patterns.items()):
+            raise UsageError(
+                "A pattern that starts with / names arrays inside a file, and only files can make a list.",
+                f"Leave out the {LIST_MARK}, or the first slash.",
+            )
         if both := [name for name in self.patterns if name + LIST_MARK in self.fields]:
             raise UsageError(
                 f"The field {both[0]} is given both as one file and as a list.",

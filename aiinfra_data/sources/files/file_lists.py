@@ -1,7 +1,7 @@
 """Implements `Place` for lists whose items are files. They are joined only as they are read, so none is copied."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -67,14 +67,6 @@ def lists_of_files(items: Entries, counts: Ints, framing: Framing) -> Entries:
     runs = map(slice, starts.tolist(), ends.tolist())
     names = Strings.of(NAME_SEPARATOR.join(items.names.take(run).tolist()) for run in runs)
     return Entries.within(FileLists(items, framing.name), names, sizes, first_item=starts, item_count=lengths)
-
-
-def in_framing(entries: Entries, own: Framing, wanted: Framing) -> Entries:
-    """Takes lists that all lie in `FileLists`, where another framing changes only their sizes."""
-    counts = entries.detail("item_count")
-    sizes = np.where(entries.present, wanted.size(counts, entries.size - own.size(counts, 0)), MISSING)
-    places = (replace(place, framing=wanted.name) if isinstance(place, FileLists) else place for place in entries.places)
-    return replace(entries, places=tuple(places), size=sizes)
 
 
 def _refuse_large_items(items: Entries) -> None:

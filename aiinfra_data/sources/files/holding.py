@@ -86,7 +86,7 @@ def with_places_held(columns: Mapping[str, Entries], is_wanted: Callable[[Place]
     """Reads the values of the wanted places, so that they can travel to a machine that does not see those."""
 
     def holds_wanted(place: Place) -> bool:
-        return any(map(is_wanted, place.items.places)) if isinstance(place, ItemHolder) else is_wanted(place)
+        return any(map(holds_wanted, place.items.places)) if isinstance(place, ItemHolder) else is_wanted(place)
 
     def read(entries: Entries, targets: Callable[[Ints], Iterator[memoryview]]) -> dict[int, str]:
         problems: dict[int, str] = {}

@@ -9,6 +9,7 @@ from aiinfra_data.dataset.sample_table import Entries, Place
 from aiinfra_data.sources.files.file_lists import FileLists
 from aiinfra_data.sources.files.holding import Held
 from aiinfra_data.sources.files.places import FileRanges, Folder, MadeText, PackedShard, ZipMembers
+from aiinfra_data.sources.files.reframing import Reframed
 from aiinfra_data.sources.files.remote_files import RemoteFile
 from aiinfra_data.sources.files.remote_places import Objects, RemoteShard, RemoteZipMembers
 from aiinfra_data.stores import Store, open_store
@@ -24,6 +25,7 @@ _PLACES: dict[str, type[Place]] = {
     "remote zip": RemoteZipMembers,
     "held": Held,
     "lists": FileLists,
+    "reframed": Reframed,
 }
 _PLACE_NAMES = {place_class: name for name, place_class in _PLACES.items()}
 

@@ -32,8 +32,8 @@ def corpus_of_listing(listing: Listing, scan: Scan) -> Corpus:
 
 
 def _read_as_its_kind(source: SourceFiles, scan: Scan) -> Corpus:
-    # Rows that list files are the samples, however many pictures lie beside them.
-    rows_first = (as_table_rows,) if scan.layout.lists and source.has_media and not scan.layout.fields else ()
+    # Rows that list files are the samples, however many files lie beside them.
+    rows_first = (as_table_rows,) if scan.layout.lists and not scan.layout.fields else ()
     for kind in (as_table_rows,) if scan.layout.rows else (*rows_first, *KINDS):
         if (corpus := kind(source, scan)) is not None:
             return corpus

@@ -11,7 +11,6 @@ from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line
-from aiinfra_data.sources.layout.listed_names import columns_of_paths
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.description.table import LIST_MARK, Table
 from aiinfra_data.sources.files.listing import Listing
@@ -30,6 +29,7 @@ from aiinfra_data.sources.layout.grouping import (
 )
 from aiinfra_data.sources.layout.list_fields import list_field, without_holes
 from aiinfra_data.sources.layout.list_grouping import group_with_lists
+from aiinfra_data.sources.layout.listed_names import columns_of_paths
 from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import free_name
@@ -149,7 +149,14 @@ def _is_taken(name: str, grouping: Grouping, joined: Joined) -> bool:
     return name in (*grouping.fields, KEY, "") or (name in joined.files and name in joined.lists)
 
 
-def _samples_of_files(listing: Listing, keys: Listing, grouping: Grouping, fields: Mapping[str, Ints], lists: Mapping[str, ListedRows], scan: Scan) -> Samples:
+def _samples_of_files(
+    listing: Listing,
+    keys: Listing,
+    grouping: Grouping,
+    fields: Mapping[str, Ints],
+    lists: Mapping[str, ListedRows],
+    scan: Scan,
+) -> Samples:
     samples = Samples(keys.files.names, fields=(), values={}, numbers={})
     for name in dict.fromkeys([*fields, *lists]):
         if name in lists:

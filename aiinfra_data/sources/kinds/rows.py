@@ -17,6 +17,7 @@ from aiinfra_data.sources.corpus import Corpus, Scan, number_splits
 from aiinfra_data.sources.description.table import described
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.kinds.base import SourceFiles
+from aiinfra_data.sources.kinds.listed_by_rows import files_listed_by_rows
 from aiinfra_data.sources.kinds.parquet_classes import with_common_classes
 from aiinfra_data.sources.kinds.row_files import RowFile, described_row_files, guessed_row_files
 from aiinfra_data.sources.kinds.row_reading import (
@@ -28,7 +29,6 @@ from aiinfra_data.sources.kinds.row_reading import (
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_labels import SampleFolders, label_samples
 from aiinfra_data.sources.layout.folder_names import guess_splits, meaningful_paths, split_in_name
-from aiinfra_data.sources.kinds.listed_by_rows import files_listed_by_rows
 from aiinfra_data.sources.layout.list_fields import list_field, without_holes
 from aiinfra_data.sources.layout.row_splits import splits_of_tables
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece

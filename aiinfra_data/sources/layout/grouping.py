@@ -22,9 +22,9 @@ from aiinfra_data.sources.files.lmdb import BOOKKEEPING
 from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.layout.extras import is_document, other_rows
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.new_fields import free_name
 from aiinfra_data.sources.layout.patterns import match_patterns
-from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.sidecars import find_sidecars
 from aiinfra_data.sources.layout.table_search import FoundTable
 
@@ -52,7 +52,9 @@ class Grouping:
 
     def key_listing(self, listing: Listing) -> Listing:
         keys = listing.take(self.keys)
-        return keys if self.key_names is None else Listing.of(replace(keys.files, names=self.key_names), keys.containers)
+        return (
+            keys if self.key_names is None else Listing.of(replace(keys.files, names=self.key_names), keys.containers)
+        )
 
 
 def group_media(listing: Listing, taken: Ints) -> Grouping:

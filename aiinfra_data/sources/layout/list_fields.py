@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from aiinfra_data.base.hashing import Ints
-from aiinfra_data.base.strings import Strings
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
@@ -14,9 +12,9 @@ from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.files.file_lists import lists_of_files
 from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.layout.extras import other_rows
 from aiinfra_data.sources.layout.grouping import extension_of
 from aiinfra_data.sources.layout.listed_rows import ListedRows
-from aiinfra_data.sources.layout.extras import other_rows
 from aiinfra_data.sources.origin import Origin
 
 _IN_BAD_SAMPLE = "in a sample whose list lacks a file"

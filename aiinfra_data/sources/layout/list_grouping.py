@@ -14,8 +14,8 @@ from aiinfra_data.sources.description.table import LIST_MARK
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.layout.extras import other_rows
 from aiinfra_data.sources.layout.grouping import Grouping, note_lacking_fields
-from aiinfra_data.sources.layout.patterns import MatchedList, match_patterns
 from aiinfra_data.sources.layout.listed_rows import ListedRows
+from aiinfra_data.sources.layout.patterns import MatchedList, match_patterns
 
 
 def group_with_lists(listing: Listing, taken: Ints, scan: Scan) -> Grouping:
@@ -43,6 +43,7 @@ def group_with_lists(listing: Listing, taken: Ints, scan: Scan) -> Grouping:
             scan.findings.note(*_notes_on_lists(name, list(filter(None, matched)), names))
     note_lacking_fields(keys, {name: lists[name].counts if name in lists else fields[name] for name in fields}, scan)
     captures = {name: [texts[sample] for sample in kept.tolist()] for name, texts in matches.captures.items()}
+    # The audit looks at one file of each sample. A sample that has no good one is skipped before that.
     key_files = np.maximum(np.max(list(fields.values()), axis=0), 0)
     key_files = np.where(row_of_name[firsts] >= 0, row_of_name[firsts], key_files)
     return Grouping(key_files, fields, captures, guessed=False, lists=lists, key_names=keys)
@@ -64,7 +65,7 @@ def _listed_rows(
 
 
 def _by_folders_above(skips: Sequence[Skip]) -> dict[str, Skip]:
-    by_folder = {}
+    by_folder: dict[str, Skip] = {}
     for skip in skips:
         names = skip.name.split("/")
         by_folder |= {"/".join(names[:depth]): skip for depth in range(1, len(names))}

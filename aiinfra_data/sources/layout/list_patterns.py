@@ -33,7 +33,9 @@ class ListPattern(Pattern):
             # In `{id}_*.jpg`, the shortest id would put `my_cat_1.jpg` and `my_dog_1.jpg` into one list.
             head[-1] = head[-1]._replace(wildcard=LONGEST[head[-1].wildcard])
         # The wildcards of the tail capture too, since their lengths tell where the head ends.
-        self._tail = [part._replace(capture=f"{_IN_TAIL}{at}") if part.wildcard else part for at, part in enumerate(tail)]
+        self._tail = [
+            part._replace(capture=f"{_IN_TAIL}{at}") if part.wildcard else part for at, part in enumerate(tail)
+        ]
         self.has_wild_tail = any(part.wildcard for part in tail)
         after_wildcard = dropwhile(lambda part: not part.wildcard, tail)
         self.spans_folders = any("/" in part.text or part.wildcard == FOLDERS for part in after_wildcard)

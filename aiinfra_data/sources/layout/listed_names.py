@@ -15,8 +15,8 @@ from aiinfra_data.errors import SourceError, one_line, some_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
-from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.listed_rows import ListedRows
+from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.spelling import column_called
 from aiinfra_data.sources.layout.split_uses import are_at_odds, uses_in
 
@@ -49,7 +49,8 @@ class FileFinder:
 
     def lists(self, cells: Iterable[Any], *, column: str, table: str, folder: str, split: str | None) -> ListedRows:
         """Returns the files of each cell, in its order. Paths start at `folder`, which is the table's."""
-        where, holes = f"the column {one_line(column)} of {one_line(table)}", {}
+        where = f"the column {one_line(column)} of {one_line(table)}"
+        holes: dict[int, str] = {}
         split = split or split_in_name(posixpath.basename(table))
 
         def files_of(number: int, cell: Any) -> list[int] | None:

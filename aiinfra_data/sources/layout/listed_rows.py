@@ -35,7 +35,9 @@ class ListedRows:
     def concat(cls, parts: Sequence["ListedRows"]) -> "ListedRows":
         firsts = np.cumsum([0, *(len(part.counts) for part in parts)]).tolist()
         holes = {first + at: why for part, first in zip(parts, firsts, strict=False) for at, why in part.holes.items()}
-        return cls(np.concatenate([part.rows for part in parts]), np.concatenate([part.counts for part in parts]), holes)
+        return cls(
+            np.concatenate([part.rows for part in parts]), np.concatenate([part.counts for part in parts]), holes
+        )
 
     def take(self, chosen: Ints) -> "ListedRows":
         """Gives no list for the number -1."""

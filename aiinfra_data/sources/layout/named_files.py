@@ -11,17 +11,17 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings, categorise
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.table import LIST_MARK
-from aiinfra_data.sources.layout.listed_names import FileFinder, columns_of_paths
-from aiinfra_data.sources.layout.coco import MalformedCocoError, read_coco
-from aiinfra_data.sources.tables.table_files import table_kind
 from aiinfra_data.sources.files.listing import Listing
+from aiinfra_data.sources.layout.coco import MalformedCocoError, read_coco
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
+from aiinfra_data.sources.layout.listed_names import FileFinder, columns_of_paths
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.split_uses import Uses, are_at_odds, uses_in
 from aiinfra_data.sources.layout.table_contents import Content, read_content
 from aiinfra_data.sources.layout.table_keys import candidates_of_cells, report_unmatched, unclear_cell
 from aiinfra_data.sources.layout.table_search import FoundTable
 from aiinfra_data.sources.tables.columns import find_column
+from aiinfra_data.sources.tables.table_files import table_kind
 
 
 class NamedFiles(NamedTuple):
@@ -44,7 +44,9 @@ def find_named_files(listing: Listing, tables: Sequence[FoundTable], scan: Scan)
         if content := contents[table.path]:
             keys.append(_own_files(table, content, matcher))
             described = {find_column(each, content.columns, table.name) for each in table.description.files.values()}
-            asked = columns_of_paths(content.columns.keys() - {content.key, *described}, content.columns.__getitem__, scan)
+            asked = columns_of_paths(
+                content.columns.keys() - {content.key, *described}, content.columns.__getitem__, scan
+            )
             for field, column in ({name + LIST_MARK: name for name in asked} | dict(table.description.files)).items():
                 cells = content.columns[find_column(column, list(content.columns), table.name)]
                 if field.endswith(LIST_MARK):

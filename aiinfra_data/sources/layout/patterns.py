@@ -135,7 +135,9 @@ def _as_samples(names: Sequence[str], rules: list[_Rule], used: list[_Rule], fou
         for field in fields
     }
     lists: dict[int, MatchedList] = {}
-    list_patterns = {number: each for number, rule in enumerate(rules) if isinstance(each := rule.pattern(), ListPattern)}
+    list_patterns = {
+        number: each for number, rule in enumerate(rules) if isinstance(each := rule.pattern(), ListPattern)
+    }
     for field in dict.fromkeys(rule.field for rule in used if rule.is_list):
         groups = _lists_among(rows_of_fields[field], names, found)
         lists |= {group[0]: MatchedList(group, list_patterns[int(found.rule[group[0]])]) for group in groups}

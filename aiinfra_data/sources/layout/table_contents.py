@@ -17,9 +17,9 @@ from aiinfra_data.errors import SourceError, one_line, some_of
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.description.table import Table
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.new_fields import require_mostly_used
-from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.spelling import column_called
 from aiinfra_data.sources.layout.table_keys import FILE_NAME, key_column
 from aiinfra_data.sources.layout.table_search import FoundTable

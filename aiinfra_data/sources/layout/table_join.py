@@ -11,11 +11,11 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY
 from aiinfra_data.dataset.sample_table import MISSING
-from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.errors import SourceError, first_line, one_line, some_of
 from aiinfra_data.sources.corpus import Findings, Scan
 from aiinfra_data.sources.layout.coco import Coco, MalformedCocoError, read_coco
 from aiinfra_data.sources.layout.coco_fields import CocoFile, coco_fields, coco_kind
+from aiinfra_data.sources.layout.listed_rows import ListedRows
 from aiinfra_data.sources.layout.name_matcher import NameMatcher
 from aiinfra_data.sources.layout.split_uses import are_at_odds
 from aiinfra_data.sources.layout.table_contents import Content, Matched, read_content, take_rows

@@ -104,7 +104,7 @@ def _given_samples(run: Run, results: Results) -> Iterator[tuple[int, Sample]]:
             continue
         entries, parse = samples.values[each.name], each.parser()
         values, failures = try_values(entries)
-        unreadable |= {row: Skip(entries.names.text(row) or columns[KEY][row], why) for row, why in failures.items()}
+        unreadable |= {row: Skip(entries.shown_name(row) or columns[KEY][row], why) for row, why in failures.items()}
         columns[each.name] = [
             parse(value) if parse and value is not None and row not in failures else value
             for row, value in enumerate(values)

@@ -9,10 +9,7 @@ from aiinfra_data.sources.files.reframing import reframed
 def frame_lists(corpus: Corpus, scan: Scan) -> Corpus:
     samples, wanted = corpus.samples, scan.framing
     columns = [
-        (
-            replace(field, framing=wanted.name),
-            reframed(field, samples.values[field.name], wanted, scan.scratch.new_spool()),
-        )
+        (replace(field, framing=wanted.name), reframed(field, samples.values[field.name], wanted))
         for field in samples.fields
         if field.kind == "list" and field.framing != wanted.name
     ]

@@ -273,7 +273,7 @@ def _convert(samples: Samples, own: Field | None, wanted: Field, spool: Spool) -
     if own == wanted or wanted.kind == "bytes":
         return samples.values[own.name]
     if own.kind == "list":
-        return reframed(own, samples.values[own.name], FRAMINGS[wanted.framing], spool)
+        return reframed(own, samples.values[own.name], FRAMINGS[wanted.framing])
     if own.is_number:
         cells = zip(column_values(samples, own.name), _were_integers(samples, own.name).tolist(), strict=True)
         return _store_values(wanted, [int(value) if was_integer else value for value, was_integer in cells], spool)

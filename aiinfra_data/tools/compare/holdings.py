@@ -9,11 +9,10 @@ import numpy as np
 
 from aiinfra_data.base.hashing import value_checksum
 from aiinfra_data.dataset.fields import Field
-from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
-
 from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import Manifest
 from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
 from aiinfra_data.sources.files.names import unwritable_names
 from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, items_of, list_fields, rows_file
 

@@ -14,9 +14,9 @@ from aiinfra_data.base.hashing import Hashes
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.base.strings import Strings, to_text
-from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.lists import item_names
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.errors import DatasetError, SourceError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
