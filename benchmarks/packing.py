@@ -42,6 +42,11 @@ def formats(bench: Bench) -> None:
                     {"aiinfra-pack": ours(bench, source, f"--format {format_name}"), "loop": loop},
                     cold,
                 )
+    for name in CORPORA:
+        source = corpus(bench.work, name)
+        for cold in (False, True):
+            packs = {each: ours(bench, source, f"--format {each}") for each in ("wds", "tfrecord")}
+            bench.race(f"Pack {name} to wds and to tfrecord", packs, cold)
 
 
 def footprint(bench: Bench) -> None:
@@ -49,7 +54,7 @@ def footprint(bench: Bench) -> None:
     for name in CORPORA:
         source = corpus(bench.work, name)
         own = sum(file.stat().st_size for file in source.glob("*/*"))
-        for format_name in ("wds", "parquet", "lmdb"):
+        for format_name in ("wds", "parquet", "lmdb", "tfrecord"):
             memory = peak_memory(ours(bench, source, f"--format {format_name}").command)
             info = json.loads(shell(f"{AIINFRA} info {bench.output} --json"))
             remove(bench.output)

@@ -54,7 +54,8 @@ def read_formats(bench: Bench) -> None:
         source = corpus(bench.work, name)
         for cold in (False, True):
             packs = {
-                each: reader("ours", bench.packed(source, each), shape.files) for each in ("wds", "parquet", "lmdb")
+                each: reader("ours", bench.packed(source, each), shape.files)
+                for each in ("wds", "parquet", "lmdb", "tfrecord")
             }
             bench.race(f"Read {name} by format", packs, cold)
 

@@ -95,7 +95,7 @@ def quick_jobs(request, monkeypatch):
             monkeypatch.setattr(f"aiinfra_data.tools.{tool}.LocalEngine", lambda workers: processes.LocalEngine(1))
 
 
-@pytest.fixture(params=["wds", "parquet", "lmdb"])
+@pytest.fixture(params=["wds", "parquet", "lmdb", "tfrecord"])
 def format_name(request):
     return request.param
 

@@ -59,7 +59,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     type=click.Choice(["wds", "parquet", "lmdb", "tfrecord"]),
     default="wds",
     show_default=True,
-    help="Write the shards as WebDataset tars, Parquet files or LMDB databases.",
+    help="Write the shards as WebDataset tars, Parquet files, LMDB databases or TFRecord files.",
 )
 @click.option(
     "--shard", "shard_size", metavar="SIZE", default="128MB", show_default=True, help="Make no shard larger than this."

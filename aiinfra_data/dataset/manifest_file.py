@@ -15,14 +15,15 @@ from aiinfra_data.dataset.manifest import Manifest, stays_inside
 from aiinfra_data.errors import CorruptDataError, DatasetError
 
 _LARGEST_COUNT = 2**60  # Sums of a few such numbers still fit in 64 bits.
-_WITH_LISTS = 3  # This version has the keys of version 2, and one more kind of field.
+_WITH_LISTS = 3  # This version has the keys of version 2, one more kind of field and one more format.
 _VERSIONS = {1: manifest_v1, 2: manifest_v2, _WITH_LISTS: manifest_v2}
 _CHECKSUM = re.compile(rb'\{"checksum":"([0-9a-f]{16})",')
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
     """Writes the lowest version that can express the manifest."""
-    version = _WITH_LISTS if any(field.kind == "list" for field in manifest.fields) else manifest.version
+    needs_version_3 = manifest.format == "tfrecord" or any(field.kind == "list" for field in manifest.fields)
+    version = _WITH_LISTS if needs_version_3 else manifest.version
     content = {"version": version, **_VERSIONS[version].to_json(manifest)}
     rest = json.dumps(content, separators=(",", ":")).encode().removeprefix(b"{") + b"\n"
     return b'{"checksum":"%s",%s' % (file_checksum(rest).encode(), rest)

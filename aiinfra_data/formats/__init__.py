@@ -7,7 +7,7 @@ from aiinfra_data.formats.base import Format
 
 __all__ = ["Format", "format_named"]
 
-_CLASSES = {"wds": "WebDatasetFormat", "parquet": "ParquetFormat", "lmdb": "LmdbFormat"}
+_CLASSES = {"wds": "WebDatasetFormat", "parquet": "ParquetFormat", "lmdb": "LmdbFormat", "tfrecord": "TfRecordFormat"}
 
 
 def format_named(name: str) -> type[Format]:

@@ -25,6 +25,7 @@ class Encoded(NamedTuple):
 class Format(Protocol):
     suffix: str
     largest_value: int
+    can_pad: bool
     framing: Framing
     """Lists reach the format joined in this way."""
 
@@ -40,7 +41,7 @@ class Format(Protocol):
         """Builds a shard in a buffer that holds old bytes. `first` is the first sample's position in its split."""
 
     def pad(self, buffer: memoryview, size: int) -> None:
-        """Grows the shard of `size` bytes to fill the buffer, moving no value."""
+        """Grows the shard of `size` bytes to fill the buffer, moving no value. It is called only if `can_pad`."""
 
 
 def number_texts(numbers: Numbers, missing: bytes = b"null") -> Strings:

@@ -53,6 +53,7 @@ class LmdbFormat:
     suffix = "lmdb"
     framing: Framing = MSGPACK
     largest_value = 2**32 - _PAGE
+    can_pad = True
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
         longest = max((to_bytes(name) for name in (KEY, *(field.name for field in fields))), key=len)

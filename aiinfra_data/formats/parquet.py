@@ -30,6 +30,7 @@ class ParquetFormat:
     suffix = "parquet"
     framing: Framing = LENGTHS
     largest_value = 2**31 - 2 * ROW_GROUP  # A page holds under 2 GB.
+    can_pad = True
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
         self._fields = fields

@@ -40,6 +40,7 @@ class WebDatasetFormat:
     suffix = "tar"
     framing: Framing = MSGPACK
     largest_value = 8**11 - _BLOCK  # A header has eleven octal digits for the size.
+    can_pad = True
 
     def __init__(self, fields: tuple[Field, ...], classes: tuple[str, ...]) -> None:
         self._suffixes = member_suffixes(fields)

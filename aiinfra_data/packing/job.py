@@ -93,7 +93,7 @@ def pack(
         source: A path or URL, a list of them, or an iterable that gives one dict for each sample. It may also be a
             view of a `PackedDataset`, or a list with a view of each split.
         output: The folder or URL of the dataset. By default it is `./<name of the source>-<format>`.
-        format: The format of the shards: `"wds"`, `"parquet"` or `"lmdb"`.
+        format: The format of the shards: `"wds"`, `"parquet"`, `"lmdb"` or `"tfrecord"`.
         shard_size: No shard is larger than this. Give bytes, or text such as `"128MB"`.
         pad: Makes every shard but the last of a split exactly `shard_size` bytes long.
         shuffle: Shuffles the samples of each split. Without it they keep the source's order.
@@ -151,6 +151,8 @@ def pack(
     require_apart(store, [""], stores)
     if append:
         options = options_like(_root_to_append_to(store), options, _DEFAULTS)
+    if options.pad and not format_named(options.format).can_pad:
+        raise UsageError(f"Shards in {options.format} cannot be padded.", "Leave out --pad, or use another format.")
     shared = all(each.is_seen_by_other_processes for each in (store, *stores))
     local_workers = worker_count(workers, options.shard_size) if shared else 1
     cluster = _ray_cluster(ray_address, workers) if engine == "ray" else None

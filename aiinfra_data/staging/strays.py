@@ -14,7 +14,7 @@ from aiinfra_data.errors import DatasetError, MissingFileError, some_of
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import list_beside
 
-_SHARD_OR_INDEX = re.compile(r"(part|extras)-\d{5,}(?P<change>-r\d+)?(\.tar|\.parquet|\.lmdb)?(\.idx)?")
+_SHARD_OR_INDEX = re.compile(r"(part|extras)-\d{5,}(?P<change>-r\d+)?(\.tar|\.parquet|\.lmdb|\.tfrecord)?(\.idx)?")
 
 
 def find_strays(store: Store, unknown: Collection[str], known: Collection[str], *, is_changed: bool) -> list[str]:

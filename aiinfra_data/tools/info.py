@@ -19,7 +19,7 @@ class InfoReport:
 
     Attributes:
         url: The dataset lies here.
-        format: The shards are `wds`, `parquet` or `lmdb`.
+        format: The shards are `wds`, `parquet`, `lmdb` or `tfrecord`.
         fingerprint: This checksum names the dataset by its content. Every copy has the same one.
         shard_size: No shard has more bytes than this. It is 0 for shards that another tool wrote.
         shuffled: The samples were shuffled when they were packed.

@@ -9,7 +9,7 @@ from aiinfra_data import ShardReader, pack
 from tests.campaign.processes import run_job
 from tests.support import class_files, stored_files, write_tree
 
-FORMATS = ("wds", "parquet", "lmdb")
+FORMATS = ("wds", "parquet", "lmdb", "tfrecord")
 
 
 def files_of(url):

@@ -17,6 +17,7 @@ from aiinfra_data import DatasetError, Layout, PackedDataset, info, pack, remove
 from aiinfra_data.dataset import decision
 from aiinfra_data.packing.changing import editor
 from aiinfra_data.stores import LocalStore
+from tests.formats.records import examples_in
 from tests.support import dataset_bytes, read_tree
 
 COMMANDS = st.sampled_from(["append", "remove", "update"])
@@ -40,6 +41,8 @@ def stock_values(folder, format_name):
         return [sample["bin"] for sample in samples]
     if format_name == "parquet":
         return pq.read_table(folder)["data"].to_pylist()
+    if format_name == "tfrecord":
+        return [value for features in examples_in(folder) for value in features["data"][1]]
     values = []
     for path in glob.glob(f"{folder}/*.lmdb"):
         with lmdb.open(path, subdir=False, readonly=True, lock=False) as database, database.begin() as transaction:

@@ -105,6 +105,7 @@ def test_shards_are_full_at_every_value_size(format_name, size):
     pad=st.booleans(),
 )
 def test_any_sizes_fit_any_cap(format_name, sizes, cap, pad):
+    pad = pad and format_name != "tfrecord"
     values = [None if size is None else random.Random(size).randbytes(size) for size in sizes]
     rows = [{"a": value, "b": values[-n], "n": n if value else None, "label": n} for n, value in enumerate(values)]
     pack(rows, "out", format=format_name, shard_size=cap, pad=pad, overwrite=True, workers=1, shuffle=False)
@@ -135,7 +136,7 @@ def test_an_oversized_sample_is_refused_with_a_size_that_fits(format_name):
     cli("pack", "src", "-o", "out", "--format", format_name, "--shard", "3MB")
 
 
-@pytest.mark.parametrize(("format_name", "gigabytes"), [("parquet", 2), ("lmdb", 4), ("wds", 8)])
+@pytest.mark.parametrize(("format_name", "gigabytes"), [("parquet", 2), ("lmdb", 4), ("wds", 8), ("tfrecord", 2)])
 def test_a_value_too_large_for_the_format_is_refused_before_writing(format_name, gigabytes):
     os.truncate(write_tree("src", ["film.mp4"]) / "film.mp4", gigabytes * 2**30)
     with pytest.raises(UsageError, match=r"film\.mp4"):
@@ -166,10 +167,11 @@ def test_conversion_keeps_keys_classes_splits_and_files():
     source = write_tree("src", files | {"train/c0/0.txt": "a caption", "LICENSE": "free"})
     cli("pack", "src")
     cli("pack", "src-wds", "-o", "second", "--format", "parquet", "--shard", "16KB")
-    cli("pack", "second", "-o", "third", "--format", "lmdb")
+    cli("pack", "second", "-o", "records", "--format", "tfrecord")
+    cli("pack", "records", "-o", "third", "--format", "lmdb")
     assert samples_of("third") == samples_of("src-wds")
     assert PackedDataset("third", split="val").classes == ["c0", "c1", "c2"]
-    cli("verify", "third", "--source", "second")
+    cli("verify", "third", "--source", "records")
     cli("unpack", "third", "back")
     assert read_tree("back") == read_tree(source)
 

@@ -40,6 +40,7 @@ def by_label(samples):
     return [comparable(sample) for sample in sorted(samples, key=lambda sample: sample["label"])]
 
 
+@pytest.mark.parametrize("format_name", ["wds", "parquet", "lmdb"])
 def test_each_format_opens_whole(format_name):
     folder, expected = V1 / format_name, by_label(map(row, range(24)))
     cli("verify", folder)

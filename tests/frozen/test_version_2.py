@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from aiinfra_data import PackedDataset, ShardReader, info, pack, stage, verify
 from tests.frozen.second_reader import mark_of, read_changed
@@ -36,6 +37,7 @@ def by_key(samples):
     return sorted(samples, key=lambda sample: sample["__key__"])
 
 
+@pytest.mark.parametrize("format_name", ["wds", "parquet", "lmdb"])
 def test_each_format_opens_whole(format_name):
     folder = V2 / format_name
     assert verify(folder).ok

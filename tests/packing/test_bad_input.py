@@ -89,7 +89,8 @@ def test_links_are_followed():
 )
 def test_a_file_that_changes_after_the_scan(format_name, change):
     files, victim = class_files(), Path("src/c1/1.jpg")
-    options = {"format": format_name, "shard_size": "48KB", "pad": True, "on_plan": lambda _: change(victim)}
+    pad = format_name != "tfrecord"
+    options = {"format": format_name, "shard_size": "48KB", "pad": pad, "on_plan": lambda _: change(victim)}
     with pytest.raises(SourceError, match=r"c1/1\.jpg"):
         pack(write_tree("src", files), "out", **options)
     assert_no_dataset()

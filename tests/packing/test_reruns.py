@@ -49,6 +49,7 @@ def under_way(format_name):
         ("worker", signal.SIGKILL, 1, "killed by SIGKILL"),
     ],
 )
+@pytest.mark.parametrize("format_name", ["wds", "parquet", "lmdb"])
 def test_an_interrupted_pack_is_finished_to_the_same_bytes(under_way, format_name, victim, blow, status, message):
     process, workers = under_way
     os.kill(process.pid if victim == "parent" else workers[0], blow)

@@ -12,7 +12,7 @@ from aiinfra_data import AiinfraError, PackedDataset, SourceError, info, pack, u
 
 # The usual profile gives 40 examples of each property, and `--hypothesis-profile thorough` gives 400.
 examples = settings(max_examples=settings().max_examples * 2 // 5)
-formats = st.sampled_from(["wds", "parquet", "lmdb"])
+formats = st.sampled_from(["wds", "parquet", "lmdb", "tfrecord"])
 
 
 @contextmanager

@@ -154,6 +154,7 @@ def plan_revision(dataset: StoredDataset, holders: dict[str, StoredDataset], dra
     largest = max(splits, key=lambda split: len(split.shards))
     first_half = largest.shards[: len(largest.shards) // 2]
     pads = bool(first_half) and all(shard.bytes == root.shard_size for shard in first_half)
+    pads = pads and format_named(root.format).can_pad  # A shard may also have that size by chance.
     lists = {}
     for folder in dict.fromkeys([*holders, *draft.additions]):
         old = holders[folder].manifest if folder in holders else Manifest(root.format, root.fields)
