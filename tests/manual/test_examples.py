@@ -88,7 +88,9 @@ def test_the_examples_run(page, request, tmp_path):
             shown = "\n".join(line for line in code.splitlines() if not line.startswith("$ "))
             printed = run(["bash", "-ec", commands], env=shell_environment()).stdout
             assert without_figures(printed) == without_figures(shown)
-    if script:
+    if page.name == "stock-readers.md":  # It starts no workers, and a new process would take seconds to import torch.
+        exec(compile(script, page.name, "exec"), {"__name__": "example"})
+    elif script:
         run_as_script(script)
 
 
