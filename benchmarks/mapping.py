@@ -9,20 +9,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from aiinfra_data import PackedDataset
-from benchmarks.corpora import made
+from benchmarks.corpora import made, remove
 from benchmarks.harness import Bench, Contender
 from benchmarks.mappers import prepare
-from benchmarks.shell import PYTHON, is_installed, peer_python
+from benchmarks.shell import PYTHON, is_installed, peer_python, shell
 
 _DOCUMENTS, _FILES, _WORDS = 24_000, 24, 300
-# Neither peer should spend its time on asking a server for news.
-_OFFLINE = "HF_HUB_OFFLINE=1 LITDATA_DISABLE_VERSION_CHECK=1"
+# No contender should spend its time on asking a server for news, or on compiling the modules that it imports.
+_SETTINGS = "HF_HUB_OFFLINE=1 LITDATA_DISABLE_VERSION_CHECK=1 PYTHONDONTWRITEBYTECODE="
 
 
 def map(bench: Bench) -> None:
     per_file = max(1, int(_DOCUMENTS * bench.scale) // _FILES)
     documents = per_file * _FILES
     source = made(bench.work / f"documents-{documents}", lambda path: _write_documents(path, per_file))
+    warm_up = made(bench.work / f"documents-{_FILES}", lambda path: _write_documents(path, 1))
     rounds = _rounds_in_a_millisecond()
 
     def contender(name: str, count: Callable[[Path], int], python: str = PYTHON) -> Contender:
@@ -30,14 +31,18 @@ def map(bench: Bench) -> None:
             if (found := count(bench.output / "dataset")) != documents:
                 sys.exit(f"{name} wrote {found:,} samples in place of {documents:,}.")
 
-        command = f"{_OFFLINE} {python} -m benchmarks.mappers {name} {source} {bench.output} {rounds}"
+        program = f"{_SETTINGS} PYTHONPYCACHEPREFIX={bench.work}/bytecode {python} -m benchmarks.mappers {name}"
+        remove(bench.output)
+        shell(f"{program} {warm_up} {bench.output} 1")
+        command = f"{program} {source} {bench.output} {rounds}"
         return Contender(command, [source], ours=count is _count_ours, after=check)
 
     contenders = {
         "pack(map=)": contender("mapped", _count_ours),
         "a generator to pack()": contender("generator", _count_ours),
-        "Hugging Face": contender("huggingface", _count_huggingface),
     }
+    if bench.peers:
+        contenders["Hugging Face"] = contender("huggingface", _count_huggingface)
     if bench.peers and is_installed("peers", "LitData"):
         contenders["LitData"] = contender("litdata", _count_litdata, peer_python("peers"))
     bench.race(f"Prepare {documents:,} documents at 1 ms each ({rounds:,} rounds)", contenders, cold=False)
