@@ -1,5 +1,6 @@
 """A user's function in a pack. The oracle is the same function in a plain loop."""
 
+import io
 import json
 import os
 import random
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 
 from aiinfra_data import DatasetError, Layout, PackedDataset, SourceError, UsageError, pack, unpack, verify
+from aiinfra_data.sources.tables.npy_values import encode_npy
 from tests.support import (
     AIINFRA,
     class_files,
@@ -71,6 +73,36 @@ def test_files_that_pass_through_keep_their_names_and_take_no_scratch_space():
     assert class_names("out") == {name: name.partition("/")[0] for name in files}
     unpack("out", "back")
     assert read_tree("back").items() >= files.items()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u2", ">i4", "f2", "f8", "c8", "U3", "M8[s]", "i2,f4"])
+def test_arrays_of_unlike_shapes_are_stored_as_numpy_saves_them(dtype):
+    grid = np.arange(24).reshape(2, 3, 4).astype(dtype)
+    for array in (grid, grid.T, grid[:, ::2], grid[0, 0], grid[:0], grid[0, 0, :1].reshape(()), grid.reshape(4, 6)):
+        np.save(saved := io.BytesIO(), array)
+        assert encode_npy(array) == saved.getvalue()
+
+
+def test_a_job_array_writes_what_one_pack_does():
+    def twice(sample):
+        return [sample, sample | {"image": sample["image"] + b"!"}]
+
+    alone(write_tree("src", FILES), twice, "whole", shard_size="32KB")
+    alone("src", twice, shard_size="32KB", tasks=2, scratch="scratch")
+    for task in range(2):
+        cli("pack-task", "out", "--task", task)
+    cli("pack-commit", "out")
+    assert len(samples_of("out")) == 2 * len(FILES)
+    assert dataset_bytes("out") == dataset_bytes("whole")
+
+
+def test_a_view_gives_the_function_only_its_own_samples():
+    pack(texts(), "all")
+    view = PackedDataset("all").subset(0.5)
+    alone(view, lambda sample: {"twice": 2 * sample["n"]})
+    found = {key: sample["twice"] for key, sample in samples_of("out").items()}
+    assert found == {sample["__key__"]: 2 * sample["n"] for sample in view}
+    assert len(found) == 10
 
 
 def test_several_results_share_one_file():

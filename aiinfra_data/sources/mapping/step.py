@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, digest
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.errors import SourceError
@@ -64,7 +65,7 @@ class _Mapper:
         self.parcel = Parcel(options.function, scan.scratch, travels=options.in_workers, threads=options.threads)
 
     def runs(self, rows: Ints) -> list[Ints]:
-        longest = int(np.clip(len(rows) // _RUNS, 1, _LONGEST_RUN))
+        longest = min(ceil_div(len(rows), _RUNS), _LONGEST_RUN)
         return [rows[run] for run in runs_of(self._corpus.samples.payload()[rows], longest)]
 
     def map(self, runs: Sequence[Ints], *, goes_on: bool) -> tuple[list[Results], str]:

@@ -2,13 +2,13 @@
 
 import datetime
 import decimal
-import io
 import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from aiinfra_data.sources.files.values import batches, read_values
 from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.limits import DEEPEST_NESTING, MANY_FIELDS, require_filled
 from aiinfra_data.sources.tables.list_values import BYTES, ArrayList, holds_items, list_field, unlike_lists
+from aiinfra_data.sources.tables.npy_values import encode_npy
 
 Column = Entries | Numbers
 _KINDS: list[tuple[Any, Kind]] = [
@@ -198,6 +199,7 @@ def _were_integers(samples: Samples, name: str) -> Any:
     return np.zeros(len(samples), bool)
 
 
+@lru_cache(maxsize=1024)
 def _kind(name: str, value_type: type) -> Kind:
     for types, kind in _KINDS:
         if issubclass(value_type, types):
@@ -308,9 +310,7 @@ def encode_value(field: Field, value: Any) -> bytes:
             raise too_deep(field.name)
         return text.encode()
     if field.kind == "array" and not field.dtype:
-        file = io.BytesIO()
-        np.save(file, value, allow_pickle=False)
-        return file.getvalue()
+        return encode_npy(value)
     return bytes(value.tobytes() if field.kind == "array" else value)
 
 
