@@ -153,7 +153,7 @@ def test_a_holdout_keeps_the_pieces_of_one_sample_together():
         (lambda: False, "returned False in place of a dict"),
         (lambda: {}, "no value"),
         (lambda: {"n": object()}, "cannot be stored"),
-        (lambda: {"n": [b"x", {1}]}, "cannot be stored"),
+        (lambda: {"n": [b"x", {1}]}, "items of unlike types"),
     ],
 )
 def test_a_failure_names_the_key_and_follows_on_error(result, cause):
