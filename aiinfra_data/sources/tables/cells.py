@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -199,7 +198,6 @@ def _were_integers(samples: Samples, name: str) -> Any:
     return np.zeros(len(samples), bool)
 
 
-@lru_cache(maxsize=1024)
 def _kind(name: str, value_type: type) -> Kind:
     for types, kind in _KINDS:
         if issubclass(value_type, types):
