@@ -19,6 +19,7 @@ from tests.support import (
     dataset_bytes,
     free_port,
     run,
+    samples_of,
     stored_files,
     tar_bytes,
     wait_until,
@@ -75,6 +76,14 @@ def test_the_nodes_append_the_bytes_of_a_local_append(on_ray):
     pack("src", "local", append=True)
     assert json.loads(run([*on_ray, "src", "-o", "out", "--append"]).stdout)["samples"] == 20
     assert dataset_bytes("out") == dataset_bytes("local")
+
+
+def test_the_nodes_read_lists_of_files(on_ray):
+    files = class_files(12, size=1000)
+    run([*on_ray, write_tree("src", files), "-o", "out", "--field", "frames[]={id}/*.jpg"])
+    assert {key: sample["frames"] for key, sample in samples_of("out").items()} == {
+        f"c{clip}": [files[f"c{clip}/{number}.jpg"] for number in range(clip, 12, 3)] for clip in range(3)
+    }
 
 
 def test_the_nodes_run_a_function_like_a_local_pack(on_ray):

@@ -13,7 +13,7 @@ import pytest
 from aiinfra_data import Layout, Table, pack, unpack
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.errors import SourceError, UsageError
-from aiinfra_data.packing import job
+from aiinfra_data.packing import copying, job
 from aiinfra_data.sources.files import file_lists
 from aiinfra_data.sources.layout.natural_order import natural_key
 from aiinfra_data.stores import open_store
@@ -27,6 +27,7 @@ from tests.support import (
     read_tree,
     samples_of,
     split_sizes,
+    suggested_commands,
     tar_bytes,
     write_tree,
     zip_bytes,
@@ -87,12 +88,20 @@ def test_job_arrays_and_workers_read_frames_from_archives(archive):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("zipped", [False, True])
-def test_frames_are_read_from_s3(minio, zipped):
-    url = minio.new_url()
+@pytest.mark.parametrize("way", ["objects", "ranges of a zip", "copy of a zip"])
+def test_frames_are_read_from_s3(minio, way, monkeypatch):
+    url, zipped = minio.new_url(), way != "objects"
+    monkeypatch.setattr(copying, "_WORTH_A_COPY", 0 if way == "copy of a zip" else 100)
     for name, data in ({"clips.zip": zip_bytes(FRAMES)} if zipped else FRAMES).items():
         open_store(url).write(name, data)
     pack_clips(f"{url}/clips.zip" if zipped else url)
+    assert column("out") == EXPECTED
+
+
+def test_the_list_is_offered_for_folders_of_frames():
+    write_tree("src", FRAMES)
+    (offer,) = (each for each in suggested_commands(cli("pack", "src", "-o", "out", status=None)) if FIELD[1] in each)
+    cli(*offer, "--workers", 1)
     assert column("out") == EXPECTED
 
 

@@ -13,7 +13,7 @@ from aiinfra_data.errors import one_line, some_of
 from aiinfra_data.sources.audit.doubt import Doubt, Topic
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.guess import names as guess_names
-from aiinfra_data.sources.guess.patterns import main_family
+from aiinfra_data.sources.guess.patterns import folder_as_list, main_family
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.folder_names import is_role
 from aiinfra_data.sources.layout.split_words import split_word
@@ -88,6 +88,8 @@ def _other_classes(classes: Sequence[str], evidence: Evidence) -> Iterator[Propo
         yield from (
             each for each in main_family(evidence.listing, label_level=0) if "{label}" in str(each.layout.fields)
         )
+        if all(len(path) == 2 for path in paths):
+            yield from folder_as_list(evidence.keys)
     # With no `images` among them, folders such as `mask` and `no_mask` are most likely classes.
     roles = [name for name in classes if is_role(name)]
     is_likely = 0 < len(roles) < len(classes) and not any(map(is_main_role, roles))

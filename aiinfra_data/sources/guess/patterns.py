@@ -11,6 +11,7 @@ from aiinfra_data.base.hashing import Ints
 from aiinfra_data.dataset.fields import KEY, LABEL
 from aiinfra_data.dataset.media import media_of
 from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.description.table import LIST_MARK
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.layout.extras import is_document
@@ -22,6 +23,8 @@ from aiinfra_data.sources.survey.families import Family, families_of
 from aiinfra_data.sources.survey.names import cut_names, firsts_of_groups
 from aiinfra_data.sources.survey.words import has_role_word, is_main_role, stands_for_no_class
 
+_FRAME = re.compile(r"/(?:frame|img|image)?[-_]?\d+\.\w+$", re.I)
+_EXAMINED_FRAMES = 200
 _MOST_NAMES, _MOST_FIELDS, _MOST_PATTERNS = 4000, 8, 8
 _SHORT_SPLITS = {"Tr": "train", "Ts": "test"}
 _FIELD_NAMES = {"label": "mask", "gt": "mask", "ground_truth": "mask", "groundtruth": "mask"}
@@ -65,6 +68,15 @@ def folder_as_sample(names: Sequence[str]) -> Iterator[Proposal]:
         word = re.sub(r"[\W_]+", "_", name.rpartition(".")[0].lower()).strip("_")
         fields[free_name(word or "file", {*fields, KEY, LABEL})] = f"{{path}}/{name}"
     yield Proposal("Each folder is one sample", Layout(fields=fields))
+
+
+def folder_as_list(keys: Listing) -> Iterator[Proposal]:
+    """Proposes that each folder in a class is one sample, if its files are counted as the frames of a clip are."""
+    extensions = {group.extension for group in keys.counts()}
+    some_names = keys.files.names.take(slice(_EXAMINED_FRAMES)).texts()
+    if len(extensions) == 1 and all(map(_FRAME.search, some_names)):
+        fields = {f"frames{LIST_MARK}": f"{{label}}/{{id}}/*.{escape(extensions.pop())}"}
+        yield Proposal("Each folder is one sample, with its files as a list", Layout(fields=fields))
 
 
 def each_file(listing: Listing, rows: Ints, meaning: str, *, overrules: bool = False) -> Proposal:
