@@ -1,7 +1,7 @@
 """Stores a list of values as one value, in the way that a shard format's stock readers take a list."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from aiinfra_data.base.buffers import Bytes
@@ -13,6 +13,11 @@ NAME_SEPARATOR = b"\0"  # It stands between the names of a list's files, and no 
 def item_names(name: bytes) -> list[str]:
     """Returns the names of a list's files. There are none if its items never were files."""
     return list(map(to_text, name.split(NAME_SEPARATOR))) if name else []
+
+
+def file_names(names: Iterable[bytes]) -> Iterator[bytes]:
+    """Yields the name of each file that these values were, whether they are lists or not."""
+    return (each for name in names if name for each in name.split(NAME_SEPARATOR))
 
 
 class Framing:

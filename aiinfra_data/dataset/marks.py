@@ -8,6 +8,7 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Hashes, Purpose, order_hash, value_checksum
 from aiinfra_data.dataset.fields import Field
+from aiinfra_data.dataset.lists import file_names
 from aiinfra_data.dataset.manifest import Change, Manifest
 from aiinfra_data.dataset.sample_table import Samples
 
@@ -26,7 +27,7 @@ class Marks(NamedTuple):
     def of(cls, samples: Samples, fields: Sequence[str]) -> "Marks":
         """Marks samples whose entries hold checksums. Their contents are their values in these fields."""
         keys = key_hashes(samples.keys)
-        names = [key_hashes(filter(None, entries.names)) for entries in samples.values.values()]
+        names = [key_hashes(file_names(entries.names)) for entries in samples.values.values()]
         return cls(keys, content_hashes(samples, fields), np.setdiff1d(np.concatenate([keys, *names]), keys))
 
     @classmethod

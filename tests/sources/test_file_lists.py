@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aiinfra_data import Layout, Table, pack, unpack
+from aiinfra_data import Layout, Table, pack, remove, unpack
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.packing import copying, job
@@ -314,3 +314,12 @@ def test_items_that_never_were_files_are_unpacked_as_numbered_files():
     assert files == {f"a.frames.{number:02}.jpg": frame for number, frame in enumerate(frames)}
     assert cli_json("preview", "out")["keys"]
     assert "list of bytes" in cli("info", "out").output
+
+
+def test_verify_knows_the_frames_of_a_removed_clip():
+    write_tree("src", FRAMES)
+    pack_clips()
+    remove("out", ["run/run0"])
+    result = cli("verify", "out", "--source", "src", status=1)
+    assert "run/run0/1.jpg" in result.output
+    assert "not in the dataset" not in result.output

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aiinfra_data.base.strings import Strings, categorise, to_bytes, to_text
+from aiinfra_data.dataset.lists import file_names
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.packing.changing.editor import Editor
 from aiinfra_data.sources.layout.candidates import Candidates
@@ -56,7 +57,7 @@ class Names:
 
     @classmethod
     def of(cls, editor: Editor, goes: Goes, gone: Samples) -> "Names":
-        files = {*gone.keys, *(name for entries in gone.values.values() for name in entries.names)} - {b""}
+        files = {*gone.keys, *(name for entries in gone.values.values() for name in file_names(entries.names))} - {b""}
         held_out = editor.dataset.manifest.layout.get("holdout", {})
         keys, flags, splits = [], [], []
         media: defaultdict[str, list[Any]] = defaultdict(list)
@@ -69,7 +70,7 @@ class Names:
                 files.difference_update(samples.keys.take(~flags[-1]))
                 for entries in samples.values.values():
                     if entries.names is not samples.keys:
-                        files.difference_update(entries.names.take(~flags[-1]))
+                        files.difference_update(file_names(entries.names.take(~flags[-1])))
                 for medium in {field.media for field in samples.fields if field.media}:
                     having = [samples.values[field.name].present for field in samples.fields if field.media == medium]
                     media[medium].append(np.logical_or.reduce(having))

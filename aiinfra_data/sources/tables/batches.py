@@ -17,7 +17,8 @@ def batch_rows(rows: Iterable[Mapping[str, Any]]) -> Iterator[Batch]:
     held = 0
     for row in rows:
         batch.append(row)
-        held += sum(len(value) if isinstance(value, str | bytes) else _size(value) for value in row.values())
+        for value in row.values():
+            held += len(value) if isinstance(value, (str, bytes)) else _size(value)
         if len(batch) == _BATCH_ROWS or held > _BATCH_BYTES:
             yield _columns(batch)
             batch, held = [], 0

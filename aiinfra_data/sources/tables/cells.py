@@ -36,6 +36,7 @@ _KINDS: list[tuple[Any, Kind]] = [
     (dict | list | tuple, "json"),
 ]
 AS_TEXT = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
+_ALWAYS_STORABLE = frozenset({type(None), bool, int, float, str, bytes, np.ndarray})
 _EXACT_IN_FLOAT = 2**53
 _MOST_GROWTH = 4
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -104,9 +105,11 @@ def store_column(name: str, values: Sequence[Any], spool: Spool) -> tuple[Field,
 def require_storable(sample: Mapping[str, Any]) -> None:
     """Fails for a value of a type that no field can hold, while it is still known whose value that is."""
     for name, value in sample.items():
+        if type(value) in _ALWAYS_STORABLE:
+            continue
         if holds_items(value):
             list_field(name, [value])
-        elif value is not None and not isinstance(value, AS_TEXT) and _kind(name, type(value)) == "json":
+        elif not isinstance(value, AS_TEXT) and _kind(name, type(value)) == "json":
             _encode_all(Field(name, "json"), [value])
 
 

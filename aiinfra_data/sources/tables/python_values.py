@@ -33,6 +33,8 @@ class ValueCopier:
     def copy(self, name: str, value: Any) -> Any:
         if isinstance(value, _UNCHANGING):
             return value
+        if type(value) is np.ndarray:
+            return value.copy(order="K")
         if isinstance(value, list | tuple) and any(map(_is_array, value)):
             return self._copy_arrays(name, value)
         return self._copy(name, value, depth=0)

@@ -71,4 +71,5 @@ class History:
     @cached_property
     def _removed(self) -> set[int]:
         removals = (change for change in self.root.changes if change.command == "remove" and change.marks)
-        return {key for change in removals for key in Marks.left_by(change).keys.tolist()}
+        all_marks = map(Marks.left_by, removals)
+        return {name for marks in all_marks for name in (*marks.keys.tolist(), *marks.file_names.tolist())}
