@@ -89,3 +89,8 @@ def test_fields_that_pass_2_gb_together_are_refused_before_writing():
     with pytest.raises(UsageError, match=r"(?s)film.*protobuf's limit.*--format wds"):
         pack("src", "out", format="tfrecord", shard_size="16GB", layout=layout)
     assert not Path("out").exists()
+
+
+def test_the_manifest_has_a_version_that_earlier_releases_refuse():
+    pack([{"data": b"1"}], "out", format="tfrecord")
+    assert json.loads(Path("out/.aiinfra/manifest.json").read_text())["version"] == 3

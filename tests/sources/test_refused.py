@@ -47,7 +47,6 @@ REFUSED = [
         "RecordIO",
         {"a_1.rec": struct.pack("<I", 0xCED7230A), "a_2.rec": struct.pack("<I", 0xCED7230A), "a.idx": b"0\t0\n"},
     ),
-    ("TFRecord", {f"a-train.tfrecord-{n:05}-of-00099": b"1" for n in range(99)}),
     ("SQLite", {"a.db": database()}),
     ("Excel", {"north.xlsx": b"1", "south.xlsx": b"2"}),
     ("RAR", {"a.part1.rar": b"1", "a.part2.rar": b"2"}),

@@ -77,7 +77,9 @@ def copy_within_itself(evidence: Evidence) -> Iterator[Doubt]:
 def others_outweigh(evidence: Evidence) -> Iterator[Doubt]:
     """A thousand arrays and one chart are not a dataset of one picture."""
     samples, others, sizes = evidence.origin.key_files, evidence.unused, evidence.listing.files.size
-    bulky = others[np.array([table_kind(name) in (None, "parquet") for name in evidence.names(others)], bool)]
+    bulky = others[
+        np.array([table_kind(name) in (None, "parquet", "tfrecord") for name in evidence.names(others)], bool)
+    ]
     are_many = len(others) > max(len(samples) / 2, _FEW_FILES)
     if not (are_many or (len(bulky) and sizes[bulky].sum() > max(int(sizes[samples].sum()), MB))):
         return

@@ -50,7 +50,6 @@ _FORMATS = (
     _Format("FFCV files", _through("ffcv.Loader"), r"\.(?:beton|ffcv)"),
     _Format("RecordIO files", _through("mxnet.recordio"), head=b"\x0a\x23\xd7\xce"),
     _Format("RecordIO files", _through("mxnet.recordio"), r"\.(?:rec|recordio)", may_be_a_sample=True),
-    _Format("TFRecord files", _through("tf.data.TFRecordDataset"), r"\.tfrec(?:ords?)?(?:-\d+-of-\d+)?"),
     _Format(
         "Parts of a split zip", "Put all parts and the .zip in one folder, and join them with `zip -s 0`.", r"\.z\d\d"
     ),

@@ -14,12 +14,14 @@ from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.table import Table
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.files.values import copy_ahead, head_of, local_path, stream_value
+from aiinfra_data.sources.kinds.record_files import find_record_files
 from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.layout.folder_names import is_split_word, split_in_name
 from aiinfra_data.sources.layout.table_search import FoundTable, find_tables
 from aiinfra_data.sources.tables.hive import partition_values
 from aiinfra_data.sources.tables.json_forms import JsonForm, holds_table, holds_values, json_form
 from aiinfra_data.sources.tables.table_files import table_kind
+from aiinfra_data.sources.tables.tfrecord_files import starts_with_record
 
 _EXTENSIONS = ("parquet", "parq", "pq", "arrow", "arrows", "feather", "jsonl", "ndjson", "json", "csv", "tsv")
 _COMPRESSIONS = ("gz", "gzip", "bz2", "xz", "zst", "zstd", "snappy")
@@ -67,6 +69,8 @@ def _kind_by_content(listing: Listing, row: int, found: FoundTable) -> str:
     if table.delimiter or table.columns or table.header is not None:
         return "csv"
     head = next(stream_value(listing.files, row), b"")
+    if starts_with_record(head):
+        return "tfrecord"
     if kind := next((kind for mark, kind in _MARKS.items() if head.startswith(mark)), None):
         return kind
     return "json" if json_form(found.path, found.name, table.encoding) in ("lines", "array") else "csv"
@@ -77,6 +81,9 @@ def guessed_row_files(listing: Listing, scan: Scan) -> list[RowFile]:
     rows = np.flatnonzero(listing.where(lambda group: group.extension.lower() in (*_EXTENSIONS, *_COMPRESSIONS)))
     named = zip(rows.tolist(), listing.files.names.take(rows).texts(), strict=True)
     files = [RowFile(row, name, kind) for row, name in named if (kind := table_kind(name))]
+    files = [file for file in files if file.kind != "tfrecord"]
+    records = find_record_files(listing, may_have_any_name=not any(map(_is_usual, files)))
+    files += [RowFile(row, name, "tfrecord") for row, name in records.items()]
     usual = [file for file in files if _is_usual(file)]
     # Where metadata.csv lies beside other files, it describes them.
     if len(usual) < len(listing) and all(_base(file).startswith("metadata.") for file in usual):
@@ -94,7 +101,7 @@ def guessed_row_files(listing: Listing, scan: Scan) -> list[RowFile]:
 
 
 def _is_usual(file: RowFile) -> bool:
-    return file.kind in ("jsonl", "csv") or file.name.lower().endswith(".parquet")
+    return file.kind in ("jsonl", "csv", "tfrecord") or file.name.lower().endswith(".parquet")
 
 
 def _is_parquet(file: RowFile, listing: Listing) -> bool:

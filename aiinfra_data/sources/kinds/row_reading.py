@@ -31,6 +31,7 @@ from aiinfra_data.sources.tables.json_objects import SPLIT
 from aiinfra_data.sources.tables.lines import Row, is_number
 from aiinfra_data.sources.tables.quoting import UnclearQuotesError
 from aiinfra_data.sources.tables.table_files import read_table, table_kind
+from aiinfra_data.sources.tables.tfrecord import with_common_forms
 
 LISTS_WITH_NULLS: dict[Kind, Kind] = {"array": "json"}  # A list of numbers is an array only if none has a null.
 _LONGEST_COLUMN_NAME = 100
@@ -180,6 +181,8 @@ def _content_of(file: RowFile, path: str, scratch: Scratch, outcome: _Outcome) -
             batch = {column: cells for column, cells in batch.items() if column in kept}
         pieces.append(tabulate(keys, batch, spool))
         count += len(keys)
+    if file.kind == "tfrecord":
+        pieces = with_common_forms(pieces, spool)
     samples = concat_samples(pieces or [tabulate([], {}, spool)], spool, LISTS_WITH_NULLS)
 
     kept = set(columns) if table.keep is None else _named(table.keep, columns)

@@ -36,6 +36,7 @@ from aiinfra_data.sources.scratch import Spool
 from aiinfra_data.sources.tables.cells import concat_samples, parse_cells, parsed_values, store_column
 from aiinfra_data.sources.tables.columns import find_column, matching_columns
 from aiinfra_data.sources.tables.hive import partition_values
+from aiinfra_data.sources.tables.tfrecord import with_common_forms
 
 _LONGEST_NUMBER = 32
 
@@ -53,6 +54,7 @@ def _corpus_of_tables(listing: Listing, files: Sequence[RowFile], scan: Scan) ->
     read = read_row_files(files, listing, scan)
     _require_named_columns(files, read)
     contents = _with_one_spelling([content for content in read if content], scan)
+    contents = _with_features_alike(contents, files, scan)
     label = _class_column(contents, scan)
     samples, classes = [content.samples for content in contents], tuple[str, ...]()
     if label:
@@ -136,6 +138,16 @@ def _respelled(content: TableContent, spelled: Callable[[str], str]) -> TableCon
         class_lists={spelled(column): names for column, names in content.class_lists.items()},
         may_be_numbers=set(map(spelled, content.may_be_numbers)),
     )
+
+
+def _with_features_alike(contents: list[TableContent], files: Sequence[RowFile], scan: Scan) -> list[TableContent]:
+    """A TFRecord file has no schema, so a feature may look like a single value in one and like a list in the next."""
+    names = {file.name for file in files if file.kind == "tfrecord"}
+    if len(names) < 2:
+        return contents
+    pieces = {content.name: content.samples for content in contents if content.name in names}
+    alike = dict(zip(pieces, with_common_forms(list(pieces.values()), scan.scratch.new_spool()), strict=True))
+    return [content._replace(samples=alike.get(content.name, content.samples)) for content in contents]
 
 
 def _class_column(contents: Sequence[TableContent], scan: Scan) -> str | None:

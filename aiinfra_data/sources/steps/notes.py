@@ -38,7 +38,7 @@ def _missing_labels(corpus: Corpus, scan: Scan) -> Iterator[str]:
 
 def note_unusual_values(corpus: Corpus, scan: Scan) -> Corpus:
     scan.findings.note(*_notes_on_values(corpus))
-    lists = [field.name for field in corpus.samples.fields if field.kind == "list"]
+    lists = [field.name for field in corpus.samples.fields if field.kind in ("list", "array")]
     if others := [name for name in scan.layout.lists if name not in lists]:
         scan.findings.note(f"--list names {some_of(others)}, but no such field holds lists of bytes, arrays or paths.")
     return corpus

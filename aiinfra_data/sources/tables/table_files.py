@@ -12,9 +12,11 @@ from aiinfra_data.sources.tables.cutting import with_cuts
 from aiinfra_data.sources.tables.delimited import read_delimited
 from aiinfra_data.sources.tables.json_rows import is_one_array, json_lines, read_json
 from aiinfra_data.sources.tables.lines import Row, TextTable
+from aiinfra_data.sources.tables.tfrecord import read_tfrecord
 
 _TABLE = re.compile(
     r"\.(?:(?P<parquet>parquet|parq|pq)(?:\.(?:gzip|gz|snappy|zstd?|bz2|xz))?|(?P<arrow>arrows?|feather)"
+    r"|(?P<tfrecord>tfrec(?:ords?)?)(?:[-.]\d+-of-\d+)?(?:\.(?:gz|gzip|zlib|zz?|bz2|xz|zst))?"
     r"|(?:(?P<jsonl>jsonl|ndjson)|(?P<json>json)|(?P<csv>[ct]sv))(?:\.(?:gz|bz2|xz|zst))?)$",
     re.I,
 )
@@ -23,13 +25,14 @@ _FOR_LINES = ("skip", "comment", *_FOR_CELLS)
 _SENSELESS_OPTIONS = {
     "parquet": ("Parquet", ("encoding", *_FOR_LINES)),
     "arrow": ("Arrow", ("encoding", *_FOR_LINES)),
+    "tfrecord": ("TFRecord", ("encoding", *_FOR_LINES)),
     "json": ("JSON", _FOR_LINES),
     "jsonl": ("JSON lines", _FOR_CELLS),
 }
 
 
 def table_kind(name: str) -> str | None:
-    """Returns `parquet`, `arrow`, `jsonl`, `json`, `csv`, or None for what could only be a plain list."""
+    """Returns `parquet`, `arrow`, `tfrecord`, `jsonl`, `json`, `csv`, or None for what could only be a plain list."""
     match = _TABLE.search(name)
     return match.lastgroup if match else None
 
@@ -61,7 +64,7 @@ def read_table(
         table: Says how to read the file. Applying its `text`, `keep` and `split` is left to the caller.
         kind: Replaces the kind that the name gives.
         doubt: Is told of a first row that could be a header as well as data.
-        lists: Names the columns of Parquet or Arrow whose lists of bytes or arrays stay whole.
+        lists: Names the columns of Parquet, Arrow or TFRecord whose lists of bytes or arrays stay whole.
     """
     table, kind = table or Table(name), kind or table_kind(name)
     _refuse_senseless_options(table, kind, name)
@@ -72,6 +75,8 @@ def read_table(
 
         read = read_parquet if kind == "parquet" else read_arrow
         batches = read(path, name, Flattener(lose, note, lists))
+    elif kind == "tfrecord":
+        batches = read_tfrecord(path, name, lists)
     elif kind == "json" or (kind == "jsonl" and not table.skip and is_one_array(path, name, table.encoding)):
         batches = batch_rows(read_json(path, name, table.encoding, lose))
     elif kind == "jsonl":
