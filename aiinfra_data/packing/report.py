@@ -11,7 +11,7 @@ from aiinfra_data.base.sizes import MB, format_size
 from aiinfra_data.dataset.fields import KEY, LABEL, Field
 from aiinfra_data.dataset.manifest import Manifest, Skip
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import Offer
+from aiinfra_data.errors import Offer, some_of
 from aiinfra_data.formats.parquet_estimate import estimate_parquet
 from aiinfra_data.packing.plan import Plan
 from aiinfra_data.sources.files.places import MadeText
@@ -108,11 +108,22 @@ def report_plan(plan: Plan, output: str, scratch_bytes: int) -> PackReport:
         },
         left_out=dict(left_out),
         skipped=list(corpus.bad_files),
-        notes=list(corpus.notes),
+        notes=[*corpus.notes, *_notes_on_features(plan)],
         scratch_bytes=scratch_bytes,
         offers=list(corpus.offers),
         mapped=dict(corpus.mapped),
     )
+
+
+def _notes_on_features(plan: Plan) -> list[str]:
+    """A parser that was written for other TFRecord files would expect lists of numbers."""
+    arrays = [each.name for each in plan.corpus.samples.fields if each.kind == "array" and each.dtype != "<f4"]
+    if plan.options.format != "tfrecord" or not arrays:
+        return []
+    return [
+        f"TensorFlow gets the arrays in {some_of(arrays)} as bytes: raw if all have one type and shape, and "
+        "otherwise as .npy files. This package's reader gives arrays."
+    ]
 
 
 def with_parquet_size(planned: PackReport, plan: Plan) -> PackReport:

@@ -184,3 +184,38 @@ def test_a_bad_file_is_named_with_its_cause(content, cause):
         pack(source, "out")
     report = pack(source, "out", on_error="skip")
     assert ([skip.name for skip in report.skipped], report.samples) == (["a-00000-of-00002"], 3)
+
+
+def test_a_damaged_file_belongs_to_those_with_its_ending():
+    with pytest.raises(SourceError, match=r"train\.record as TFRecord"):
+        pack(write_tree("src", {"train.record": bytes(100), "test.record": WHOLE}), "out")
+
+
+@pytest.mark.parametrize("names", [["train.tf_record"], [f"part-r-{n:05}" for n in range(20)]])
+def test_the_names_of_bert_and_spark(names):
+    assert pack(write_tree("src", dict.fromkeys(names, WHOLE) | {"_SUCCESS": ""}), "out").samples == 3 * len(names)
+
+
+@pytest.mark.parametrize("stray", [{"preview.jpg": JPEG}, {"sample_submission.csv": "id,label\na,1\n"}])
+def test_a_stray_file_never_replaces_the_records(stray):
+    write_tree("src", {"train0.tfrec": WHOLE, "train1.tfrec": WHOLE} | stray)
+    assert "--rows train0.tfrec --rows train1.tfrec" in cli("pack", "src", "-o", "out", status=2).stderr
+
+
+def test_missing_and_empty_parts_are_noted():
+    notes = pack(write_tree("src", {"a-00000-of-00004": WHOLE, "a-00002-of-00004": b""}), "out").notes
+    assert notes == [
+        "Only 2 of the 4 files a-*-of-00004 are in the source.",
+        "These files have 0 bytes, as a failed download may: a-00002-of-00004.",
+    ]
+
+
+def test_each_split_of_tfds_stays_apart():
+    splits = ("train", "validation_matched", "validation_mismatched", "unsupervised")
+    pack(write_tree("src", {f"glue-{split}.tfrecord-00000-of-00001": WHOLE for split in splits}), "out")
+    assert split_sizes("out") == dict.fromkeys(splits, 3)
+
+
+def test_arrays_that_tensorflow_gets_as_bytes_are_noted():
+    rows = [{"ids": np.arange(3), "pose": np.zeros(3, np.float32)}]
+    assert "the arrays in ids as bytes" in pack(rows, "out", format="tfrecord").notes[0]

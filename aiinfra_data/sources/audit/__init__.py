@@ -16,6 +16,7 @@ CHECKS: tuple[tuple[Topic, Check], ...] = (
     (Topic.SAMPLES, pairs.pairs_in_one_folder),
     (Topic.FOLDERS, pairs.pairs_across_folders),
     (Topic.FOLDERS, pairs.folders_that_are_samples),
+    (Topic.SAMPLES, rows.records_left_out),
     (Topic.SAMPLES, files.others_outweigh),
     (Topic.SAMPLES, files.tables_outweigh),
     (Topic.SAMPLES, files.tables_as_one_sample),

@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from aiinfra_data.dataset.fields import LABEL
-from aiinfra_data.errors import one_line, some_of
+from aiinfra_data.errors import one_line, shell_command, some_of
 from aiinfra_data.sources.audit.doubt import Doubt, Topic
 from aiinfra_data.sources.corpus import UNASSIGNED
+from aiinfra_data.sources.description.flags import flags_of
 from aiinfra_data.sources.description.layout import Layout
+from aiinfra_data.sources.guess.patterns import each_file
 from aiinfra_data.sources.guess.proposal import Proposal
-from aiinfra_data.sources.guess.rows import other_header, tables_as_samples
+from aiinfra_data.sources.guess.rows import other_header, records_as_samples, tables_as_samples
+from aiinfra_data.sources.kinds.record_files import find_record_files
 from aiinfra_data.sources.layout.split_words import split_word
 from aiinfra_data.sources.survey.evidence import Evidence
 from aiinfra_data.sources.survey.words import is_named_as_submission
 
-_MOST_COMPARED = 50
+_MOST_COMPARED, _FEW_FILES = 50, 16
 
 
 def unlike_files(evidence: Evidence) -> Iterator[Doubt]:
@@ -36,6 +39,11 @@ def unlike_files(evidence: Evidence) -> Iterator[Doubt]:
     else:
         return
 
+    records = _record_files(evidence)
+    if 0 < len(records) < len(names):
+        flags = shell_command(flags_of(records_as_samples(records).layout))
+        text += f" To pack only the TFRecord files, add {flags}."
+
     def proposals() -> Iterator[Proposal]:
         named = list(dict.fromkeys(piece.name for piece in pieces if piece.split and piece.name not in submissions))
         if 0 < len(named) < len(names):
@@ -44,6 +52,24 @@ def unlike_files(evidence: Evidence) -> Iterator[Doubt]:
             yield from tables_as_samples(names, "Stack them all the same", overrules=True)
 
     yield Doubt(text, Topic.SAMPLES, is_wrong=True, proposals=proposals)
+
+
+def records_left_out(evidence: Evidence) -> Iterator[Doubt]:
+    """TFRecord files with a preview beside them are not a dataset of one picture."""
+    samples = evidence.origin.key_files
+    if not evidence.has_media or len(samples) > _FEW_FILES or evidence.scan.layout.fields:
+        return
+    if records := _record_files(evidence):
+        proposals = [
+            records_as_samples(records),
+            each_file(evidence.listing, samples, "The files are the samples all the same", overrules=True),
+        ]
+        text = f"{some_of(evidence.names(samples), 3)} would be all the samples, and {some_of(records, 3)} mere extras."
+        yield Doubt(text, Topic.SAMPLES, is_wrong=True, proposals=lambda: proposals)
+
+
+def _record_files(evidence: Evidence) -> list[str]:
+    return sorted(find_record_files(evidence.listing, may_have_any_name=False).values())
 
 
 def files_with_no_split(evidence: Evidence) -> Iterator[Doubt]:

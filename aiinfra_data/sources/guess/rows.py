@@ -18,6 +18,10 @@ def tables_as_samples(names: Sequence[str], meaning: str, *, overrules: bool = F
         yield Proposal(meaning, Layout(rows=_patterns(names)), overrules)
 
 
+def records_as_samples(names: Sequence[str]) -> Proposal:
+    return Proposal("The records of the TFRecord files are the samples", Layout(rows=_patterns(names)))
+
+
 def other_header(guesses: Sequence[HeaderGuess], names: Sequence[str]) -> Iterator[Proposal]:
     """Tables that are stacked are alike, so all of them get the same word. With no `names`, the tables are joined."""
     taken = guesses[0].taken_for_header

@@ -11,8 +11,10 @@ from aiinfra_data.sources.layout.extras import is_document
 from aiinfra_data.sources.tables.table_files import table_kind
 from aiinfra_data.sources.tables.tfrecord_files import starts_with_record
 
-_EXTENSION = re.compile(r"|tfr.*|records?\b.*|.*\d-of-\d+|gz|gzip|zlib|zz?|bz2|xz|zst", re.I)
-_LIKELY_NAME = re.compile(r"(?:\d-of-\d+|\.(?:tfr|tfrec|tfrecords?|records?)(?:[-_]\d+)?)(?:\.(?:gz|gzip|zlib|zz?))?$")
+_EXTENSION = re.compile(r"|tf[-_]?r.*|records?\b.*|.*\d-of-\d+|gz|gzip|zlib|zz?|bz2|xz|zst", re.I)
+_LIKELY_NAME = re.compile(
+    r"(?:\d-of-\d+|\bpart-(?:[mr]-)?\d{5}|\.(?:tfr|tfrec|(?:tf[-_]?)?records?)(?:[-_]\d+)?)(?:\.(?:gz|gzip|zlib|zz?))?$"
+)
 _DIGITS = re.compile(r"\d+")
 _FEW_FILES, _FEW_SETS = 16, 64
 
@@ -35,7 +37,14 @@ def find_record_files(listing: Listing, *, may_have_any_name: bool) -> dict[int,
             break
         if any(starts_with_record(head_of(listing.files, row)) for row in list(parts)[:_FEW_FILES]):
             found |= parts
-    return found
+    endings = set(map(_ending, found.values())) - {""}
+    return found | {row: name for parts in sets.values() for row, name in parts.items() if _ending(name) in endings}
+
+
+def _ending(name: str) -> str:
+    """A damaged `train.record` is a file of records too, if `test.record` is one."""
+    match = _LIKELY_NAME.search(name)
+    return _DIGITS.sub("", match[0]) if match else ""
 
 
 def _is_known_otherwise(name: str) -> bool:

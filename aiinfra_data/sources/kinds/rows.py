@@ -20,6 +20,7 @@ from aiinfra_data.sources.kinds.base import SourceFiles
 from aiinfra_data.sources.kinds.listed_by_rows import files_listed_by_rows
 from aiinfra_data.sources.kinds.parquet_classes import with_common_classes
 from aiinfra_data.sources.kinds.row_files import RowFile, described_row_files, guessed_row_files
+from aiinfra_data.sources.kinds.row_parts import notes_on_missing_parts
 from aiinfra_data.sources.kinds.row_reading import (
     LISTS_WITH_NULLS,
     TableContent,
@@ -53,6 +54,9 @@ def as_table_rows(source: SourceFiles, scan: Scan) -> Corpus | None:
 def _corpus_of_tables(listing: Listing, files: Sequence[RowFile], scan: Scan) -> Corpus:
     read = read_row_files(files, listing, scan)
     _require_named_columns(files, read)
+    scan.findings.note(*notes_on_missing_parts([file.name for file in files]))
+    if empty := [file.name for file in files if file.kind == "tfrecord" and not listing.files.size[file.row]]:
+        scan.findings.note(f"These files have 0 bytes, as a failed download may: {some_of(empty)}.")
     contents = _with_one_spelling([content for content in read if content], scan)
     contents = _with_features_alike(contents, files, scan)
     label = _class_column(contents, scan)

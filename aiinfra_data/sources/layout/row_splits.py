@@ -11,7 +11,8 @@ from aiinfra_data.sources.layout.folder_names import split_in_name
 from aiinfra_data.sources.layout.split_words import split_word
 
 # Hugging Face names each file after its split.
-_SHARD = re.compile(r"(?P<name>.+)-\d{5}-of-\d{5}(?:-[0-9a-f]+)?(?:\.\w+)+")
+_SHARD = re.compile(r"(?P<name>.+)-\d{5}-of-\d{5}(?:-[0-9a-f]+)?(?:\.\w+)*")
+_OF_TFDS = re.compile(r"\w+-(?P<split>[-\w]+)\.tfrecord-\d{5}-of-\d{5}")
 _VARIANT = re.compile(r"(?P<name>[a-z]+[-_][-\w]+)\.[a-z]+(?:\.(?:gz|bz2|xz|zst))?", re.I)
 _PIECE_OF_NUMBERING = re.compile(r"(?:part|shard|chunk|batch|split|file|set|vol|of|p)?\d*|a?[a-z]|[0-9a-f]{8,}", re.I)
 
@@ -20,6 +21,9 @@ def splits_of_tables(names: Sequence[str], scan: Scan) -> list[str]:
     """Returns each file's split, or ""."""
     bases = list(map(posixpath.basename, names))
     splits = [split_in_name(base) or "" for base in bases]
+    of_tfds = [match["split"] for base in bases if (match := _OF_TFDS.fullmatch(base))]
+    if len(of_tfds) == len(bases) and any(map(split_in_name, of_tfds)):
+        return of_tfds
     if not any(splits):
         glued = list(map(split_word, bases))
         if len({word.lower() for word in glued} - {""}) > 1:

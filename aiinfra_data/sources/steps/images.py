@@ -149,7 +149,8 @@ def _note_remarks(remarks: list[Remark], scan: Scan) -> None:
 def _note_coordinates(corpus: Corpus, pictures: list[str], scan: Scan) -> None:
     others = [each for each in corpus.samples.fields if each.name not in pictures]
     sentences = []
-    if any(each.media is None and each.kind in ("bytes", "json") for each in others):
+    has_sides = any(each.name.endswith(("width", "height")) and each.name not in corpus.size_fields for each in others)
+    if has_sides or any(each.media is None and each.kind in ("bytes", "json") for each in others):
         sentences.append("Only the pictures are resized: any pixel coordinates in other fields stay as they were.")
     has_other_names = corpus.size_fields[:1] != ("original_width",)
     if corpus.size_fields and (sentences or has_other_names):

@@ -17,7 +17,7 @@ from aiinfra_data.dataset.fields import NUMBER_TYPES, Field, Kind
 from aiinfra_data.dataset.lists import FRAMINGS
 from aiinfra_data.dataset.media import sniff_extension
 from aiinfra_data.dataset.sample_table import Entries, Numbers, Samples
-from aiinfra_data.errors import SourceError, one_line
+from aiinfra_data.errors import SourceError, one_line, shell_command
 from aiinfra_data.sources.files.reframing import reframed
 from aiinfra_data.sources.files.values import batches, read_values
 from aiinfra_data.sources.scratch import Spool
@@ -217,7 +217,7 @@ def _common_kind(name: str, kinds: set[Kind]) -> Kind:
     if len(kinds) == 1:
         return next(iter(kinds))
     if kinds & {"bytes", "array"}:
-        advice = f" If they are lists of arrays, add --list {one_line(name)}." if kinds == {"array", "json"} else ""
+        advice = f" If all are meant as lists, add {shell_command(['--list', name])}." if "array" in kinds else ""
         raise SourceError(
             f"The field {one_line(name)} holds values of unlike kinds: {', '.join(sorted(kinds))}.",
             f"Make them alike.{advice}",

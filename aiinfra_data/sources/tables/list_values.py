@@ -8,7 +8,7 @@ import numpy as np
 
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.media import sniff_extension
-from aiinfra_data.errors import SourceError, one_line
+from aiinfra_data.errors import SourceError, one_line, shell_command
 
 BYTES = bytes | bytearray | memoryview
 
@@ -40,5 +40,6 @@ def list_field(name: str, values: Sequence[Any]) -> Field:
 def unlike_lists(name: str, found: str) -> SourceError:
     return SourceError(
         f"The field {one_line(name)} holds {found}.",
-        "Give each sample a list of only bytes or only arrays there. The list may be empty.",
+        "Give each sample a list of only bytes or only arrays there, which may be empty. "
+        f"To keep a TFRecord feature of one value a list, add {shell_command(['--list', name])}.",
     )
