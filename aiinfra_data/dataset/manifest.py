@@ -10,6 +10,7 @@ METADATA = ".aiinfra"
 MANIFEST = f"{METADATA}/manifest.json"
 JOURNAL_FOLDER = f"{METADATA}/journal"
 JOURNAL = f"{JOURNAL_FOLDER}/job.json"
+EXTRAS_FORMAT = "wds"  # Extras lie in tars, whatever format the samples have.
 EXTRAS_FIELDS = (Field("data", "bytes", "bin"),)
 
 

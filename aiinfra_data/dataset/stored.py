@@ -11,7 +11,7 @@ from aiinfra_data.base.buffers import Bytes
 from aiinfra_data.base.hashing import Ints, file_checksum
 from aiinfra_data.base.sealing import unseal
 from aiinfra_data.dataset.index import ShardIndex
-from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, Manifest, Shard
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, EXTRAS_FORMAT, MANIFEST, Manifest, Shard
 from aiinfra_data.dataset.manifest_file import decode_manifest, fingerprint
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
 from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError, shell_command
@@ -148,7 +148,7 @@ class StoredDataset:
 
     def extras(self) -> "StoredDataset":
         """Opens the source's other files, which are stored as the samples of hidden shards."""
-        return replace(self, manifest=Manifest("wds", EXTRAS_FIELDS, shards=self.manifest.extras), part=WHOLE)
+        return replace(self, manifest=Manifest(EXTRAS_FORMAT, EXTRAS_FIELDS, shards=self.manifest.extras), part=WHOLE)
 
     def read_index(self, shard: Shard) -> ShardIndex:
         try:

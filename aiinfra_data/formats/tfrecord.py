@@ -32,9 +32,7 @@ class _Head:
     """Holds the bytes that lead up to a feature's value, which open one message inside another."""
 
     def __init__(self, name: str, list_tag: int, *, is_whole_list: bool = False) -> None:
-        encoded = name.encode("utf-8", "backslashreplace")
-        named = bytes([_NAME]) + _shortest_varint(len(encoded)) + encoded
-        self._openings = [bytes([_ENTRY]), named + bytes([_FEATURE]), bytes([list_tag])]
+        self._openings = [bytes([_ENTRY]), _name_part(name) + bytes([_FEATURE]), bytes([list_tag])]
         if not is_whole_list:
             self._openings.append(bytes([_VALUE]))
         self.size = sum(len(opening) + _SIZE_WIDTH for opening in self._openings)
@@ -62,8 +60,7 @@ class _NumberFeature(NamedTuple):
         width = np.dtype(dtype).itemsize if dtype else _INT64_WIDTH
         values = bytes([_VALUE, width])
         feature = bytes([_FEATURE, 2 + len(values) + width, list_tag, len(values) + width]) + values
-        encoded = name.encode("utf-8", "backslashreplace")
-        entry = bytes([_NAME]) + _shortest_varint(len(encoded)) + encoded + feature
+        entry = _name_part(name) + feature
         return cls(field.name, bytes([_ENTRY]) + _shortest_varint(len(entry) + width) + entry, dtype)
 
     @property
@@ -158,6 +155,12 @@ def _number_features(fields: tuple[Field, ...]) -> list[_NumberFeature]:
         elif field.is_number:
             features.append(_NumberFeature.of(field, field.name, _INT64_LIST))
     return features
+
+
+def _name_part(name: str) -> bytes:
+    """Returns the part of a feature's entry that holds its name."""
+    encoded = name.encode("utf-8", "backslashreplace")
+    return bytes([_NAME]) + _shortest_varint(len(encoded)) + encoded
 
 
 def _headers(sizes: Ints) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from aiinfra_data.base.arithmetic import ceil_div
 from aiinfra_data.base.hashing import Ints, Purpose, digest, permutation
 from aiinfra_data.base.sizes import MB, format_size
-from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, MANIFEST, METADATA, Manifest, index_name
+from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, EXTRAS_FORMAT, MANIFEST, METADATA, Manifest, index_name
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import Format, format_named
@@ -143,7 +143,8 @@ def cut(samples: Samples, rows: Ints, shard_format: Format, cap: int) -> Iterato
 def plan_extras(extras: Samples, shard_size: int) -> Iterator[PlannedShard]:
     rows = np.arange(len(extras))
     cap = max(shard_size, int(extras.payload().max(initial=0))) + MB
-    for position, (first, stop, size) in enumerate(cut(extras, rows, format_named("wds")(EXTRAS_FIELDS, ()), cap)):
+    extras_format = format_named(EXTRAS_FORMAT)(EXTRAS_FIELDS, ())
+    for position, (first, stop, size) in enumerate(cut(extras, rows, extras_format, cap)):
         yield PlannedShard(ShardPath("", f"{METADATA}/extras-{position:05d}"), first, rows[first:stop], size)
 
 

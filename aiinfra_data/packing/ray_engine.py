@@ -152,7 +152,7 @@ def _glance(store: Store) -> Any:
     source = Source.at(store)
     if source.file or source.is_packed or store.is_local:
         return source.file and source.file.size, source.is_packed
-    return any(True for _ in store.walk())
+    return store.holds_files()
 
 
 def _first_file(path: str) -> tuple[str, int]:

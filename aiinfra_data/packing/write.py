@@ -9,7 +9,7 @@ from aiinfra_data.base.hashing import Hashes, Ints, file_checksum
 from aiinfra_data.base.strings import to_bytes
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.index import ShardIndex, Spans
-from aiinfra_data.dataset.manifest import Shard, Skip
+from aiinfra_data.dataset.manifest import EXTRAS_FORMAT, Shard, Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import format_named
@@ -39,7 +39,7 @@ class ShardTask:
 
     @classmethod
     def of(cls, plan: Plan, shard: PlannedShard, store: Store, job: str, skip_errors: bool) -> "ShardTask":
-        name = "wds" if shard.at.is_extras else plan.options.format
+        name = EXTRAS_FORMAT if shard.at.is_extras else plan.options.format
         return cls(store, job, name, plan.corpus.classes, shard, plan.samples_of(shard).compact(), skip_errors)
 
     def for_machines_of(self, scratch: Scratch) -> "ShardTask":

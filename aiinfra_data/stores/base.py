@@ -112,6 +112,10 @@ class Store(ABC):
         """Yields all files, for a caller that may stop early."""
         yield from self.list(recursive=True)
 
+    def holds_files(self) -> bool:
+        """Says whether any file lies in the store. It stops the walk at the first one."""
+        return next(iter(self.walk()), None) is not None
+
     def resolved_url(self) -> str:
         """Returns a URL that is the same by whichever link the store was reached."""
         return self.url.rstrip("/")

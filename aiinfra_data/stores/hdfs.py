@@ -14,7 +14,7 @@ from aiinfra_data.host.threads import Cancelled, cleaning_up
 from aiinfra_data.stores.base import Content, FileInfo, join_url, pieces_of
 from aiinfra_data.stores.hdfs_client import Connection, NoAnswerError, fork_guard, within
 from aiinfra_data.stores.hdfs_errors import sorted_failure
-from aiinfra_data.stores.hdfs_settings import HdfsOptions, hadoop_settings
+from aiinfra_data.stores.hdfs_settings import HdfsOptions
 from aiinfra_data.stores.options import StorageOptions
 from aiinfra_data.stores.patience import TransientError
 from aiinfra_data.stores.remote import (
@@ -27,8 +27,6 @@ from aiinfra_data.stores.remote import (
     retried,
 )
 from aiinfra_data.stores.temporary import temporary_name
-
-__all__ = ["HdfsStore", "hadoop_settings"]
 
 _USUAL_BLOCK = 128 * MB
 _WRITE_PIECE = 4 * MB

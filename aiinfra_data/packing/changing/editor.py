@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.decision import commit_change, is_overtaken, overtaken_error, room_of, settle
-from aiinfra_data.dataset.manifest import MANIFEST, Manifest
+from aiinfra_data.dataset.manifest import EXTRAS_FORMAT, MANIFEST, Manifest
 from aiinfra_data.dataset.manifest_file import encode_manifest, fingerprint
 from aiinfra_data.dataset.own_files import refuse_foreign_files
 from aiinfra_data.dataset.sample_table import Samples
@@ -101,7 +101,7 @@ class Editor:
             ShardTask(
                 room,
                 self._job,
-                "wds" if planned.at.is_extras else root.format,
+                EXTRAS_FORMAT if planned.at.is_extras else root.format,
                 root.classes,
                 planned,
                 samples.compact(),

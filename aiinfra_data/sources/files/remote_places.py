@@ -56,7 +56,7 @@ class Objects:
             return
         folders = sorted(folder for folder, count in counts.items() if folder and count > 1)
         for store in (self.store, *map(self.store.below, folders)):
-            if not any(True for _ in store.walk()):
+            if not store.holds_files():
                 raise SourceGoneError(
                     f"Nothing is left in {one_line(store.url)}.", "The source must stay until it is packed."
                 )

@@ -35,12 +35,12 @@ class Source:
         """Some servers answer 403 for whatever is no file, so a refusal counts only if nothing else is found."""
         file, refusal = _look(store, "")
         # An empty object may only mark the folder of its name.
-        if file and (file.size or store.is_local or not _holds_files(store)):
+        if file and (file.size or store.is_local or not _shows_files(store)):
             return cls(
                 store, file=RemoteFile(store, "", file.size, version_number(file.version)), file_name=_file_name(store)
             )
         manifest, later_refusal = _look(store, MANIFEST)
-        if not manifest and (refusal := refusal or later_refusal) and not _holds_files(store):
+        if not manifest and (refusal := refusal or later_refusal) and not _shows_files(store):
             raise refusal
         return cls(store, is_packed=manifest is not None)
 
@@ -85,9 +85,10 @@ def _look(store: Store, name: str) -> tuple[FileInfo | None, StoreError | None]:
         return None, error
 
 
-def _holds_files(store: Store) -> bool:
+def _shows_files(store: Store) -> bool:
+    """Says whether a listing finds a file. A store that refuses to be listed shows none."""
     try:
-        return any(True for _ in store.walk())
+        return store.holds_files()
     except UnreachableError:
         raise
     except StoreError:

@@ -15,7 +15,7 @@ from aiinfra_data.errors import shell_command
 from aiinfra_data.host.machine import available_memory
 from aiinfra_data.stores import Store
 from aiinfra_data.stores.base import FileInfo
-from aiinfra_data.stores.hdfs import hadoop_settings
+from aiinfra_data.stores.hdfs_settings import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check, judged
 
 _COUNTING_SECONDS = 4.0

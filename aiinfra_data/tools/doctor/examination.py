@@ -9,7 +9,7 @@ from aiinfra_data.errors import AiinfraError, StoreError
 from aiinfra_data.host.launchers import detect_rank, local_rank, ranks_on_node
 from aiinfra_data.stores import StorageOptions, Store, open_store
 from aiinfra_data.stores.base import FileInfo
-from aiinfra_data.stores.hdfs import hadoop_settings
+from aiinfra_data.stores.hdfs_settings import hadoop_settings
 from aiinfra_data.tools.doctor.checks import Check
 from aiinfra_data.tools.doctor.contents import check_dataset, check_loose_files, check_short_circuit, list_briefly
 from aiinfra_data.tools.doctor.memory import check_memory
