@@ -10,7 +10,8 @@ import click
 from aiinfra_data.cli.storage_words import hide_secret, is_secret_option, parse_options
 from aiinfra_data.errors import UsageError, shell_command, without_secrets
 
-STORAGE, SOURCE, DESTINATION = FLAGS = "--storage-option", "--source-option", "--destination-option"
+STORAGE, SOURCE, DESTINATION = "--storage-option", "--source-option", "--destination-option"
+FLAGS = (STORAGE, SOURCE, DESTINATION)
 _COMMAND_ON_URL = re.compile(
     r"\baiinfra[- ](?:pack|verify|ls|remove|update) '?([a-z][\w+.:-]*://[^\s'`]*)'?(?![^\s`]| --storage-option)"
 )
@@ -57,12 +58,8 @@ def with_flags(text: str) -> str:
 def _own_flag(url: str) -> list[str]:
     """Returns the flag of the side that a URL lies on, if it has one."""
     given = click.get_current_context().params
-    for name, flags in {
-        "dataset": [],
-        "source": [SOURCE],
-        "destination": [DESTINATION],
-        "output": [DESTINATION],
-    }.items():
+    sides = {"dataset": [], "source": [SOURCE], "destination": [DESTINATION], "output": [DESTINATION]}
+    for name, flags in sides.items():
         if isinstance(place := given.get(name), str) and f"{url}/".startswith(f"{without_secrets(place).rstrip('/')}/"):
             return flags
     return [SOURCE]

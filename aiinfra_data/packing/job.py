@@ -134,7 +134,8 @@ def pack(
         raise UsageError(f"--append does not go with {'--overwrite' if overwrite else '--tasks'}.", "Leave one out.")
     if not append and (split is not None or include_removed):
         raise UsageError("--split and --include-removed are for --append.", "To name a split, use --other-split.")
-    layout = layout if isinstance(layout, Layout) else load_layout(layout) if layout else Layout()
+    if not isinstance(layout, Layout):
+        layout = load_layout(layout) if layout else Layout()
     if split is not None and layout.shares:
         raise UsageError("--split and --holdout both say where the new samples go.", "Leave one out.")
     function = None if map is None else as_function(map)
@@ -192,7 +193,7 @@ def pack(
             wishes = AppendOptions(
                 shards=options, split=split, holdout=layout.shares, include_removed=include_removed, dry_run=dry_run
             )
-            return _closed(append_corpus(editor, corpus, scan, wishes, on_plan), store, started)
+            return _final_report(append_corpus(editor, corpus, scan, wishes, on_plan), store, started)
         plan = make_plan(corpus, options)
         report = with_parquet_size(report_plan(plan, store.url, scratch_space.bytes_used()), plan)
         on_plan(report)
@@ -213,7 +214,7 @@ def pack(
             if tasks:
                 write_array(claim, with_cheaper_copies(plan, plan.shards, scan), report, tasks, scan, replication)
                 return replace(report, status="awaiting tasks")
-            return _closed(_write_and_commit(claim, plan, report, scan), store, started)
+            return _final_report(_write_and_commit(claim, plan, report, scan), store, started)
 
 
 def _root_to_append_to(store: Store) -> Manifest:
@@ -224,7 +225,7 @@ def _root_to_append_to(store: Store) -> Manifest:
     return StoredDataset.at(store).manifest
 
 
-def _closed(report: PackReport, store: Store, started: float) -> PackReport:
+def _final_report(report: PackReport, store: Store, started: float) -> PackReport:
     """Adds what only the finished dataset shows."""
     notes = equal_file_notes(StoredDataset.at(store)) if report.status in ("packed", "appended") else []
     for note in notes:

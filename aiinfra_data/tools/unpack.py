@@ -24,7 +24,7 @@ from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
 from aiinfra_data.stores import Location, StorageOptions, open_store
 from aiinfra_data.stores.local import publish
 from aiinfra_data.tools.named_samples import find_samples, rows_by_shard
-from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, items_of, list_fields, rows_file
+from aiinfra_data.tools.unpack_names import file_fields, is_row, items_of, list_fields, rows_file, unpacked_names
 
 _CLASS_NAME = "__class_name__"
 _OUTSIDE = "its name leads outside the folder"
@@ -174,7 +174,7 @@ def _files(dataset: StoredDataset, shard: Shard, chosen: Ints | None) -> Iterato
     unparsed = [Field(field.name, "bytes") if field.name in raw else field for field in manifest.fields]
     fetcher = Fetcher(dataset, unparsed, indexes=1)
     index, lines = fetcher.index(0), []
-    names = {field.name: list(file_names(index, field)) for field in as_files.values()}
+    names = {field.name: list(unpacked_names(index, field)) for field in as_files.values()}
     needs_line = is_row(index, manifest.fields)
     all_rows = np.arange(shard.samples) if chosen is None else chosen
     reads = min(len(all_rows), 1 + shard.bytes // LARGEST_RANGE)

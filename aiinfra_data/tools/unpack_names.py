@@ -19,7 +19,7 @@ def file_fields(manifest: Manifest) -> list[Field]:
     return [field for field in manifest.fields if field.kind in ("bytes", "array")]
 
 
-def file_names(index: ShardIndex, field: Field) -> Iterator[str | None]:
+def unpacked_names(index: ShardIndex, field: Field) -> Iterator[str | None]:
     """Yields the name of each sample's file, or None where it has no value.
 
     A value that never was a file is named by its key and its field.

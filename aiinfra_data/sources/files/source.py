@@ -50,7 +50,7 @@ class Source:
 
     @property
     def prefix(self) -> str:
-        return self.name and f"{self.name}/"
+        return f"{self.name}/" if self.name else ""
 
     def missing(self) -> SourceError:
         return SourceError(f"The source {self.url} does not exist, or holds no files.", "Check the URL.")

@@ -27,7 +27,7 @@ from aiinfra_data.sources.layout.grouping import (
     group_plain_files,
     rows_of_tables,
 )
-from aiinfra_data.sources.layout.list_fields import list_field, without_holes
+from aiinfra_data.sources.layout.list_fields import field_of_listed_files, without_holes
 from aiinfra_data.sources.layout.list_grouping import group_with_lists
 from aiinfra_data.sources.layout.listed_names import columns_of_paths
 from aiinfra_data.sources.layout.listed_rows import ListedRows
@@ -160,7 +160,7 @@ def _samples_of_files(
     samples = Samples(keys.files.names, fields=(), values={}, numbers={})
     for name in dict.fromkeys([*fields, *lists]):
         if name in lists:
-            samples = samples.with_field(*list_field(name, lists[name], listing, scan))
+            samples = samples.with_field(*field_of_listed_files(name, lists[name], listing, scan))
             continue
         rows = fields[name]
         entries = keys.files if rows is grouping.keys else listing.files.take_or_missing(rows)

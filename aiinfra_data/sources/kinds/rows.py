@@ -30,7 +30,7 @@ from aiinfra_data.sources.kinds.row_reading import (
 from aiinfra_data.sources.layout.extras import keep_extras, other_rows
 from aiinfra_data.sources.layout.folder_labels import SampleFolders, label_samples
 from aiinfra_data.sources.layout.folder_names import guess_splits, meaningful_paths, split_in_name
-from aiinfra_data.sources.layout.list_fields import list_field, without_holes
+from aiinfra_data.sources.layout.list_fields import field_of_listed_files, without_holes
 from aiinfra_data.sources.layout.row_splits import splits_of_tables
 from aiinfra_data.sources.origin import FolderFacts, Origin, Piece
 from aiinfra_data.sources.scratch import Spool
@@ -247,7 +247,7 @@ def corpus_of_pieces(
         for name, piece, own_split in zip(names, filter(None, pieces), piece_splits, strict=True)
     ]
     lists = files_listed_by_rows(samples, origins, listing, scan)
-    samples = samples.with_fields(list_field(name, each, listing, scan) for name, each in lists.items())
+    samples = samples.with_fields(field_of_listed_files(name, each, listing, scan) for name, each in lists.items())
     listed = [each.rows for each in lists.values()]
     others = other_rows(listing, rows, *listed)
     packed += len(other_rows(listing, rows)) - len(others)

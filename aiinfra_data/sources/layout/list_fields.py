@@ -20,7 +20,7 @@ from aiinfra_data.sources.origin import Origin
 _IN_BAD_SAMPLE = "in a sample whose list lacks a file"
 
 
-def list_field(name: str, lists: ListedRows, listing: Listing, scan: Scan) -> tuple[Field, Entries]:
+def field_of_listed_files(name: str, lists: ListedRows, listing: Listing, scan: Scan) -> tuple[Field, Entries]:
     item = Field(name, "bytes", extension_of(listing, lists.rows))
     entries = lists_of_files(listing.files.take(lists.rows), lists.counts, scan.framing)
     return Field.list_of(item, scan.framing.name), entries

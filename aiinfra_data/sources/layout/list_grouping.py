@@ -57,7 +57,8 @@ def _listed_rows(
     holes = {}
     for sample, each in enumerate(matched if bad_files else ()):
         if each and max(each.rows) >= first_bad:
-            holes[sample] = "lacks {}: {}".format(*bad_files[max(each.rows) - first_bad])
+            lacking = bad_files[max(each.rows) - first_bad]
+            holes[sample] = f"lacks {lacking.name}: {lacking.reason}"
         elif each and each.pattern.spans_folders and (bad := bad_folders.get(each.pattern.key_of(names[each.rows[0]]))):
             holes[sample] = f"may lack the files in {bad.name}: {bad.reason}"
     good = (each and [row for row in row_of_name[each.rows].tolist() if row >= 0] for each in matched)

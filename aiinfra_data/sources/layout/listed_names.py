@@ -35,7 +35,10 @@ def columns_of_paths(columns: Collection[str], cells_of: Callable[[str], Iterabl
 
 
 class FileFinder:
-    """Is stricter than the search for a row's sample, since the items of unlike lists often have the same names."""
+    """Finds the file that each path in a cell names.
+
+    It is stricter than the search for a row's sample, since the items of unlike lists often have the same names.
+    """
 
     def __init__(self, listing: Listing, scan: Scan) -> None:
         # Files that are not packed can be found too, so that no other file of their name takes their place.
@@ -62,7 +65,8 @@ class FileFinder:
                 if row is None:
                     holes.setdefault(number, f"names {path}, which is not in the source")
                 elif row >= self._present:
-                    holes.setdefault(number, "lacks {}: {}".format(*self._absent[row - self._present]))
+                    absent = self._absent[row - self._present]
+                    holes.setdefault(number, f"lacks {absent.name}: {absent.reason}")
                 else:
                     rows.append(row)
             return rows
@@ -98,7 +102,9 @@ def _paths_in(cell: Any, where: str) -> Sequence[str] | None:
     """Takes a list, its text, or one path. An empty cell holds no list."""
     if isinstance(cell, str):
         text = cell.strip()
-        cell = _parsed(text) if text.startswith("[") and text.endswith("]") else [text] if text else None
+        if not text:
+            return None
+        cell = _parsed(text) if text.startswith("[") and text.endswith("]") else [text]
     if cell is None:
         return None
     if not (isinstance(cell, list) and all(isinstance(path, str) and path.strip() for path in cell)):

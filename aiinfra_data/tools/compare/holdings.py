@@ -14,7 +14,7 @@ from aiinfra_data.dataset.manifest import Manifest
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.reading.fetch.fetcher import LARGEST_RANGE, Fetcher
 from aiinfra_data.sources.files.names import unwritable_names
-from aiinfra_data.tools.unpack_names import file_fields, file_names, is_row, items_of, list_fields, rows_file
+from aiinfra_data.tools.unpack_names import file_fields, is_row, items_of, list_fields, rows_file, unpacked_names
 
 _CLASH = "`unpack` would write other content under the same name"
 _File = tuple[str | None, tuple[int, int], bool]
@@ -59,7 +59,7 @@ def _values(manifest: Manifest, index: ShardIndex) -> Iterator[_File]:
     for each in file_fields(manifest):
         spans = index.values[each.name]
         contents = zip(spans.size.tolist(), spans.checksum.tolist(), strict=True)
-        yield from zip(file_names(index, each), contents, (spans.names.lengths > 0).tolist(), strict=True)
+        yield from zip(unpacked_names(index, each), contents, (spans.names.lengths > 0).tolist(), strict=True)
 
 
 def _items(dataset: StoredDataset, shard_number: int, index: ShardIndex) -> Iterator[_File]:
