@@ -70,7 +70,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
     default=True,
     help="Shuffle the samples of each split, which is the default, or keep their order.",
 )
-@click.option("--seed", default=0, show_default=True, help="Seed the shuffle with this number.")
+@click.option("--seed", default=0, show_default=True, help="Seed the shuffle, and the random numbers of --map.")
 @click.option(
     "--layout",
     cls=SectionStart,

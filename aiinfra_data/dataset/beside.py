@@ -8,8 +8,9 @@ _SERVICE = re.compile(r"s3(?=a?://)|https?://[^/?]*|[^/]*(?=://)")
 
 
 def options_beside(dataset: Location, file: object, options: StorageOptions | None) -> StorageOptions | None:
-    """Another kind of store would not know the options, and another web server must not get their token.
+    """Returns the options if they are also meant for the file, and otherwise None.
 
+    Another kind of store would not know the options, and another web server must not get their token.
     A local dataset has no use for options, so they are meant for the file.
     """
     return options if _service(dataset) in (None, _service(file)) else None

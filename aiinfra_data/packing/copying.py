@@ -48,7 +48,10 @@ def _has_ranges(entries: Entries) -> bool:
 
 
 def files_worth_a_copy(shards: Iterable[Samples]) -> list[RemoteFile]:
-    """A shuffled shard takes a little from all over a file, so with small values it reads far more than it needs."""
+    """Returns the files whose ranges would cost these shards far more than one download.
+
+    A shuffled shard takes a little from all over a file, so with small values it reads far more than it needs.
+    """
     costs: Counter[RemoteFile] = Counter()
     for samples in shards:
         values = [each for entries in samples.values.values() for each in entries.with_items_apart()]

@@ -95,7 +95,7 @@ def pack(
         output: The folder or URL of the dataset. By default it is `./<name of the source>-<format>`.
         format: The format of the shards: `"wds"`, `"parquet"`, `"lmdb"` or `"tfrecord"`.
         shard_size: No shard is larger than this. Give bytes, or text such as `"128MB"`.
-        pad: Makes every shard but the last of a split exactly `shard_size` bytes long.
+        pad: Makes every shard but the last of a split exactly `shard_size` bytes long. TFRecord refuses it.
         shuffle: Shuffles the samples of each split. Without it they keep the source's order.
         seed: Chooses the order of that shuffle, and the random numbers that `map` draws.
         layout: Says what a sample is, where the guesses would not do. A name or a path goes to `load_layout`.
@@ -234,21 +234,30 @@ def _final_report(report: PackReport, store: Store, started: float) -> PackRepor
 
 
 def _earlier_journal(store: Store) -> Journal | None:
-    """A pack that release 1 began is finished or confirmed in its way, which the journal shows."""
+    """Returns the journal of an earlier pack into this output, if one can be read.
+
+    A pack that release 1 began is finished or confirmed in its way, which the journal shows.
+    """
     with suppress(DatasetError, StoreError):  # A dry run needs no output, and a real one reports this as it claims it.
         return read_journal(store)
     return None
 
 
 def _in_place_or_copied(source: Source, scan: Scan, began_with_copies: bool, *, is_array: bool) -> Source:
-    """The tasks of a job array cannot be told a URL with a secret in it, since their plan is a file."""
+    """Returns the source, or a local copy of it if this pack cannot read it where it is.
+
+    The tasks of a job array cannot be told a URL with a secret in it, since their plan is a file.
+    """
     is_copied = (began_with_copies and not source.is_packed) or (is_array and source.store.has_secret_url)
     return local_source(source, scan) if is_copied else source
 
 
 @contextmanager
 def _work_kept_if_stopped(scratch: Scratch, *, is_mapped: bool) -> Iterator[None]:
-    """A function's results may have taken hours, so they outlast any failure, such as an output that is in use."""
+    """Keeps the work in scratch space for the next run, after Ctrl-C or a store's outage.
+
+    A function's results may have taken hours, so they outlast any failure, such as an output that is in use.
+    """
     try:
         yield
     except BaseException as error:

@@ -13,7 +13,10 @@ _UNSAFE_TO_FORK = ("torch", "tensorflow", "jax", "onnxruntime", "numba")
 
 
 def engine_for_function(workers: int, *, are_chosen: bool) -> LocalEngine:
-    """A function keeps its CPU busy and may hold a model, so by default each CPU gets only one worker."""
+    """Returns the engine for `--map`. `are_chosen` says whether the user gave the number of workers.
+
+    A function keeps its CPU busy and may hold a model, so by default each CPU gets only one worker.
+    """
     count = workers if are_chosen else min(workers, usable_cpus())
     return LocalEngine(count, may_fork=not any(name in sys.modules for name in _UNSAFE_TO_FORK))
 

@@ -117,6 +117,7 @@ class Layout:
 
     @property
     def patterns(self) -> dict[str, tuple[str, ...]]:
+        """Returns the patterns of each of `fields`, as a tuple even where one was given."""
         return {name: as_texts(f"the field {name}", given) for name, given in (self.fields or {}).items()}
 
     @property
@@ -126,14 +127,17 @@ class Layout:
 
     @property
     def classes_file(self) -> str | None:
+        """Returns the path that `classes` gives, or None if it gives no path."""
         return os.fspath(self.classes) if isinstance(self.classes, str | os.PathLike) else None
 
     @property
     def split_level(self) -> int | None:
+        """Returns the level of folders that `splits` gives, or None if it is no number."""
         return int(str(self.splits)) if str(self.splits).isdecimal() else None
 
     @property
     def split_column(self) -> str | None:
+        """Returns the name that `splits` gives, or None if it gives a level or no splits."""
         return None if self.splits in (None, "none") or self.split_level else str(self.splits)
 
     @property
@@ -184,6 +188,7 @@ class Layout:
 
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> Self:
+        """Returns the layout that has the `given` arguments. An unknown one is an error."""
         require_known_keys(given, [each.name for each in dataclasses.fields(cls)], "A layout")
         return cls(**given)
 

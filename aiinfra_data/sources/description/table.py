@@ -99,10 +99,12 @@ class Table:
 
     @property
     def pattern(self) -> str:
+        """Returns `path` as text."""
         return os.fspath(self.path)
 
     @property
     def is_on_disk(self) -> bool:
+        """Says whether the path starts like one that may lead outside the source."""
         return self.pattern.startswith(_OUTSIDE)
 
     def to_json(self) -> dict[str, Any]:
@@ -113,6 +115,7 @@ class Table:
 
     @classmethod
     def from_json(cls, given: Mapping[str, Any]) -> Self:
+        """Returns the table that has the `given` arguments. They must include `path`, and no unknown one."""
         require_known_keys(given, [each.name for each in dataclasses.fields(cls)], "A table")
         if "path" not in given:
             raise UsageError("A table of the layout has no path.", 'Add one, such as path = "labels.csv".')

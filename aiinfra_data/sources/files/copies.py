@@ -90,7 +90,10 @@ def download(
 
 
 def _read_record(record: Path) -> dict[int, str]:
-    """A line that a kill cut short does no harm, since each piece is checked against its line."""
+    """Returns the checksum of each piece that an earlier run fetched, by its offset.
+
+    A line that a kill cut short does no harm, since each piece is checked against its line.
+    """
     with suppress(OSError):
         lines = (line.partition(" ") for line in record.read_text(errors="replace").splitlines())
         return {int(offset): checksum for offset, _, checksum in lines if offset.isdecimal() and checksum}

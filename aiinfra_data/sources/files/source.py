@@ -32,7 +32,10 @@ class Source:
 
     @classmethod
     def at(cls, store: Store) -> "Source":
-        """Some servers answer 403 for whatever is no file, so a refusal counts only if nothing else is found."""
+        """Asks the store whether it is one file, a packed dataset or a folder.
+
+        Some servers answer 403 for whatever is no file, so a refusal counts only if nothing else is found.
+        """
         file, refusal = _look(store, "")
         # An empty object may only mark the folder of its name.
         if file and (file.size or store.is_local or not _shows_files(store)):

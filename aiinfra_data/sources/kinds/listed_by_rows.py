@@ -16,7 +16,10 @@ from aiinfra_data.sources.tables.cells import column_values
 def files_listed_by_rows(
     samples: Samples, pieces: Sequence[Piece], listing: Listing, scan: Scan
 ) -> dict[str, ListedRows]:
-    """The samples are those of the pieces, end to end."""
+    """Returns the files that each sample lists, by column.
+
+    The samples are those of the pieces, end to end.
+    """
     texts = [field.name for field in samples.fields if field.kind in ("str", "json")]
     columns = columns_of_paths(texts, lambda name: column_values(samples, name), scan)
     if not columns:
