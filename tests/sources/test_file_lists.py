@@ -220,7 +220,7 @@ def test_an_item_that_no_head_can_describe_is_refused(monkeypatch):
 @pytest.mark.parametrize("table", ["chat.jsonl", "chat.json", "chat.csv", "chat.parquet"])
 def test_rows_that_list_files_get_them_in_their_order(table):
     rows = [{"text": f"turn {number}", "images": paths} for number, paths in enumerate(CHATS)]
-    lines = 'text,images\nturn 0,"[""pics/b.jpg"", ""a.jpg""]"\nturn 1,[]\nturn 2,"[\'a\', \'c\', \'a\']"\nturn 3,\n'
+    lines = 'text,images\nturn 0,"[""b.jpg"", ""a.jpg""]"\nturn 1,[]\nturn 2,"[\'a\', \'c\', \'a\']"\nturn 3,\n'
     write_tree("src", PICTURES | {table: {"chat.jsonl": jsonl(rows), "chat.csv": lines}.get(table, json.dumps(rows))})
     if table.endswith("parquet"):
         pq.write_table(pa.Table.from_pylist(rows), f"src/{table}")
@@ -323,3 +323,38 @@ def test_verify_knows_the_frames_of_a_removed_clip():
     result = cli("verify", "out", "--source", "src", status=1)
     assert "run/run0/1.jpg" in result.output
     assert "not in the dataset" not in result.output
+
+
+def test_an_extension_in_other_letters_leaves_no_hole():
+    write_tree("src", {name: name for name in ("s1/1.dcm", "s1/2.DCM", "s1/3.dcm")})
+    command = ("pack", "src", "-o", "out", "--field", "slices[]={path}/*.dcm")
+    assert "Add --field 'slices[]={path}/*.DCM'" in cli(*command, status=2).stderr
+    cli(*command, "--field", "slices[]={path}/*.DCM")
+    assert names_in(samples_of("out"), "slices") == {"s1": ["s1/1.dcm", "s1/2.DCM", "s1/3.dcm"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "note"),
+    [
+        ({"0.zip": zip_bytes({"run/a/1.bin": "1"}), "1.zip": zip_bytes({"run/a/2.bin": "2"})}, "have equal captures"),
+        ({"run/a/1.5.bin": "a", "run/a/1.25.bin": "b"}, "named by decimals"),
+        ({"run/a/1.bin": "a", "run/a/2.bin": ""}, "are empty: run/a/2.bin"),
+    ],
+)
+def test_lists_that_look_wrong_get_a_note(files, note):
+    layout = Layout(fields={"frames[]": "{label}/{id}/*.bin"})
+    assert note in " ".join(pack(write_tree("src", files), "out", layout=layout).notes)
+
+
+def test_a_missing_file_is_not_replaced_by_one_of_another_folder():
+    files = {"a/1.jpg": "1", "b/3.jpg": "3", "a/rows.jsonl": jsonl([{"images": ["1.jpg"]}, {"images": ["3.jpg"]}])}
+    with pytest.raises(SourceError, match=r"names 3\.jpg, which is not beside"):
+        pack(write_tree("src", files), "out", layout=Layout(lists=["images"]))
+
+
+def test_the_list_is_offered_for_chats_and_a_holdout_names_their_shared_pictures():
+    rows = [{"images": ["pics/a.jpg", *["pics/b.jpg"] * n]} for n in range(4)]
+    write_tree("src", PICTURES | {"chats.jsonl": jsonl(rows)})
+    assert "--list images" in cli("pack", "src", "--dry-run").stderr
+    result = cli("pack", "src", "-o", "out", "--list", "images", "--holdout", "val=50%")
+    assert "on both sides of the holdout: pics/a.jpg" in result.stderr

@@ -35,6 +35,7 @@ CHECKS: tuple[tuple[Topic, Check], ...] = (
     (Topic.SPLITS, splits.splits_in_other_files),
     (Topic.SPLITS, splits.samples_in_no_split),
     (Topic.SAMPLES, files.stray_files),
+    (Topic.UNUSED, tables.unused_lists_of_files),
     (Topic.UNUSED, tables.unjoined_tables),
     (Topic.LABELS, classes.two_facts_in_one_class),
     (Topic.LABELS, classes.labels_in_file_names),

@@ -6,6 +6,7 @@ from functools import partial
 
 from aiinfra_data.errors import one_line, some_of
 from aiinfra_data.sources.audit.doubt import Doubt, Topic
+from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.guess.patterns import each_file
 from aiinfra_data.sources.guess.proposal import Proposal
 from aiinfra_data.sources.guess.rows import tables_as_samples
@@ -53,6 +54,17 @@ def unjoined_tables(evidence: Evidence) -> Iterator[Doubt]:
         yield Doubt(
             "" if is_said else f"{names} {verb} not joined.", Topic.UNUSED, False, proposals, weight=len(sketches)
         )
+
+
+def unused_lists_of_files(evidence: Evidence) -> Iterator[Doubt]:
+    """Chats with several pictures each would become loose pictures."""
+    unused = set(evidence.names(evidence.unused)) if evidence.are_files and not evidence.scan.layout.fields else ()
+    for sketch in evidence.sketches:
+        if sketch.list_columns and sketch.name in unused:
+            text = f"The rows of {one_line(sketch.name)} list files, but each file is a sample of its own."
+            proposals = [Proposal("Each row is a sample, with a list of its files", Layout(lists=sketch.list_columns))]
+            yield Doubt(text, Topic.UNUSED, is_wrong=False, proposals=proposals.__iter__)
+            return
 
 
 def _is_named_for_a_split(name: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
-from aiinfra_data.errors import SourceError
+from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files, number_splits
 from aiinfra_data.sources.files.file_lists import lists_of_files
 from aiinfra_data.sources.files.listing import Listing
@@ -22,7 +22,10 @@ _IN_BAD_SAMPLE = "in a sample whose list lacks a file"
 
 def field_of_listed_files(name: str, lists: ListedRows, listing: Listing, scan: Scan) -> tuple[Field, Entries]:
     item = Field(name, "bytes", extension_of(listing, lists.rows))
-    entries = lists_of_files(listing.files.take(lists.rows), lists.counts, scan.framing)
+    files = listing.files.take(lists.rows)
+    if empty := files.names.take(files.size == 0).texts():
+        scan.findings.note(f"{len(empty):,} files in the lists of {name} are empty: {some_of(empty)}.")
+    entries = lists_of_files(files, lists.counts, scan.framing)
     return Field.list_of(item, scan.framing.name), entries
 
 

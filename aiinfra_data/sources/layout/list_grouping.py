@@ -1,21 +1,21 @@
 """Decides which files form each sample if some patterns make lists, as `frames[]={id}/*.jpg` does."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.manifest import Skip
-from aiinfra_data.errors import one_line
 from aiinfra_data.sources.corpus import Scan
 from aiinfra_data.sources.description.table import LIST_MARK
 from aiinfra_data.sources.files.listing import Listing
 from aiinfra_data.sources.layout.extras import other_rows
 from aiinfra_data.sources.layout.grouping import Grouping, note_lacking_fields
+from aiinfra_data.sources.layout.list_checks import notes_on_lists, refuse_near_misses
 from aiinfra_data.sources.layout.listed_rows import ListedRows
-from aiinfra_data.sources.layout.patterns import MatchedList, match_patterns
+from aiinfra_data.sources.layout.patterns import MatchedList, Matches, match_patterns
 
 
 def group_with_lists(listing: Listing, taken: Ints, scan: Scan) -> Grouping:
@@ -33,6 +33,7 @@ def group_with_lists(listing: Listing, taken: Ints, scan: Scan) -> Grouping:
         to_bytes(matches.lists[first].pattern.key_of(names[first]) if first in matches.lists else names[first])
         for first in firsts
     )
+    unmatched = _unmatched(matches, names[: len(rows)])
     fields, lists = {}, {}
     for marked, found in matches.rows.items():
         name = marked.removesuffix(LIST_MARK)
@@ -40,13 +41,19 @@ def group_with_lists(listing: Listing, taken: Ints, scan: Scan) -> Grouping:
         if name != marked:
             matched = [matches.lists.get(first) for first in found[kept].tolist()]
             lists[name] = _listed_rows(matched, names, row_of_name, bad_files)
-            scan.findings.note(*_notes_on_lists(name, list(filter(None, matched)), names))
+            refuse_near_misses(name, list(filter(None, matched)), unmatched)
+            scan.findings.note(*notes_on_lists(name, list(filter(None, matched)), names))
     note_lacking_fields(keys, {name: lists[name].counts if name in lists else fields[name] for name in fields}, scan)
     captures = {name: [texts[sample] for sample in kept.tolist()] for name, texts in matches.captures.items()}
     # The audit looks at one file of each sample. A sample that has no good one is skipped before that.
     key_files = np.maximum(np.max(list(fields.values()), axis=0), 0)
     key_files = np.where(row_of_name[firsts] >= 0, row_of_name[firsts], key_files)
     return Grouping(key_files, fields, captures, guessed=False, lists=lists, key_names=keys)
+
+
+def _unmatched(matches: Matches, names: Sequence[str]) -> list[str]:
+    used = np.concatenate([*matches.rows.values(), *(each.rows for each in matches.lists.values())])
+    return [names[row] for row in np.setdiff1d(np.arange(len(names)), used).tolist()]
 
 
 def _listed_rows(
@@ -71,17 +78,3 @@ def _by_folders_above(skips: Sequence[Skip]) -> dict[str, Skip]:
         names = skip.name.split("/")
         by_folder |= {"/".join(names[:depth]): skip for depth in range(1, len(names))}
     return by_folder
-
-
-def _notes_on_lists(field: str, matched: Sequence[MatchedList], names: Sequence[str]) -> Iterator[str]:
-    """Speaks of patterns that were probably meant to group the files in another way."""
-    if len(matched) > 1 and all(len(rows) == 1 for rows, _ in matched):
-        yield f"Each list of {field} has one file. In its pattern, write * for what differs within a sample."
-    for rows, pattern in matched:
-        first, last = names[rows[0]], names[rows[-1]]
-        if pattern.has_wild_tail and pattern.match(last) and pattern.key_of(first) != pattern.key_of(last):
-            yield (
-                f"{one_line(first)} and {one_line(last)} are in one list of {field}. If they belong to two samples, "
-                "capture what tells them apart, as {path} does."
-            )
-            return

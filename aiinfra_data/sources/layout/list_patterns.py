@@ -3,7 +3,7 @@
 from itertools import dropwhile
 
 from aiinfra_data.errors import UsageError
-from aiinfra_data.sources.layout.wildcards import FOLDERS, LONGEST, Part, Pattern
+from aiinfra_data.sources.layout.wildcards import ABOVE, FOLDERS, LONGEST, Part, Pattern
 
 _IN_TAIL = "_in_tail"
 
@@ -12,21 +12,22 @@ class ListPattern(Pattern):
     """Has a head, which ends with the last capture and names the sample, and a tail, which tells the items apart."""
 
     def __init__(self, pattern: str, *, anywhere: bool = False) -> None:
-        self._text = pattern
+        self.text = pattern
         super().__init__(pattern, anywhere=anywhere)
         self.captures = [name for name in self.captures if not name.startswith(_IN_TAIL)]
+        self.named = set(self.captures) - {ABOVE}
 
     def _adapted(self, parts: list[Part]) -> list[Part]:
         captures = [at for at, part in enumerate(parts) if part.wildcard and part.capture]
         if not captures:
             raise UsageError(
-                f"The pattern {self._text!r} has no capture, so all its files would be one list.",
+                f"The pattern {self.text!r} has no capture, so all its files would be one list.",
                 "Put the part of the path that names a sample in braces, as in '{id}/*.jpg' or '{path}/*.jpg'.",
             )
         head, tail = parts[: captures[-1] + 1], parts[captures[-1] + 1 :]
         if _starts_with_star(tail) and not head[-1].choices:
             raise UsageError(
-                f"In the pattern {self._text!r}, nothing says where the capture ends and the * starts.",
+                f"In the pattern {self.text!r}, nothing says where the capture ends and the * starts.",
                 "Write the text that stands between them, as in '{id}_*.jpg'.",
             )
         if _starts_with_star(tail[1:]) and "/" not in tail[0].text:

@@ -6,6 +6,7 @@ import posixpath
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,13 @@ class FileFinder:
         """Returns the files of each cell, in its order. Paths start at `folder`, which is the table's."""
         where = f"the column {one_line(column)} of {one_line(table)}"
         holes: dict[int, str] = {}
+        # If some paths are whole, one that only fits the end of another file's path names a file that is missing.
+        if_others_are_whole: dict[int, str] = {}
+        has_whole_path = False
         split = split or split_in_name(posixpath.basename(table))
 
         def files_of(number: int, cell: Any) -> list[int] | None:
+            nonlocal has_whole_path
             if (paths := _paths_in(cell, where)) is None:
                 return None
             rows = []
@@ -69,12 +74,17 @@ class FileFinder:
                     holes.setdefault(number, f"lacks {absent.name}: {absent.reason}")
                 else:
                     rows.append(row)
+                    if _is_whole(path, folder, self._names.text(row)):
+                        has_whole_path = True
+                    elif f"/{_normal(path)}" in f"/{self._names.text(row)}":
+                        if_others_are_whole.setdefault(number, f"names {path}, which is not beside the other files")
             return rows
 
-        return ListedRows.of((files_of(number, cell) for number, cell in enumerate(cells)), holes)
+        lists = ListedRows.of((files_of(number, cell) for number, cell in enumerate(cells)), holes)
+        return replace(lists, holes=if_others_are_whole | holes) if has_whole_path else lists
 
     def _find(self, cell: str, folder: str, split: str | None, where: str) -> int | None:
-        path = posixpath.normpath(cell.strip().replace("\\", "/"))
+        path = _normal(cell)
         found = self._matcher.find(path, folder, split).samples[:_EXAMINED]
         names = list(map(self._names.text, found))
         if names == [posixpath.normpath(posixpath.join(folder, path))]:
@@ -87,6 +97,16 @@ class FileFinder:
                 "Write paths in the table, so that each names one file.",
             )
         return found[0]
+
+
+def _normal(cell: str) -> str:
+    return posixpath.normpath(cell.strip().replace("\\", "/"))
+
+
+def _is_whole(cell: str, folder: str, name: str) -> bool:
+    """Says whether the cell gives all of the file's folders, from the table's folder or from the top."""
+    paths = (_normal(cell), posixpath.normpath(posixpath.join(folder, _normal(cell))))
+    return name in paths or name.rpartition(".")[0] in paths
 
 
 def _can_mean(path: str, name: str, split: str | None) -> bool:

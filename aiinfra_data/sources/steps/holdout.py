@@ -1,13 +1,14 @@
 """Makes the splits of `--holdout`, for a first pack and for the samples of an append."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash
-from aiinfra_data.base.strings import categorise
+from aiinfra_data.base.strings import categorise, to_text
 from aiinfra_data.dataset.fields import LABEL, NO_LABEL
+from aiinfra_data.dataset.lists import file_names
 from aiinfra_data.dataset.marks import key_hashes
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import UsageError, one_line, some_of
@@ -41,10 +42,23 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
     divided = divide(corpus, {}, shares, rest, scan.engine, progress=scan.progress, is_mapped=bool(scan.map))
     if empty := [name for name in (*shares, rest) if name not in divided.splits]:
         raise _empty_side(corpus, empty[0], rest, shares)
+    scan.findings.note(*_notes_on_shared_files(divided, shares))
     # The new shares are of what an earlier holdout left.
     left = 1 - sum(corpus.holdout.values())
     scaled = {name: round(share * left, 12) if corpus.holdout else share for name, share in shares.items()}
     return replace(divided, holdout={**corpus.holdout, **scaled})
+
+
+def _notes_on_shared_files(corpus: Corpus, held_out: Collection[str]) -> Iterator[str]:
+    """Only equal lists stay on one side. Keeping all lists that share a file together could join every sample."""
+    is_held = np.isin(corpus.splits, list(held_out))[corpus.split]
+    for field in (each for each in corpus.samples.fields if each.kind == "list"):
+        names = corpus.samples.values[field.name].names
+        if shared := set(file_names(names.take(is_held))).intersection(file_names(names.take(~is_held))):
+            yield (
+                f"{len(shared):,} files in the lists of {field.name} are on both sides of the holdout: "
+                f"{some_of(sorted(map(to_text, shared)))}. To prevent that, give the splits in a column."
+            )
 
 
 def split_to_divide(splits: Collection[str]) -> str | None:

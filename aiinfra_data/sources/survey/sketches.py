@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.sizes import MB
@@ -61,6 +61,10 @@ class Sketch:
     """Holds the first cells of each column, as text."""
     file_columns: Sequence[str] = ()
     """These columns name files. The first is the key."""
+    listed: Mapping[str, set[str]] = field(default_factory=dict)
+    """Holds, for each column of lists of text, the last names of the first few items."""
+    list_columns: Sequence[str] = ()
+    """These columns list files."""
 
     @property
     def name(self) -> str:
@@ -86,6 +90,7 @@ def sketch_tables(listing: Listing, rows: Ints, scan: Scan) -> list[Sketch]:
     read = (_read(listing, row_of[names[0]], names, scan) for names in sorted(kinds[:_MOST_TABLES]))
     sketches = [sketch for sketch in read if sketch]
     wanted = {_last_name(cell) for sketch in sketches for cells in sketch.columns.values() for cell in cells}
+    wanted.update(*(items for sketch in sketches for items in sketch.listed.values()))
     present = _present(listing, wanted - {""}, but=row_of.keys() & {sketch.name for sketch in sketches})
     return [_with_file_columns(sketch, present) for sketch in sketches]
 
@@ -158,7 +163,8 @@ def _read(listing: Listing, row: int, names: Sequence[str], scan: Scan) -> Sketc
             continue  # A file that is no table is an extra like any other.
         first_columns = list(batch.items())[:_MOST_COLUMNS]
         columns = {name: [_as_text(cell) for cell in cells[:_MOST_ROWS]] for name, cells in first_columns}
-        return Sketch(names, row, table, columns) if any(columns.values()) else None
+        listed = {name: items for name, cells in first_columns if (items := _listed_names(cells[:_MOST_ROWS]))}
+        return Sketch(names, row, table, columns, listed=listed) if any(columns.values()) else None
     return None
 
 
@@ -190,6 +196,11 @@ def _is_data(row: Row) -> bool:
 
 def _as_text(cell: object) -> str:
     return str(cell).strip()[:300] if isinstance(cell, str | int | float) else ""
+
+
+def _listed_names(cells: Sequence[object]) -> set[str]:
+    items = (item for cell in cells if isinstance(cell, list) for item in cell[:_MOST_APART])
+    return {_last_name(item) for item in items if isinstance(item, str) and "." in item}
 
 
 def _counts_up(column: str, cells: list[str]) -> bool:
@@ -229,7 +240,8 @@ def _with_file_columns(sketch: Sketch, present: set[str]) -> Sketch:
     # A further column must spell out whole names, since the same id in two columns says nothing new.
     further = [name for name in columns[1:] if all("." in cell for cell in sketch.columns[name] if cell)]
     further = [name for name in further if not _same_files(sketch.columns[name], sketch.columns[columns[0]])]
-    return replace(sketch, file_columns=[*columns[:1], *further])
+    lists = [name for name, items in sketch.listed.items() if 2 * len(items & present) >= len(items)]
+    return replace(sketch, file_columns=[*columns[:1], *further], list_columns=lists)
 
 
 def _same_files(first: list[str], second: list[str]) -> bool:

@@ -122,8 +122,8 @@ class Flattener(NamedTuple):
         for field, items in self._replace(lists=())._flatten(name, column.flatten()):
             if field == name and any(item is None or isinstance(item, list) for item in items):
                 raise SourceError(
-                    f"A list in the column {one_line(name)} holds a null, which a list of bytes or arrays cannot.",
-                    "Take the nulls out, or leave --list out.",
+                    f"A list in the column {one_line(name)} holds a null, or a picture or sound with only a path.",
+                    "Take the nulls out, save the files' bytes in the table, or leave --list out.",
                 )
             make = ArrayList if items and isinstance(items[0], np.ndarray) else list
             spans = zip(lengths, ends, strict=True)
