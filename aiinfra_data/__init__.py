@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from aiinfra_data.errors import (
     AiinfraError,
     AmbiguousSourceError,
+    ChangedError,
     CorruptDataError,
     DatasetError,
     Offer,
@@ -41,6 +42,7 @@ __all__ = [
     "AiinfraError",
     "AmbiguousSourceError",
     "ChangeReport",
+    "ChangedError",
     "CorruptDataError",
     "DatasetError",
     "ImageOptions",

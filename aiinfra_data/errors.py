@@ -258,6 +258,10 @@ class DatasetError(AiinfraError):
     """The place does not hold the dataset that the call needs."""
 
 
+class ChangedError(DatasetError):
+    """Samples were appended, removed or updated after the dataset was opened, or after a state was saved."""
+
+
 class CorruptDataError(DatasetError):
     """Stored bytes differ from what was written. Stage or pack the dataset again."""
 

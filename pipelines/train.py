@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 from torch import distributed, nn
-from torchvision import models
 
 from aiinfra_data import ShardReader
 from aiinfra_data.torch import ShardLoader
@@ -22,7 +21,7 @@ parser.add_argument("--side", type=int, default=32)
 parser.add_argument("--batch", type=int, default=8)
 parser.add_argument("--epochs", type=int, default=12)
 parser.add_argument("--workers", type=int, default=1)
-parser.add_argument("--checkpoint", type=Path, default=Path("build/checkpoint.pt"), help="where every node can read it")
+parser.add_argument("--checkpoint", type=Path, help="where every node can read it (default: build/DATASET.pt)")
 parser.add_argument("--save-every", type=int, default=500, help="steps")
 
 
@@ -31,7 +30,11 @@ def on_device(batch: dict, device: torch.device) -> tuple[torch.Tensor, torch.Te
     return normalize(batch["image"].to(device, non_blocking=True)), batch["label"].to(device, non_blocking=True)
 
 
-def small_model(classes: int) -> nn.Module:
+def make_model(name: str | None, classes: int) -> nn.Module:
+    if name:
+        from torchvision import models  # The small model runs without torchvision.
+
+        return models.get_model(name, num_classes=classes)
     layers = [nn.Conv2d(3, 16, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 16, 3), nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(16 * 4 * 4, classes))
 
@@ -63,11 +66,13 @@ def main(options: argparse.Namespace) -> None:
     val = ShardReader(options.dataset, split="val", transform=centre, shuffle=False, remainder="keep")
     loader, val_loader = (ShardLoader(reader, options.batch, num_workers=options.workers) for reader in (train, val))
 
-    classes = len(train.classes)
-    model = (models.get_model(options.model, num_classes=classes) if options.model else small_model(classes)).to(device)
+    model = make_model(options.model, len(train.classes)).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), 2e-3)
     parts = {"model": model, "optimiser": optimiser, "loader": loader}
+    options.checkpoint = options.checkpoint or Path("build", f"{Path(options.dataset).name}.pt")
     if options.checkpoint.exists():
+        if train.rank == 0:
+            print(f"Resuming from {options.checkpoint}. Remove it to start over.", flush=True)
         for name, state in torch.load(options.checkpoint, map_location=device).items():
             parts[name].load_state_dict(state)
     parallel = nn.parallel.DistributedDataParallel(model)

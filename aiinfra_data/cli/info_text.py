@@ -21,6 +21,7 @@ def describe(report: "InfoReport") -> Outcome:
         ("Dataset", report.url),
         ("Format", f"{report.format}, {_how_packed(report)}"),
         ("Layout", _options(report.layout)),
+        ("Map", report.map),
         ("Pictures", _options(report.pictures)),
         ("Fields", ", ".join(Field.from_json(field).describe() for field in report.fields)),
         ("Classes", class_list(report.classes)),

@@ -74,7 +74,7 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 @click.option(
     "--layout",
     cls=SectionStart,
-    heading="What a sample is, where the guesses would not do",
+    heading="Samples, labels and splits",
     metavar="NAME|FILE",
     multiple=True,
     type=PATH,
@@ -259,7 +259,14 @@ _MOST_NOTES, _MOST_FIELDS = 20, 12
 def pack(sources: tuple[str, ...], **options: Any) -> Outcome:
     """Pack folders, archives, arrays, tables or other datasets into shards.
 
-    Run the same command again to finish an interrupted pack, or to learn that the dataset is up to date.
+    Run the same command again to finish an interrupted pack, or to learn that the dataset is up to date. Most
+    sources need no option, and pack says which one to add where its guess would be wrong.
+
+    \b
+    Examples:
+      aiinfra-pack imagenet/
+      aiinfra-pack photos.zip -o s3://data/photos --holdout val=10% --resize 256
+      aiinfra-pack clips/ --field 'frames[]={label}/{id}/*.jpg' --dry-run
     """
     from aiinfra_data.sources.description.flags import OPTIONS, layout_of_options
 

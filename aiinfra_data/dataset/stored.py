@@ -14,13 +14,17 @@ from aiinfra_data.dataset.index import ShardIndex
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, EXTRAS_FORMAT, MANIFEST, Manifest, Shard
 from aiinfra_data.dataset.manifest_file import decode_manifest, fingerprint
 from aiinfra_data.dataset.parts import PART_FILE, WHOLE, Part
-from aiinfra_data.errors import CorruptDataError, DatasetError, MissingFileError, StoreError, UsageError, shell_command
+from aiinfra_data.errors import (
+    ChangedError,
+    CorruptDataError,
+    DatasetError,
+    MissingFileError,
+    StoreError,
+    UsageError,
+    shell_command,
+)
 from aiinfra_data.stores import Location, StorageOptions, Store, join_url, open_store
 from aiinfra_data.stores.locks import ReadLock
-
-
-class ChangedError(DatasetError):
-    """Samples were appended, removed or updated after the dataset was opened."""
 
 
 class StoredFile(NamedTuple):

@@ -8,8 +8,7 @@ import numpy as np
 
 from aiinfra_data.base.hashing import Purpose, order_hash
 from aiinfra_data.dataset.fields import KEY, PADDING, SOURCE, Sample
-from aiinfra_data.dataset.stored import ChangedError
-from aiinfra_data.errors import DatasetError, UsageError, one_line
+from aiinfra_data.errors import ChangedError, DatasetError, UsageError, one_line
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.reading.fetch.prefetch import DAMAGE
 from aiinfra_data.reading.seeding import Transform, transform_seeded

@@ -12,8 +12,8 @@ from aiinfra_data.base.sizes import KB, MB, parse_size
 from aiinfra_data.dataset.decision import settle
 from aiinfra_data.dataset.manifest import JOURNAL_FOLDER, MANIFEST
 from aiinfra_data.dataset.parts import WHOLE, Part, parse_part
-from aiinfra_data.dataset.stored import ChangedError, StoredDataset, StoredFile
-from aiinfra_data.errors import DatasetError, UsageError, one_line
+from aiinfra_data.dataset.stored import StoredDataset, StoredFile
+from aiinfra_data.errors import ChangedError, DatasetError, UsageError, one_line
 from aiinfra_data.host.machine import available_memory
 from aiinfra_data.staging.catch_up import catch_up
 from aiinfra_data.staging.copier import Copier

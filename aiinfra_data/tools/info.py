@@ -7,7 +7,7 @@ from aiinfra_data.dataset.fields import unlabelled_note
 from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.parts import WHOLE
 from aiinfra_data.dataset.stored import StoredDataset
-from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, PICTURE_KEYS, layout_for_changes
+from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, MAP_KEY, PICTURE_KEYS, layout_for_changes
 from aiinfra_data.stores import Location, StorageOptions
 from aiinfra_data.tools.census import take_census
 from aiinfra_data.tools.wear import repack_command, wear_notes
@@ -37,6 +37,7 @@ class InfoReport:
         changes: These changes were made, oldest first. Each has its `command`, the number of its `samples`, and the
             `fields` that an update set.
         layout: The source was read with these arguments of `Layout`.
+        map: This function made the samples, if any did.
         pictures: The pictures were packed with these arguments of `ImageOptions`.
         class_counts: For each split, this gives the number of samples in each class. Labels that have no class go by
             their numbers, and samples with no label are left out. It is None if the indexes were not read.
@@ -66,6 +67,7 @@ class InfoReport:
     class_counts: dict[str, dict[str, int]] | None = None
     equal_files: list[dict[str, Any]] | None = None
     repack: str | None = None
+    map: str | None = None
 
 
 def info(dataset: Location, *, counts: bool | None = None, storage_options: StorageOptions | None = None) -> InfoReport:
@@ -108,6 +110,7 @@ def info(dataset: Location, *, counts: bool | None = None, storage_options: Stor
         layout={
             name: value for name, value in layout_for_changes(root.layout).items() if name not in KEYS_BESIDE_LAYOUT
         },
+        map=layout_for_changes(root.layout).get(MAP_KEY),
         pictures={name: value for name, value in layout_for_changes(root.layout).items() if name in PICTURE_KEYS},
         class_counts=census.class_counts,
         equal_files=None if census.repeats is None else [repeats._asdict() for repeats in census.repeats],

@@ -9,8 +9,8 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.dataset.decision import decision_names
 from aiinfra_data.dataset.manifest import MANIFEST, Shard
 from aiinfra_data.dataset.parts import WHOLE
-from aiinfra_data.dataset.stored import ChangedError, StoredDataset
-from aiinfra_data.errors import DatasetError, MissingFileError, StoreError, UsageError, first_line
+from aiinfra_data.dataset.stored import StoredDataset
+from aiinfra_data.errors import ChangedError, DatasetError, MissingFileError, StoreError, UsageError, first_line
 from aiinfra_data.host.threads import map_in_threads
 from aiinfra_data.stores import Location, StorageOptions, merged_options, open_store
 from aiinfra_data.stores.stream import stored_checksum

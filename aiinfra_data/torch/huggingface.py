@@ -14,8 +14,7 @@ from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import get_last_checkpoint
 
 from aiinfra_data.dataset.fields import PADDING, Sample
-from aiinfra_data.dataset.stored import ChangedError
-from aiinfra_data.errors import UsageError, first_line
+from aiinfra_data.errors import ChangedError, UsageError, first_line
 from aiinfra_data.reading.reader import ShardReader
 from aiinfra_data.reading.seeding import Transform
 from aiinfra_data.torch.loader import ShardLoader

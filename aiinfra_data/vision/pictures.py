@@ -90,6 +90,8 @@ def _opened(value: Any) -> Any:
         return parse_npy(value) if value.startswith(_NPY) else Image.open(io.BytesIO(value))
     if isinstance(value, torch.Tensor):
         return (value.permute(1, 2, 0) if value.ndim == 3 else value).numpy()
+    if isinstance(value, list) and value and isinstance(value[0], bytes | np.ndarray | Image.Image):
+        raise ValueError("it is a list of pictures, and a crop takes single ones; choose among them in a transform")
     if not isinstance(value, np.ndarray | Image.Image):
         raise ValueError(f"it is {type(value).__name__}, and not a file, an array or a PIL image")
     return value

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from aiinfra_data.dataset.stored import ChangedError
-from aiinfra_data.errors import DatasetError, UsageError
+from aiinfra_data.errors import ChangedError, DatasetError, UsageError
 from aiinfra_data.reading.order.position import Identity, Position
 from aiinfra_data.reading.order.v1 import ORDER_VERSION, Arrangement, Leg, Remainder
 

@@ -30,7 +30,7 @@ class NamedFunction:
     def parse(cls, given: str) -> "NamedFunction":
         module, _, name = given.rpartition(":")
         if not (module and name.isidentifier()):
-            raise UsageError(f"--map is {one_line(given)}.", _FORMS)
+            raise UsageError(f"--map takes the name of a function, and {given!r} is none.", _FORMS)
         if not module.endswith(".py"):
             return cls(module, name)
         try:
