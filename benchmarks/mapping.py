@@ -2,6 +2,7 @@
 
 import json
 import random
+import statistics
 import string
 import sys
 import time
@@ -60,11 +61,13 @@ def _write_documents(folder: Path, per_file: int) -> None:
 
 def _rounds_in_a_millisecond() -> int:
     """Sizes the work once, so that every contender does the same amount, however it is scheduled."""
-    rounds, calls = 4000, 300
-    started = time.process_time()
-    for _ in range(calls):
-        prepare({"text": "a word " * _WORDS}, rounds)
-    return round(rounds * calls / (time.process_time() - started) / 1000)
+    rounds, calls, rates = 3000, 100, []
+    for _ in range(50):  # The machine's speed wavers from second to second.
+        started = time.process_time()
+        for _ in range(calls):
+            prepare({"text": "a word " * _WORDS}, rounds)
+        rates.append(rounds * calls / (time.process_time() - started))
+    return round(statistics.median(rates) / 1000)
 
 
 def _count_ours(dataset: Path) -> int:

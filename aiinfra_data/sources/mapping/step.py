@@ -21,7 +21,7 @@ from aiinfra_data.sources.options import MapOptions
 from aiinfra_data.sources.tables.python_values import true_notes
 
 # The length of a run follows from the source alone, so that the number of workers cannot change the bytes.
-_RUNS, _LONGEST_RUN = 256, 1024
+_RUNS, _LONGEST_RUN = 128, 1024
 _TRIALS = (8, 512)  # A dry run tries the second number of samples if the function drops all of the first.
 
 
