@@ -37,29 +37,38 @@ settings.register_profile("thorough", settings.get_profile("seeded"), max_exampl
 settings.load_profile("seeded")
 
 # `make test-cluster` runs the tests that have the `cluster` mark, and `make test` runs all others.
-# A test gets the mark by using Hadoop's servers, or by the start of its id.
+# A test gets the mark by using Hadoop's servers, or by the start of its id. The slowest ones are listed too, so that
+# `make test` stays quick.
 _HADOOP_STORES = ("hdfs", "webhdfs")
 _CLUSTER_TESTS = (
-    "tests/packing/test_ray.py::",
-    "tests/tools/test_bench.py::test_every_measurement_ends_in_settings_that_can_be_pasted",
-    "tests/torch_loader/test_state_machine.py::test_a_loader_follows_the_model[persistent workers]",
-    "tests/torch_loader/test_state_machine.py::test_a_loader_follows_the_model[new workers]",
+    "tests/changing/test_model.py::",
+    "tests/changing/test_reading_changes.py::",
+    "tests/changing/test_stage_changes.py::",
+    "tests/datasets/test_shipped.py::",
+    "tests/guessing/test_downloads.py::",
     "tests/manual/test_examples.py::test_the_examples_run",
     "tests/manual/test_pipelines.py::",
     "tests/packing/test_job_array.py::test_tasks_side_by_side",
     "tests/packing/test_no_loss.py::test_an_overwrite_that_stops_at_any_step",
+    "tests/packing/test_ray.py::",
+    "tests/packing/test_reruns.py::",
+    "tests/properties/test_rows.py::",
+    "tests/reading/test_cache.py::",
     "tests/reading/test_memory.py::",
     "tests/reading/test_order.py::test_a_resume_at_any_step_goes_on_identically",
     "tests/sources/test_arrays.py::test_idx_files_give_what_torchvision_reads",
     "tests/sources/test_real_files.py::",
     "tests/sources/test_tables.py::test_any_text_is_joined_or_refused_without_a_crash",
+    "tests/sources/test_urls.py::",
     "tests/staging/test_stage.py::test_eight_callers",
-    "tests/stores/test_s3.py::test_listings_are_paged",
-    "tests/torch_loader/test_loader.py::test_plain_data_loaders_work",
-    "tests/torch_loader/test_passes.py::test_a_program_exits_quietly",
-    "tests/torch_loader/test_passes.py::test_workers_that_get_pickled_settings",
+    "tests/stores/test_contract.py::",
+    "tests/stores/test_s3.py::",
+    "tests/tools/test_bench.py::test_every_measurement_ends_in_settings_that_can_be_pasted",
     "tests/tools/test_doctor.py::test_an_all_reduce_under_torchrun",
     "tests/tools/test_doctor.py::test_ranks_that_differ_and_a_rank_that_never_comes",
+    "tests/torch_loader/test_loader.py::test_plain_data_loaders_work",
+    "tests/torch_loader/test_passes.py::",
+    "tests/torch_loader/test_state_machine.py::",
 )
 
 
