@@ -67,13 +67,21 @@ def webdataset() -> Epoch:
     )
 
 
-def litdata() -> Epoch:
+def litdata(batch_decode: int | str = 1) -> Epoch:
+    """Takes one sample at a time, as LitData does for pictures. Its default for plain bytes is far slower on photos."""
     from litdata import StreamingDataset
     from litdata.streaming import downloader
 
     downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting for a server with no TLS.
     cache = os.environ.get("BENCH_CACHE")
-    return lambda path: (sample["image"] for sample in StreamingDataset(path, shuffle=True, cache_dir=cache))
+    return lambda path: (
+        sample["image"] for sample in StreamingDataset(path, shuffle=True, cache_dir=cache, batch_decode=batch_decode)
+    )
+
+
+def litdata_batched() -> Epoch:
+    """Keeps LitData's default, which is its fastest setting for tiny samples."""
+    return litdata("auto")
 
 
 def mosaic() -> Epoch:
@@ -84,7 +92,7 @@ def mosaic() -> Epoch:
 
 if __name__ == "__main__":
     name, path, expected = sys.argv[1:]
-    readers = (ours, random_access, loose, loose_objects, webdataset, litdata, mosaic)
+    readers = (ours, random_access, loose, loose_objects, webdataset, litdata, litdata_batched, mosaic)
     epoch = {reader.__name__: reader for reader in readers}[name]()
     started = time.perf_counter()
     values = iter(epoch(path))

@@ -16,7 +16,7 @@ from benchmarks.shell import PYTHON, drop_page_cache, is_installed, peer_python,
 
 
 def reader(name: str, path: Path | str, samples: int) -> Contender:
-    python = peer_python("peers") if name in ("litdata", "mosaic") else PYTHON
+    python = peer_python("peers") if name in ("litdata", "litdata_batched", "mosaic") else PYTHON
     inputs = [path] if isinstance(path, Path) else []
     ours = name in ("ours", "random_access")
     return Contender(f"{python} -m benchmarks.readers {name} {path} {samples}", inputs, ours=ours, times_itself=True)
@@ -34,6 +34,7 @@ def read(bench: Bench) -> None:
     for name, shape in CORPORA.items():
         source = corpus(bench.work, name)
         packed = bench.packed(source)
+        litdata = "litdata_batched" if name == "thumbs" else "litdata"
         for cold in (False, True):
             contenders = {
                 "ShardReader": reader("ours", packed, shape.files),
@@ -43,7 +44,7 @@ def read(bench: Bench) -> None:
             }
             if has_peers:  # These need a copy of the corpus in their own format.
                 contenders |= {
-                    "LitData": reader("litdata", written_by("litdata", source), shape.files),
+                    "LitData": reader(litdata, written_by("litdata", source), shape.files),
                     "MosaicML Streaming": reader("mosaic", written_by("mosaic", source), shape.files),
                 }
             bench.race(f"Read {name}", contenders, cold)
