@@ -73,7 +73,7 @@ def growth(bench: Bench) -> None:
         folder = shlex.quote(str(_source(sources.label_table, rows, bench)))
         print(f"\nPeak memory of a dry run that joins {rows:,} rows of labels to as many files")
         for name, flags in (
-            ("no table", ""),
+            ("no table", "--label none"),
             ("whole paths", "--table whole.csv"),
             ("short paths", "--table short.csv"),
         ):
