@@ -37,36 +37,38 @@ settings.register_profile("thorough", settings.get_profile("seeded"), max_exampl
 settings.load_profile("seeded")
 
 # `make test-cluster` runs the tests that have the `cluster` mark, and `make test` runs all others.
-# A test gets the mark by using Hadoop's servers, or by the start of its id. The slowest ones are listed too, so that
-# `make test` stays quick.
+# A test also gets the mark by using Hadoop's servers, or by the start of its id. The mark `workers` comes with it.
 _HADOOP_STORES = ("hdfs", "webhdfs")
 _CLUSTER_TESTS = (
-    "tests/changing/test_model.py::",
-    "tests/changing/test_reading_changes.py::",
-    "tests/changing/test_stage_changes.py::",
-    "tests/datasets/test_shipped.py::",
-    "tests/guessing/test_downloads.py::",
     "tests/manual/test_examples.py::test_the_examples_run",
     "tests/manual/test_pipelines.py::",
     "tests/packing/test_job_array.py::test_tasks_side_by_side",
     "tests/packing/test_no_loss.py::test_an_overwrite_that_stops_at_any_step",
     "tests/packing/test_ray.py::",
-    "tests/packing/test_reruns.py::",
-    "tests/properties/test_rows.py::",
-    "tests/reading/test_cache.py::",
     "tests/reading/test_memory.py::",
     "tests/reading/test_order.py::test_a_resume_at_any_step_goes_on_identically",
     "tests/sources/test_arrays.py::test_idx_files_give_what_torchvision_reads",
     "tests/sources/test_real_files.py::",
     "tests/sources/test_tables.py::test_any_text_is_joined_or_refused_without_a_crash",
-    "tests/sources/test_urls.py::",
     "tests/staging/test_stage.py::test_eight_callers",
-    "tests/stores/test_contract.py::",
-    "tests/stores/test_s3.py::",
     "tests/tools/test_bench.py::test_every_measurement_ends_in_settings_that_can_be_pasted",
     "tests/tools/test_doctor.py::test_an_all_reduce_under_torchrun",
     "tests/tools/test_doctor.py::test_ranks_that_differ_and_a_rank_that_never_comes",
     "tests/torch_loader/test_loader.py::test_plain_data_loaders_work",
+)
+# These get only the `cluster` mark, so that `make test` stays quick. Listing a test here does not change how it runs.
+_SLOW_TESTS = (
+    "tests/changing/test_model.py::",
+    "tests/changing/test_reading_changes.py::",
+    "tests/changing/test_stage_changes.py::",
+    "tests/datasets/test_shipped.py::",
+    "tests/guessing/test_downloads.py::",
+    "tests/packing/test_reruns.py::",
+    "tests/properties/test_rows.py::",
+    "tests/reading/test_cache.py::",
+    "tests/sources/test_urls.py::",
+    "tests/stores/test_contract.py::",
+    "tests/stores/test_s3.py::",
     "tests/torch_loader/test_passes.py::",
     "tests/torch_loader/test_state_machine.py::",
 )
@@ -77,6 +79,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         store = item.callspec.params.get("new_url") if hasattr(item, "callspec") else None
         if "hdfs" in item.fixturenames or store in _HADOOP_STORES or item.nodeid.startswith(_CLUSTER_TESTS):
+            item.add_marker(pytest.mark.cluster)
+        if item.get_closest_marker("cluster"):
+            item.add_marker(pytest.mark.workers)
+        elif item.nodeid.startswith(_SLOW_TESTS):
             item.add_marker(pytest.mark.cluster)
 
 
@@ -110,7 +116,7 @@ def quick_jobs(request, monkeypatch):
     Forking this large process costs more than a small job. A test gets workers by `workers=` or by the mark `workers`.
     """
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    if not (request.node.get_closest_marker("workers") or request.node.get_closest_marker("cluster")):
+    if not request.node.get_closest_marker("workers"):
         monkeypatch.setattr(
             job, "worker_count", lambda workers, size: worker_count(1 if workers is None else workers, size)
         )

@@ -140,7 +140,7 @@ def test_a_stopped_pack_reads_only_the_objects_of_unfinished_shards(upload, prox
     url = upload(FILES)
     proxy.fault = lambda _: 403 if Path("out/part-00001.tar").exists() else None
     with pytest.raises(StoreError):
-        pack(url, "out", **SMALL)
+        pack(url, "out", workers=1, **SMALL)  # More workers would read the last shard before the second is written.
     proxy.fault = lambda _: None
     proxy.requests.clear()
     pack(url, "out", **SMALL)
