@@ -31,6 +31,7 @@ class Findings:
         self._excluded_keys: list[str] = []
         self._bad_files: list[Skip] = []
         self._partly_packed: list[Skip] = []
+        self._empty_tables: list[str] = []
         self._stamps: list[str] = []
         self._files_of_rows: dict[str, Sequence[str]] = {}
         self._header_guesses: list[HeaderGuess] = []
@@ -54,6 +55,10 @@ class Findings:
     def pack_partly(self, file: Skip) -> None:
         """Records a file of which the dataset will hold only some of the content."""
         self._partly_packed.append(file)
+
+    def found_empty_table(self, name: str) -> None:
+        """Records a file of rows that holds no value, so that the dataset lacks none of its values."""
+        self._empty_tables.append(name)
 
     def read_together(self, name: str, files: Sequence[str]) -> None:
         """Records all the files that give the rows whose keys start with this name."""
@@ -94,6 +99,10 @@ class Findings:
     @property
     def partly_packed(self) -> Sequence[Skip]:
         return self._partly_packed
+
+    @property
+    def empty_tables(self) -> Sequence[str]:
+        return self._empty_tables
 
     @property
     def stamp(self) -> str:

@@ -126,3 +126,26 @@ def test_an_offer_works_for_a_source_that_follows_two_dashes():
     write_tree("-p", {"train.csv": "x\n1\n", "other.csv": "x\n2\n"})
     cli(*suggested_commands(cli("pack", "-o", "out", "--workers", "1", "--", "-p", status=2))[0])
     assert len(samples_of("out")) == 2
+
+
+@pytest.mark.parametrize(
+    ("full", "rows", "empty", "content", "note"),
+    [
+        ("a.jsonl", '{"x": 1}\n', "b.jsonl", "", "0 bytes"),
+        ("a.jsonl", '{"x": 1}\n', "b.jsonl", "\n", "no rows"),
+        ("a.csv", "x,y\n1,2\n", "b.csv", "", "0 bytes"),
+    ],
+)
+def test_a_table_without_rows_is_noted_and_loses_no_value(full, rows, empty, content, note):
+    report = pack(write_tree("src", {full: rows, empty: content}), "out")
+    assert any(note in each and empty in each for each in report.notes)
+    assert verify("out", source="src").values_only == 2
+    write_tree("src", {full: content, empty: rows})
+    assert verify("out", source="src").not_there == 2
+
+
+def test_the_only_line_of_a_csv_is_never_dropped_unseen():
+    report = pack(write_tree("src", {"a.csv": "x,y\n1,2\n", "b.csv": "two,words\n"}), "out")
+    assert "These tables have no rows: b.csv." in report.notes
+    (problem,) = verify("out", source="src").problems
+    assert problem == "b.csv could not be restored: it has no rows, and a header alone is not kept."

@@ -55,8 +55,8 @@ def _corpus_of_tables(listing: Listing, files: Sequence[RowFile], scan: Scan) ->
     read = read_row_files(files, listing, scan)
     _require_named_columns(files, read)
     scan.findings.note(*notes_on_missing_parts([file.name for file in files]))
-    if empty := [file.name for file in files if file.kind == "tfrecord" and not listing.files.size[file.row]]:
-        scan.findings.note(f"These files have 0 bytes, as a failed download may: {some_of(empty)}.")
+    without_rows = [file for file, content in zip(files, read, strict=True) if content and not content.samples]
+    _name_tables_without_rows(without_rows, listing, scan)
     contents = _with_one_spelling([content for content in read if content], scan)
     contents = _with_features_alike(contents, files, scan)
     label = _class_column(contents, scan)
@@ -173,6 +173,19 @@ def _own_split(file: RowFile, scan: Scan) -> str:
         return ""
     partitions = partition_values(file.name)
     return file.split or next((partitions[key] or "" for key in matching_columns("split", partitions)), "")
+
+
+def _name_tables_without_rows(files: Sequence[RowFile], listing: Listing, scan: Scan) -> None:
+    has_bytes = {file.name: bool(listing.files.size[file.row]) for file in files}
+    if names := [name for name in has_bytes if not has_bytes[name]]:
+        scan.findings.note(f"These files have 0 bytes, as a failed download may: {some_of(names)}.")
+    if names := [name for name in has_bytes if has_bytes[name]]:
+        scan.findings.note(f"These tables have no rows: {some_of(names)}.")
+    for file in files:
+        if file.kind == "csv" and has_bytes[file.name]:  # Its only line may be a row that was taken for a header.
+            scan.findings.pack_partly(Skip(file.name, "it has no rows, and a header alone is not kept"))
+        else:
+            scan.findings.found_empty_table(file.name)
 
 
 def _name_table_losses(contents: Sequence[TableContent], label: str | None, scan: Scan) -> None:

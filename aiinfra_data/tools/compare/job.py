@@ -239,10 +239,14 @@ class _Ledger:
         holders = {*self.open, *together}
         blamed: dict[str, str] = {}
         for name, reason in faults:
+            # A list has one checksum, which does not show which of its files has changed.
+            listed = [file for file in map(self._source_name, samples.listed_files.get(name, ())) if file in self.open]
+            for file in listed:
+                blamed.setdefault(file, reason)
             if (owner := _owner(self._source_name(name), holders)) is not None:
                 blamed.setdefault(owner, _ADVICE_WITH_FLAG.sub("", reason))
                 self._accounted.add(name)
-            elif not (_owner(self._source_name(name), lost_names) or name in gone_files or name in left_out):
+            elif not (listed or _owner(self._source_name(name), lost_names) or name in gone_files or name in left_out):
                 reason = _ADVICE_WITH_FLAG.sub("", reason)
                 unowned.append(reason if name in reason else f"{name}: {reason}")
         # A row that differs does not show which of its files has changed, so none of them counts as there.
@@ -253,6 +257,7 @@ class _Ledger:
                 unowned.append(reason)
         owners = {_owner(to_text(key), holders) for key in samples.row_keys} if self.open else set()
         givers = {file for owner in owners if owner is not None for file in together.get(owner, [owner])}
+        givers.update(self._scan.findings.empty_tables)
         for name in list(self.open):
             stored = self._stored_name(name)
             is_changed = self._scan.images.changes_pictures and stored in samples.names and stored not in self.verified

@@ -17,7 +17,7 @@ from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.lists import item_names
 from aiinfra_data.dataset.manifest import EXTRAS_FIELDS, Skip
-from aiinfra_data.dataset.sample_table import Entries
+from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import DatasetError, SourceError, UsageError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan
@@ -49,6 +49,8 @@ class SampleComparison:
     classes: tuple[str, ...]
     differences: list[Skip]
     """Each names a file, an extra or a sample that the dataset does not hold as the source does."""
+    listed_files: dict[str, list[str]]
+    """Names the files in the lists of each sample that differs, by its key."""
     gone: list[str]
     """The dataset has samples with these keys, and the source has none."""
     tables_not_kept: list[str]
@@ -104,6 +106,7 @@ def compare_samples(
         classes=corpus.classes,
         # A file is given the first reason that concerns it, and a removal explains the others.
         differences=sorted(differences, key=lambda each: not each.reason.endswith(REMOVED)),
+        listed_files=_listed_files(corpus.samples, {sample.key for sample in unmatched}),
         gone=sorted(map(to_text, left_over.difference(sample.key for sample in unmatched))),
         tables_not_kept=_tables_not_kept(scan.layout, holdings),
     )
@@ -133,6 +136,16 @@ def _take_matches(found: Iterable[Digest], stored: Counter[Digest], history: His
     rest = [sample for sample in found if not take(sample)]
     others = {split: history.other_splits(split) for split in {sample.split for sample in rest}}
     return [sample for sample in rest if not any(take(sample._replace(split=name)) for name in others[sample.split])]
+
+
+def _listed_files(samples: Samples, keys: Collection[bytes]) -> dict[str, list[str]]:
+    lists = [samples.values[field.name] for field in samples.fields if field.kind == "list"]
+    files: dict[str, list[str]] = {}
+    for entries in lists:
+        for key, names in zip(samples.keys, entries.names, strict=True):
+            if key in keys:
+                files.setdefault(to_text(key), []).extend(map(plain_name, item_names(names)))
+    return files
 
 
 def _tables_not_kept(layout: Layout, holdings: Holdings) -> list[str]:
