@@ -17,7 +17,7 @@ FIRST_LAYOUT_KEY = "first_layout"
 """Under this key a dataset that was packed anew from a changed one keeps that one's layout, for further changes."""
 MAP_KEY = "map"
 """Under this key a manifest's layout names the function that made the samples."""
-_QUALITY = 90
+DEFAULT_QUALITY = 90
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class ImageOptions:
 
     check: bool = False
     resize: int | None = None
-    quality: int = _QUALITY
+    quality: int = DEFAULT_QUALITY
     masks: Sequence[str] = ()
     not_masks: Sequence[str] = ()
     max_pixels: int = MAX_PIXELS
@@ -56,7 +56,7 @@ class ImageOptions:
             raise UsageError(
                 "--mask and --not-mask do nothing without --resize or --pixels.", "Add one, or leave them out."
             )
-        if self.pixels and self.quality != _QUALITY:
+        if self.pixels and self.quality != DEFAULT_QUALITY:
             raise UsageError("--quality does nothing with --pixels, which encodes no picture.", "Leave it out.")
         if both := [name for name in self.masks if name in self.not_masks]:
             raise UsageError(f"Both --mask and --not-mask name {some_of(both)}.", "Leave one of them out.")

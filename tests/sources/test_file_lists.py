@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aiinfra_data import Layout, Table, pack, remove, unpack
+from aiinfra_data import ImageOptions, Layout, Table, pack, remove, unpack, verify
 from aiinfra_data.dataset.manifest import MANIFEST
 from aiinfra_data.errors import SourceError, UsageError
 from aiinfra_data.packing import copying, job
@@ -358,3 +358,31 @@ def test_the_list_is_offered_for_chats_and_a_holdout_names_their_shared_pictures
     assert "--list images" in cli("pack", "src", "--dry-run").stderr
     result = cli("pack", "src", "-o", "out", "--list", "images", "--holdout", "val=50%")
     assert "on both sides of the holdout: pics/a.jpg" in result.stderr
+
+
+def pictures_named(*names):
+    return {name: picture((40, 40), colour=(40 * number, 0, 0)) for number, name in enumerate(names)}
+
+
+@pytest.mark.parametrize("images", [ImageOptions(resize=8), ImageOptions(pixels=True)])
+@pytest.mark.parametrize("in_rows", [False, True])
+def test_verify_blames_only_the_list_with_a_changed_picture(images, in_rows):
+    write_tree("src", pictures_named("a/1.jpg", "a/2.jpg", "b/1.jpg", "b/2.jpg"))
+    layout = Layout(fields={"frames[]": "{id}/*.jpg"})
+    if in_rows:
+        write_tree("src", {"chat.jsonl": jsonl({"frames": [f"{clip}/1.jpg", f"{clip}/2.jpg"]} for clip in "ab")})
+        layout = Layout(lists=["frames"])
+    pack("src", "out", layout=layout, images=images)
+    assert verify("out", source="src").ok
+    shutil.copy("src/b/2.jpg", "src/a/2.jpg")
+    report = verify("out", source="src")
+    blamed = [problem.split()[0] for problem in report.problems]
+    assert blamed == ["a/1.jpg", "a/2.jpg", *(["chat.jsonl"] if in_rows else [])]
+    assert report.values_only == 2
+
+
+def test_a_picture_that_another_list_has_too_is_not_counted_as_skipped():
+    rows = jsonl([{"images": ["bad.jpg", "own.jpg", "shared.jpg"]}, {"images": ["shared.jpg"]}])
+    write_tree("src", pictures_named("own.jpg", "shared.jpg") | {"bad.jpg": "<html>", "chat.jsonl": rows})
+    report = pack("src", "out", layout=Layout(lists=["images"]), images=ImageOptions(check=True), on_error="skip")
+    assert report.files == {"found": 4, "packed": 2, "extras": 0, "skipped": 2}

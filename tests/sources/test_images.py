@@ -156,3 +156,20 @@ def test_a_batch_of_pictures_is_bounded_by_bytes(monkeypatch):
     write_tree("src", {f"{number}.png": data for number in range(5)})
     assert pack("src", "out", images=ImageOptions(resize=8), workers=1).samples == 5
     assert batches == [2, 2, 1]
+
+
+@pytest.mark.parametrize("options", [{"check": True}, {"resize": 8}, {"pixels": True}])
+def test_the_other_files_of_a_broken_pictures_sample_count_as_skipped(options):
+    write_tree("src", {"good.jpg": picture(), "good.txt": "a caption", "bad.jpg": "<html>", "bad.txt": "another"})
+    report = pack("src", "out", images=ImageOptions(**options), on_error="skip")
+    assert report.files == {"found": 4, "packed": 2, "extras": 0, "skipped": 2}
+    assert report.left_out["in a sample with a broken picture"] == 1
+    pack("src", "unchecked")
+    report = pack("unchecked", "again", images=ImageOptions(**options), on_error="skip")
+    assert report.files["skipped"] == 1
+
+
+@pytest.mark.parametrize("resize", [None, 8])
+def test_a_quality_without_a_size_is_noted(resize):
+    report = pack(write_tree("src", {"a.jpg": picture()}), "out", images=ImageOptions(quality=50, resize=resize))
+    assert any("--quality does nothing" in note for note in report.notes) == (resize is None)

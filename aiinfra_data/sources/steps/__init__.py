@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from aiinfra_data.sources.corpus import Corpus, Scan
+from aiinfra_data.sources.options import DEFAULT_QUALITY
 from aiinfra_data.sources.steps.framing import frame_lists
 from aiinfra_data.sources.steps.holdout import hold_out
 from aiinfra_data.sources.steps.notes import note_unusual_values, note_what_is_incomplete
@@ -20,6 +21,8 @@ def map_with_function(corpus: Corpus, scan: Scan) -> Corpus:
 
 
 def check_and_resize_images(corpus: Corpus, scan: Scan) -> Corpus:
+    if scan.images.quality != DEFAULT_QUALITY and not scan.images.resize:
+        scan.findings.note("--quality does nothing without --resize: the pictures are packed as they are.")
     if not (scan.images.check or scan.images.changes_pictures):
         return corpus
     from aiinfra_data.sources.steps.images import process_images  # Most packs need not import Pillow.

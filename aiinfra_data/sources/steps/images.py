@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.base.strings import Strings
+from aiinfra_data.base.strings import Strings, to_bytes, to_text
 from aiinfra_data.dataset.fields import Field
-from aiinfra_data.dataset.lists import NAME_SEPARATOR
+from aiinfra_data.dataset.lists import NAME_SEPARATOR, file_names
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries, Samples
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files, number_splits
+from aiinfra_data.sources.files.holding import rows_by_place
+from aiinfra_data.sources.files.places import PackedShard
+from aiinfra_data.sources.files.remote_places import RemoteShard
 from aiinfra_data.sources.files.values import runs_of, try_values
 from aiinfra_data.sources.options import PIXELS_ENDING, ImageOptions
 from aiinfra_data.sources.scratch import Scratch
@@ -28,6 +32,7 @@ from aiinfra_data.sources.steps.sample_pictures import AS_PNG, BadFileError, Rem
 
 _TASK_SAMPLES, _TASK_BYTES = 64, 16 * MB
 _NAMES_IN_A_NOTE = 3
+_BESIDE_BROKEN = "in a sample with a broken picture"
 
 
 class _Task(NamedTuple):
@@ -77,8 +82,27 @@ def process_images(corpus: Corpus, scan: Scan) -> Corpus:
     if not len(kept):
         raise SourceError(f"Every picture is broken:\n{describe_files(scan.findings.bad_files)}", "Check the source.")
     splits, split = number_splits(corpus.splits, corpus.split[kept])
-    packed = max(0, corpus.packed - len(result.broken))
+    lost = _files_lost_with(result.broken, samples, kept)
+    scan.findings.leave_out(Skip(name, _BESIDE_BROKEN) for name in lost)
+    packed = max(0, corpus.packed - len(result.broken) - len(lost))
     return replace(corpus, samples=corpus.samples.take(kept), splits=splits, split=split, packed=packed)
+
+
+def _files_lost_with(broken: dict[int, Skip], samples: Samples, kept: Ints) -> list[str]:
+    """Names the good files that only samples with a broken picture have, such as captions and other frames."""
+    if not broken:
+        return []
+    rows = np.array(list(broken))
+    lost: set[bytes] = set()
+    for entries in samples.values.values():
+        # The values of a packed source have names too, but its files are its shards.
+        groups = rows_by_place(entries.take(rows), lambda place: not isinstance(place, (PackedShard, RemoteShard)))
+        for group in groups.values():
+            lost.update(file_names(entries.names.take(rows[group])))
+    lost -= {to_bytes(file.name) for file in broken.values()}
+    for entries in samples.values.values() if lost else ():
+        lost.difference_update(file_names(entries.names.take(kept)))
+    return sorted(map(to_text, lost))
 
 
 def _single_pictures(pictures: Samples, scan: Scan) -> dict[str, Entries]:
