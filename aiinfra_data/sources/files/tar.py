@@ -1,6 +1,5 @@
 """Lists a tar, and notices what `tarfile` passes over in silence: a cut, a hole or a damaged header."""
 
-import bz2
 import io
 import lzma
 import os
@@ -17,6 +16,7 @@ from aiinfra_data.base.strings import Strings, to_bytes
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.sample_table import Entries
 from aiinfra_data.host.trouble import stop_on_machine_trouble
+from aiinfra_data.sources.files.joined_streams import JoinedStreams
 from aiinfra_data.sources.files.members import DamagedArchiveError, Members, tidy
 from aiinfra_data.sources.files.places import FileRanges
 from aiinfra_data.sources.files.values import require_room
@@ -53,8 +53,9 @@ def _decompressed(file: str | io.FileIO, compression: str) -> IO[bytes]:
         import pyarrow
 
         return cast(IO[bytes], pyarrow.input_stream(file, compression="zstd"))
-    openers: dict[str, Any] = {"gzip": gzip_ng.open, "bzip2": bz2.open, "xz": lzma.open}
-    return cast(IO[bytes], openers[compression](file, "rb"))
+    if compression == "gzip":
+        return cast(IO[bytes], gzip_ng.open(file, "rb"))  # type: ignore[no-untyped-call]
+    return io.BufferedReader(JoinedStreams(io.FileIO(file) if isinstance(file, str) else file, compression))
 
 
 DECOMPRESSION_ERRORS: Any = (OSError, EOFError, lzma.LZMAError, zlib_ng.error)

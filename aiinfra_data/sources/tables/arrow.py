@@ -15,14 +15,19 @@ from aiinfra_data.sources.tables.arrow_values import Flattener, class_lists, nam
 from aiinfra_data.sources.tables.batches import Batch
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
 from aiinfra_data.sources.tables.parquet import require_usual_inflation
+from aiinfra_data.sources.tables.seams import more_follows, refuse_seam
 
 _FILE_MARK = b"ARROW1"
+_SEAM = _FILE_MARK + _FILE_MARK + b"\0\0"
 _BATCH_BYTES, _BATCH_ROWS = 16 * MB, 8192
 
 
 def read_arrow(path: str, name: str, flattener: Flattener) -> Iterator[Batch]:
     try:
         with pa.OSFile(path) as file:
+            is_stream = _is_stream(file)
+            if not is_stream:
+                refuse_seam(path, name, _SEAM, file.size())
             schema, batches = _open(file)
             name_metadata(schema, schema.metadata, flattener.lose)
             rows = inflated = 0
@@ -36,6 +41,9 @@ def read_arrow(path: str, name: str, flattener: Flattener) -> Iterator[Batch]:
                 step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * batch.num_rows // (batch.nbytes + 1)))
                 for start in range(0, batch.num_rows, step):
                     yield flattener.columns(name, batch.slice(start, step))
+            while is_stream and (rest := file.read(MB)):
+                if rest.strip(b"\0"):
+                    raise more_follows(name)
     except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
         stop_on_machine_trouble(error, name)
         raise SourceError(f"Cannot read {name} as Arrow: {error}", or_exclude("Fetch it again", name)) from None
@@ -49,12 +57,16 @@ def classes_in_file(path: str, kind: str) -> dict[str, tuple[str, ...]]:
         return class_lists(_open(file)[0])
 
 
+def _is_stream(file: Any) -> bool:
+    head = file.read(len(_FILE_MARK))
+    file.seek(0)
+    return bool(head != _FILE_MARK)
+
+
 def _open(file: Any) -> tuple[Any, Iterator[Any]]:
     """Returns the schema and the record batches."""
-    is_stream = file.read(len(_FILE_MARK)) != _FILE_MARK
-    file.seek(0)
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    if is_stream:
+    if _is_stream(file):
         stream = pa.ipc.open_stream(file, options=options)
         return stream.schema, iter(stream)
     reader = pa.ipc.open_file(file, options=options)

@@ -15,11 +15,13 @@ from aiinfra_data.sources.files.tar import compression_of
 from aiinfra_data.sources.tables.advice import or_exclude
 from aiinfra_data.sources.tables.arrow_values import Flattener, is_list, name_metadata
 from aiinfra_data.sources.tables.limits import require_memory_for_rows
+from aiinfra_data.sources.tables.seams import refuse_seam
 
 _BATCH_BYTES, _BATCH_ROWS = 16 * MB, 8192
 _FEW_BYTES = 500 * MB
 _MOST_INFLATION = 10_000
 _VALUE_BYTES = 8
+_SEAM = b"PAR1PAR1"
 
 
 def read_parquet(path: str, name: str, flattener: Flattener) -> Iterator[dict[str, list[Any]]]:
@@ -30,6 +32,9 @@ def read_parquet(path: str, name: str, flattener: Flattener) -> Iterator[dict[st
             name_metadata(file.schema_arrow, file.metadata.metadata, flattener.lose)
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             file_bytes = os.path.getsize(path)
+            # The footer describes the last of several joined files, so all before that is not accounted for.
+            unaccounted = file_bytes - file.metadata.serialized_size - sum(map(_stored_bytes, groups))
+            refuse_seam(path, name, _SEAM, unaccounted)
             require_usual_inflation(name, file_bytes, sum(map(_declared_bytes, groups)))
             row_bytes = max((_declared_bytes(group) // max(group.num_rows, 1) for group in groups), default=0)
             rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (row_bytes + 1)))
@@ -51,6 +56,10 @@ def _refuse_outer_compression(path: str, name: str) -> None:
                 f"{name} is compressed as a whole, and Parquet cannot be read so.",
                 or_exclude(f"Decompress it with `{compression} -d`", name),
             )
+
+
+def _stored_bytes(group: Any) -> int:
+    return sum(group.column(number).total_compressed_size for number in range(group.num_columns))
 
 
 def _declared_bytes(group: Any) -> int:

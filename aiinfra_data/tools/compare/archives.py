@@ -1,7 +1,5 @@
 """Reads all that an archive holds, with the stock libraries, and notices any bytes that belong to no member."""
 
-import bz2
-import lzma
 import os
 import posixpath
 import re
@@ -30,7 +28,6 @@ from aiinfra_data.tools.compare.things import Thing, read_thing
 _ROOT = re.compile(r"^(?:[A-Za-z]:)?/+")
 _MOST_LINK_HOPS = 16
 _LONGEST_LINK = 4 * KB
-_FEW_BYTES, _USUAL_INFLATION = 32 * MB, 100
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _LONGEST_DESCRIPTOR = 24  # A zip that was written as a stream repeats each member's sizes after its data.
 _ZIP_END, _LONGEST_ZIP_TAIL = struct.Struct("<20xH"), 66 * KB
@@ -158,48 +155,11 @@ def _tar_members(archive: ArchiveFile) -> Iterator[_Member]:
 
 @contextmanager
 def _plain_copy(archive: ArchiveFile, compression: str) -> Iterator[str]:
-    if compression in ("bzip2", "xz"):
-        with _copy(_with_room_checked(archive, compression), archive.scratch) as path:
-            yield path
-        return
     path, _ = decompress(archive.path, compression, archive.name, archive.scratch)
     try:
         yield path
     finally:
         os.unlink(path)
-
-
-def _with_room_checked(archive: ArchiveFile, compression: str) -> Iterator[bytes]:
-    """Once a tar has inflated unusually far, lets `decompress` try it, which refuses early what cannot fit."""
-    pieces = _decompressed(archive.path, compression)
-    usual_bytes_left = max(_FEW_BYTES, _USUAL_INFLATION * os.path.getsize(archive.path))
-    for piece in pieces:
-        yield piece
-        usual_bytes_left -= len(piece)
-        if usual_bytes_left < 0:
-            path, _ = decompress(archive.path, compression, archive.name, archive.scratch)
-            os.unlink(path)
-            break
-    yield from pieces
-
-
-def _decompressed(path: str, compression: str) -> Iterator[bytes]:
-    """Inflates bzip2 or xz. `bz2.open` and `lzma.open` would pass over whatever follows the compressed data."""
-    with open(path, "rb") as file:
-        decompressor: Any = None
-        for data in _pieces(file):
-            while decompressor or (data := data.lstrip(b"\0")):
-                decompressor = decompressor or (
-                    lzma.LZMADecompressor() if compression == "xz" else bz2.BZ2Decompressor()
-                )
-                yield decompressor.decompress(data, MB)
-                data = b""
-                if decompressor.eof:
-                    data, decompressor = decompressor.unused_data, None
-                elif decompressor.needs_input:
-                    break
-    if decompressor:
-        raise _UnaccountedError("its compressed data is cut short, or is followed by other data")
 
 
 def _plain_tar_members(file: IO[bytes]) -> Iterator[_Member]:
