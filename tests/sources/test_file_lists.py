@@ -386,3 +386,33 @@ def test_a_picture_that_another_list_has_too_is_not_counted_as_skipped():
     write_tree("src", pictures_named("own.jpg", "shared.jpg") | {"bad.jpg": "<html>", "chat.jsonl": rows})
     report = pack("src", "out", layout=Layout(lists=["images"]), images=ImageOptions(check=True), on_error="skip")
     assert report.files == {"found": 4, "packed": 2, "extras": 0, "skipped": 2}
+
+
+def test_a_broken_picture_that_many_rows_list_is_one_skipped_file():
+    rows = jsonl([{"images": ["bad.jpg"]}] * 3 + [{"images": ["good.jpg"]}])
+    write_tree("src", pictures_named("good.jpg") | {"bad.jpg": "<html>", "chat.jsonl": rows})
+    report = pack("src", "out", layout=Layout(lists=["images"]), images=ImageOptions(check=True), on_error="skip")
+    assert report.files == {"found": 3, "packed": 2, "extras": 0, "skipped": 1}
+
+
+@pytest.mark.parametrize("content", ["<html>", "", None])
+def test_verify_blames_no_other_clip_for_one_that_is_broken_or_gone(content):
+    write_tree("src", pictures_named("a/1.jpg", "a/2.jpg", "b/1.jpg", "b/2.jpg"))
+    pack("src", "out", layout=Layout(fields={"frames[]": "{id}/*.jpg"}), images=ImageOptions(resize=8))
+    if content is None:
+        shutil.rmtree("src/a")
+    else:
+        write_tree("src", {"a/2.jpg": content})
+    report = verify("out", source="src")
+    assert (report.ok, report.values_only) == (False, 2)
+    assert not any("b/" in problem for problem in report.problems)
+
+
+@pytest.mark.parametrize("images", [ImageOptions(check=True), ImageOptions(pixels=True)])
+def test_a_frame_that_was_mended_and_appended_is_no_longer_listed_as_skipped(images):
+    frames = pictures_named("a/1.jpg", "a/2.jpg", "b/1.jpg")
+    write_tree("src", frames | {"a/2.jpg": "<html>"})
+    pack("src", "out", layout=Layout(fields={"frames[]": "{id}/*.jpg"}), images=images, on_error="skip")
+    assert "a/2.jpg" in cli("info", "out").output
+    pack(write_tree("src", frames), "out", append=True)
+    assert "a/2.jpg" not in cli("info", "out").output

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from aiinfra_data import AiinfraError, ImageOptions, Layout, SourceError, pack
+from aiinfra_data import AiinfraError, ImageOptions, Layout, SourceError, UsageError, pack
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.sources.steps import images
 from aiinfra_data.tools.preview.tiles import picture_of
@@ -166,10 +166,18 @@ def test_the_other_files_of_a_broken_pictures_sample_count_as_skipped(options):
     assert report.left_out["in a sample with a broken picture"] == 1
     pack("src", "unchecked")
     report = pack("unchecked", "again", images=ImageOptions(**options), on_error="skip")
-    assert report.files["skipped"] == 1
+    assert (report.files["packed"], report.files["skipped"]) == (1, 1)
 
 
 @pytest.mark.parametrize("resize", [None, 8])
 def test_a_quality_without_a_size_is_noted(resize):
     report = pack(write_tree("src", {"a.jpg": picture()}), "out", images=ImageOptions(quality=50, resize=resize))
     assert any("--quality does nothing" in note for note in report.notes) == (resize is None)
+
+
+def test_an_append_refuses_another_quality():
+    pack(write_tree("src", {"a.jpg": picture()}), "out", images=ImageOptions(resize=8, quality=95))
+    write_tree("src", {"b.jpg": picture()})
+    with pytest.raises(UsageError, match="other options"):
+        pack("src", "out", append=True, images=ImageOptions(quality=5))
+    assert pack("src", "out", append=True, images=ImageOptions(quality=95)).samples == 1

@@ -51,7 +51,8 @@ def test_files_as_people_name_and_compress_them(pattern, compress):
     dataset = PackedDataset("out", split="train")
     assert dataset.classes == ["cat", "dog"]
     assert {sample["image/encoded"] for sample in dataset} == {JPEG}
-    assert verify("out", source="src").values_only == 17
+    report = verify("out", source="src")
+    assert (report.ok, report.values_only) == (True, 18)
 
 
 @pytest.mark.parametrize("layout", [{}, {"rows": ["*.bin"]}])

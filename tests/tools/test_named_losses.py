@@ -148,4 +148,4 @@ def test_the_only_line_of_a_csv_is_never_dropped_unseen():
     report = pack(write_tree("src", {"a.csv": "x,y\n1,2\n", "b.csv": "two,words\n"}), "out")
     assert "These tables have no rows: b.csv." in report.notes
     (problem,) = verify("out", source="src").problems
-    assert problem == "b.csv could not be restored: it has no rows, and a header alone is not kept."
+    assert problem == "b.csv could not be restored: it has no rows, and any header that it has is not kept."

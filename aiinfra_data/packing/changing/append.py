@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aiinfra_data.base.hashing import Purpose, permutation
+from aiinfra_data.base.strings import to_text
 from aiinfra_data.dataset.fields import LABEL
+from aiinfra_data.dataset.lists import file_names
 from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
@@ -21,6 +23,7 @@ from aiinfra_data.packing.report import PackReport, report_plan, with_late_skips
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.labels import LABEL_FIELD
+from aiinfra_data.sources.options import PIXELS_ENDING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +110,7 @@ def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: Appen
         additions[EXTRAS] = extras
     if left_out:
         scan.findings.note(f"These files are NOT added, since they may tell of removed samples: {some_of(left_out)}.")
-    tried = {*new.samples.keys.texts(), *(skip.name for skip in new.bad_files)} if root.skipped else set()
+    tried = _names_tried(new) if root.skipped else set()
     return Draft(
         change=Change("append", len(new.samples)),
         stamp=new.stamp + new.map_checksum + str(scan.images.to_json()),
@@ -116,6 +119,13 @@ def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: Appen
         classes=new.classes if len(new.samples) else root.classes,
         skipped=(*(skip for skip in root.skipped if skip.name not in tried), *new.bad_files),
     )
+
+
+def _names_tried(new: Corpus) -> set[str]:
+    """A skip may name a sample's key, or any of its files."""
+    files = (name for entries in new.samples.values.values() for name in file_names(entries.names))
+    sources = (to_text(name).removesuffix(PIXELS_ENDING) for name in files)
+    return {*new.samples.keys.texts(), *sources, *(skip.name for skip in new.bad_files)}
 
 
 def _note_what_changes(revision: Revision, samples: Samples, known: Known, given_fields: list[str], scan: Scan) -> None:

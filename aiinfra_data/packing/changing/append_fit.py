@@ -12,7 +12,14 @@ from aiinfra_data.errors import SourceError, UsageError, one_line, some_of
 from aiinfra_data.sources.corpus import UNASSIGNED, Corpus, Scan, number_splits
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.labels import LABEL_FIELD, with_classes, with_labels
-from aiinfra_data.sources.options import KEYS_BESIDE_LAYOUT, MAP_KEY, SIZE_FIELDS_KEY, ImageOptions, layout_for_changes
+from aiinfra_data.sources.options import (
+    DEFAULT_QUALITY,
+    KEYS_BESIDE_LAYOUT,
+    MAP_KEY,
+    SIZE_FIELDS_KEY,
+    ImageOptions,
+    layout_for_changes,
+)
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, store_column
 
 # The dataset's own classes count, and a holdout is made when it is known which samples are new.
@@ -33,7 +40,9 @@ def scan_like(root: Manifest, scan: Scan, *, has_files: bool, is_packed: bool) -
         recorded = {name: value for name, value in recorded.items() if name not in _ONLY_FOR_FILES and not is_packed}
     given = {name: value for name, value in scan.layout.to_json().items() if name != "holdout"}
     images = replace(ImageOptions.from_json(stored), check=scan.images.check)
-    if scan.images.changes_pictures and images.changes_pictures and scan.images != images:
+    has_other_options = scan.images.changes_pictures and scan.images != images
+    has_other_quality = scan.images.quality not in (DEFAULT_QUALITY, images.quality)
+    if images.changes_pictures and (has_other_options or has_other_quality):
         raise UsageError(
             f"The dataset's pictures were packed with other options: {images.to_json()}.",
             "Leave the options for pictures out, and those are used.",

@@ -183,7 +183,7 @@ def _name_tables_without_rows(files: Sequence[RowFile], listing: Listing, scan: 
         scan.findings.note(f"These tables have no rows: {some_of(names)}.")
     for file in files:
         if file.kind == "csv" and has_bytes[file.name]:  # Its only line may be a row that was taken for a header.
-            scan.findings.pack_partly(Skip(file.name, "it has no rows, and a header alone is not kept"))
+            scan.findings.pack_partly(Skip(file.name, "it has no rows, and any header that it has is not kept"))
         else:
             scan.findings.found_empty_table(file.name)
 

@@ -9,7 +9,7 @@ import numpy as np
 from aiinfra_data.base.hashing import Ints
 from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.base.sizes import MB
-from aiinfra_data.base.strings import Strings, to_bytes, to_text
+from aiinfra_data.base.strings import Strings, to_text
 from aiinfra_data.dataset.fields import Field
 from aiinfra_data.dataset.lists import NAME_SEPARATOR, file_names
 from aiinfra_data.dataset.manifest import Skip
@@ -77,32 +77,30 @@ def process_images(corpus: Corpus, scan: Scan) -> Corpus:
         if scan.records_sizes:
             corpus = with_original_sizes(corpus, result.sizes)
         _note_coordinates(corpus, main_first(pictures.values, masks), scan)
-    scan.reject(list(result.broken.values()))
+    broken = list(dict.fromkeys(result.broken.values()))  # Several lists may have the same picture.
+    scan.reject(broken)
     kept = np.delete(np.arange(len(samples)), list(result.broken))
     if not len(kept):
         raise SourceError(f"Every picture is broken:\n{describe_files(scan.findings.bad_files)}", "Check the source.")
     splits, split = number_splits(corpus.splits, corpus.split[kept])
-    lost = _files_lost_with(result.broken, samples, kept)
-    scan.findings.leave_out(Skip(name, _BESIDE_BROKEN) for name in lost)
-    packed = max(0, corpus.packed - len(result.broken) - len(lost))
+    lost = _files_only_of(samples, list(result.broken), kept)
+    scan.findings.leave_out(Skip(name, _BESIDE_BROKEN) for name in sorted(lost - {file.name for file in broken}))
+    packed = max(0, corpus.packed - len(lost))
     return replace(corpus, samples=corpus.samples.take(kept), splits=splits, split=split, packed=packed)
 
 
-def _files_lost_with(broken: dict[int, Skip], samples: Samples, kept: Ints) -> list[str]:
-    """Names the good files that only samples with a broken picture have, such as captions and other frames."""
-    if not broken:
-        return []
-    rows = np.array(list(broken))
+def _files_only_of(samples: Samples, dropped: list[int], kept: Ints) -> set[str]:
+    """Names the source's files that the dropped samples have, and no kept one has."""
+    rows = np.array(dropped, np.int64)
     lost: set[bytes] = set()
     for entries in samples.values.values():
         # The values of a packed source have names too, but its files are its shards.
         groups = rows_by_place(entries.take(rows), lambda place: not isinstance(place, (PackedShard, RemoteShard)))
         for group in groups.values():
             lost.update(file_names(entries.names.take(rows[group])))
-    lost -= {to_bytes(file.name) for file in broken.values()}
     for entries in samples.values.values() if lost else ():
         lost.difference_update(file_names(entries.names.take(kept)))
-    return sorted(map(to_text, lost))
+    return set(map(to_text, lost))
 
 
 def _single_pictures(pictures: Samples, scan: Scan) -> dict[str, Entries]:

@@ -264,7 +264,7 @@ class _Ledger:
             has_rows = name in givers and name not in samples.names and name not in self._holdings.files
             if name in reasons:
                 self.lost.append(Skip(name, reasons[name]))
-            elif (is_changed and stored in self._holdings.files and not unowned) or has_rows:
+            elif (is_changed and stored in self._holdings.files) or has_rows:
                 self._values_only += 1
             else:
                 continue
