@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aiinfra_data import SourceError, pack, verify
+from aiinfra_data import SourceError, pack, remove, unpack, verify
 from aiinfra_data.sources.tables import seams
-from tests.support import flip, packed, tar_bytes, write_tree
+from tests.support import flip, packed, picture, read_tree, tar_bytes, write_tree
 
 COMPRESSIONS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
 ROW = b'{"text": "a"}\n'
@@ -75,3 +75,12 @@ def test_joined_tables_are_refused(ending, first, second, step, monkeypatch):
 def test_the_marks_of_parquet_files_may_be_part_of_a_value():
     value = "Two joined files have PAR1PAR1 in their middle."
     assert packed({"a.parquet": table_bytes("parquet", [value])})["a.parquet/0"]["value"] == value
+
+
+@pytest.mark.parametrize("ending", ["parquet", "arrow", "arrows"])
+def test_remove_never_rewrites_an_extra_of_joined_tables(ending):
+    name, data = f"notes.{ending}", table_bytes(ending, ["a.jpg", "b.jpg"]) + table_bytes(ending, ["c.jpg", "d.jpg"])
+    packed({f"{letter}.jpg": picture(colour=(2 * ord(letter), 0, 0)) for letter in "abcd"} | {name: data})
+    assert any(name in note for note in remove("out", ["a.jpg"]).notes)
+    unpack("out", "back")
+    assert read_tree("back")[name] == data

@@ -6,15 +6,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_FILE_MARK = b"ARROW1"
+from aiinfra_data.errors import SourceError
+from aiinfra_data.sources.tables.arrow import is_stream, open_arrow
+from aiinfra_data.sources.tables.parquet import refuse_joined_parquet
 
 
 def arrow_rows(path: str, kind: str) -> tuple[list[str], Callable[[set[int]], tuple[bytes, str]]] | None:
-    """Returns the text of each row and the function that leaves rows out, or None for a file that is no table."""
+    """Returns the text of each row and the function that leaves rows out, or None for a file that is not one table."""
     try:
         table, write = _read_parquet(path) if kind == "parquet" else _read_arrow(path)
         columns = [column.to_pylist() for column in table.columns if _may_hold_text(column.type)]
-    except (pa.ArrowException, OSError, ValueError):
+    except (pa.ArrowException, OSError, ValueError, SourceError):
         return None
     texts = ["\t".join(map(_text, cells)) for cells in zip(*columns, strict=True)] if columns else [""] * len(table)
 
@@ -47,6 +49,7 @@ def _text(cell: Any) -> str:
 
 def _read_parquet(path: str) -> tuple[Any, Callable[[Any, Any], None]]:
     with pq.ParquetFile(path) as file:
+        refuse_joined_parquet(path, path, file.metadata)
         table = file.read(use_threads=False)
         used = file.metadata.row_group(0).column(0).compression if len(table) else "UNCOMPRESSED"
     compression = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}.get(used, used)
@@ -55,13 +58,13 @@ def _read_parquet(path: str) -> tuple[Any, Callable[[Any, Any], None]]:
 
 def _read_arrow(path: str) -> tuple[Any, Callable[[Any, Any], None]]:
     with pa.OSFile(path) as file:
-        is_stream = file.read(len(_FILE_MARK)) != _FILE_MARK
-        file.seek(0)
-        table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()
+        new_writer = pa.ipc.new_stream if is_stream(file) else pa.ipc.new_file
+        schema, batches = open_arrow(file, path, path)
+        table = pa.Table.from_batches(batches, schema)
     table.validate(full=True)
 
     def write(kept: Any, sink: Any) -> None:
-        with (pa.ipc.new_stream if is_stream else pa.ipc.new_file)(sink, kept.schema) as writer:
+        with new_writer(sink, kept.schema) as writer:
             writer.write_table(kept)
 
     return table, write

@@ -25,10 +25,7 @@ _BATCH_BYTES, _BATCH_ROWS = 16 * MB, 8192
 def read_arrow(path: str, name: str, flattener: Flattener) -> Iterator[Batch]:
     try:
         with pa.OSFile(path) as file:
-            is_stream = _is_stream(file)
-            if not is_stream:
-                refuse_seam(path, name, _SEAM, file.size())
-            schema, batches = _open(file)
+            schema, batches = open_arrow(file, path, name)
             name_metadata(schema, schema.metadata, flattener.lose)
             rows = inflated = 0
             for batch in batches:
@@ -41,9 +38,6 @@ def read_arrow(path: str, name: str, flattener: Flattener) -> Iterator[Batch]:
                 step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * batch.num_rows // (batch.nbytes + 1)))
                 for start in range(0, batch.num_rows, step):
                     yield flattener.columns(name, batch.slice(start, step))
-            while is_stream and (rest := file.read(MB)):
-                if rest.strip(b"\0"):
-                    raise more_follows(name)
     except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
         stop_on_machine_trouble(error, name)
         raise SourceError(f"Cannot read {name} as Arrow: {error}", or_exclude("Fetch it again", name)) from None
@@ -54,20 +48,32 @@ def classes_in_file(path: str, kind: str) -> dict[str, tuple[str, ...]]:
     if kind == "parquet":
         return class_lists(pq.read_schema(path))
     with pa.OSFile(path) as file:
-        return class_lists(_open(file)[0])
+        return class_lists(open_arrow(file, path, path)[0])
 
 
-def _is_stream(file: Any) -> bool:
+def is_stream(file: Any) -> bool:
     head = file.read(len(_FILE_MARK))
     file.seek(0)
     return bool(head != _FILE_MARK)
 
 
-def _open(file: Any) -> tuple[Any, Iterator[Any]]:
-    """Returns the schema and the record batches."""
+def open_arrow(file: Any, path: str, name: str) -> tuple[Any, Iterator[Any]]:
+    """Returns the schema and the record batches. Reading those fails if the file holds more than one table."""
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    if _is_stream(file):
+    if is_stream(file):
         stream = pa.ipc.open_stream(file, options=options)
-        return stream.schema, iter(stream)
+        return stream.schema, _batches_of_stream(stream, file, name)
     reader = pa.ipc.open_file(file, options=options)
-    return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+    return reader.schema, _batches_of_file(reader, path, name)
+
+
+def _batches_of_stream(stream: Any, file: Any, name: str) -> Iterator[Any]:
+    yield from stream
+    while rest := file.read(MB):
+        if rest.strip(b"\0"):
+            raise more_follows(name)
+
+
+def _batches_of_file(reader: Any, path: str, name: str) -> Iterator[Any]:
+    refuse_seam(path, name, _SEAM, os.path.getsize(path))
+    yield from map(reader.get_batch, range(reader.num_record_batches))

@@ -32,9 +32,7 @@ def read_parquet(path: str, name: str, flattener: Flattener) -> Iterator[dict[st
             name_metadata(file.schema_arrow, file.metadata.metadata, flattener.lose)
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             file_bytes = os.path.getsize(path)
-            # The footer describes the last of several joined files, so all before that is not accounted for.
-            unaccounted = file_bytes - file.metadata.serialized_size - sum(map(_stored_bytes, groups))
-            refuse_seam(path, name, _SEAM, unaccounted)
+            refuse_joined_parquet(path, name, file.metadata)
             require_usual_inflation(name, file_bytes, sum(map(_declared_bytes, groups)))
             row_bytes = max((_declared_bytes(group) // max(group.num_rows, 1) for group in groups), default=0)
             rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (row_bytes + 1)))
@@ -58,8 +56,11 @@ def _refuse_outer_compression(path: str, name: str) -> None:
             )
 
 
-def _stored_bytes(group: Any) -> int:
-    return sum(group.column(number).total_compressed_size for number in range(group.num_columns))
+def refuse_joined_parquet(path: str, name: str, metadata: Any) -> None:
+    """The footer describes the last of several joined files, so all before that one is not accounted for."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    stored = sum(group.column(number).total_compressed_size for group in groups for number in range(group.num_columns))
+    refuse_seam(path, name, _SEAM, os.path.getsize(path) - metadata.serialized_size - stored)
 
 
 def _declared_bytes(group: Any) -> int:
