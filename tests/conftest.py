@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import uuid
 from contextlib import closing
@@ -23,6 +24,10 @@ from tests.support import SHARED_DATA
 for variable in [name for name in os.environ if name.startswith(("AWS_", "HADOOP_", "SLURM_", "RAY_"))]:
     del os.environ[variable]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_PROXY="127.0.0.1", no_proxy="127.0.0.1")
+# A process that misses its test's endpoint is refused by this socket, which never listens, and does not ask AWS.
+_NO_SERVER = socket.socket()
+_NO_SERVER.bind(("127.0.0.1", 0))
+os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{_NO_SERVER.getsockname()[1]}"
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
 os.environ[patience.RETRY_VARIABLE] = "10"  # A test whose server fails should not wait for minutes.
 # A shell ignores Ctrl-C for its background jobs, and the commands that tests interrupt would inherit that.

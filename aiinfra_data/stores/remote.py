@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from aiinfra_data.base.sizes import MB
 from aiinfra_data.errors import StoreError
+from aiinfra_data.host.environment import ParentVariables
 from aiinfra_data.host.threads import interruptible
 from aiinfra_data.stores.base import Store
 from aiinfra_data.stores.options import StorageOptions
@@ -34,6 +35,7 @@ class RemoteStore(Store):
     def __init__(self, server: str, options: StorageOptions | None) -> None:
         self._options = dict(options or {})
         """These may hold secrets. They travel to workers with the store, and are never written or printed."""
+        self._variables = ParentVariables()
         self.patience = Patience(server, self._options.get(RETRY_OPTION))
 
     def _client_options(self) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def shared_file(tensor):
 @pytest.mark.parametrize("transform", [CROP, lambda sample: CROP(sample)], ids=["directly", "collated"])
 def test_memory_is_used_again_but_never_under_a_view_that_is_kept(transform):
     views, copies, files = [], [], set()
-    for number, batch in enumerate(loader_of(transform)):
+    for number, batch in enumerate(loader_of(transform, multiprocessing_context="fork")):
         copies.append(copied(batch))
         files.add(shared_file(batch["image"]))
         if number % 5 == 0:
@@ -119,7 +119,8 @@ def test_a_batch_that_a_collate_fn_keeps_in_its_worker_stays_as_it_is():
         history.append(collate(samples)["image"])
         return history[-1], history[0].clone()
 
-    pairs = [(current.clone(), first.clone()) for current, first in loader_of(collate_fn=with_an_earlier_batch)]
+    loader = loader_of(collate_fn=with_an_earlier_batch, multiprocessing_context="fork")
+    pairs = [(current.clone(), first.clone()) for current, first in loader]
     assert all(torch.equal(first, pairs[0][0]) for _, first in pairs)
 
 
