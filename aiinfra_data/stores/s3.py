@@ -16,6 +16,7 @@ from aiinfra_data.stores.patience import RETRY_OPTION
 from aiinfra_data.stores.remote import RemoteStore, require_extra, require_size, retried
 from aiinfra_data.stores.s3_answers import Got, version_of
 from aiinfra_data.stores.s3_client import Client, Login, own_login
+from aiinfra_data.stores.s3_content import checked_get
 from aiinfra_data.stores.s3_errors import (
     CHECK_ENDPOINT,
     CREDENTIALS,
@@ -84,7 +85,7 @@ class S3Store(RemoteStore):
 
     @retried
     def fetch(self, name: str, offset: int, buffer: memoryview) -> FileInfo:
-        if got := self._get(name, offset, buffer):
+        if got := checked_get(lambda: self._get(name, offset, buffer), buffer, self._root, join_url(self.url, name)):
             return FileInfo(name, got.size, got.version)
         found = self._head(name)
         # If it has grown since the range was refused, its size must not say that the buffer was filled.

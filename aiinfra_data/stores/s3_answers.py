@@ -6,6 +6,9 @@ from urllib.parse import unquote_plus
 from xml.etree import ElementTree
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+_MD5 = re.compile(r'"([0-9a-f]{32})"', re.I)
+_COMPRESSIONS = re.compile(r"\b(?:gzip|deflate|br|zstd)\b", re.I)
+_ENCRYPTION = "x-amz-server-side-encryption"
 
 
 class Got(NamedTuple):
@@ -14,6 +17,10 @@ class Got(NamedTuple):
     filled: int
     size: int
     version: str
+    md5: str
+    """This is the MD5 that the ETag stands for, or "" if it stands for none."""
+    encoding: str
+    """This is the compression that Content-Encoding names, or ""."""
 
 
 def version_of(etag: str) -> str:
@@ -36,7 +43,17 @@ def expected_body(status: int, headers: dict[str, str], offset: int, wanted: int
     else:
         return None
     count = max(0, min(wanted, size - offset))
-    return Got(count, size, version) if not count or (first == offset and last + 1 >= offset + count) else None
+    if count and (first != offset or last + 1 < offset + count):
+        return None
+    encoding = _COMPRESSIONS.search(headers.get("content-encoding", ""))
+    return Got(count, size, version, _md5_of(version, headers), encoding[0] if encoding else "")
+
+
+def _md5_of(version: str, headers: dict[str, str]) -> str:
+    """An object that is encrypted with a key of KMS or of the customer has an ETag that only looks like an MD5."""
+    is_plain = headers.get(_ENCRYPTION, "AES256") == "AES256" and f"{_ENCRYPTION}-customer-algorithm" not in headers
+    match = _MD5.fullmatch(version)
+    return match[1].lower() if match and is_plain else ""
 
 
 def parse_listing(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from aiinfra_data.host.threads import interruptible, pause
 from aiinfra_data.stores.s3_answers import Got, expected_body, range_header
-from aiinfra_data.stores.s3_errors import RefusalError, is_page
+from aiinfra_data.stores.s3_errors import RefusalError, foreign_answer
 from aiinfra_data.stores.s3_signing import Keys, Route, request_head
 
 _FIRST_PIECE, _LONGEST_HEAD = 16_384, 65_536
@@ -90,7 +90,9 @@ class DirectReader:
                         raise RefusalError.from_body(status, headers, bytes(start))
                     return None
                 got = expected_body(status, headers, offset, len(buffer))
-                if got is None or is_page(status, headers) or length != str(got.filled) or len(start) > got.filled:
+                if got is None or length != str(got.filled) or len(start) > got.filled:
+                    return None
+                if foreign_answer("GetObject", status, headers):
                     return None
                 _fill(connection, start, buffer[: got.filled])
                 is_reusable = stays_open

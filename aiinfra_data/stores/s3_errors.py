@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from urllib3.exceptions import HTTPError
 
-from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError, one_line
+from aiinfra_data.errors import FileConflictError, MissingFileError, StoreError, one_line, without_secrets
 from aiinfra_data.stores.patience import TransientError
 from aiinfra_data.stores.remote import refused_for_now
 
@@ -16,8 +16,9 @@ _TRANSIENT = re.compile(
 )
 _EXPIRED = re.compile("Expired|TokenRefreshRequired|InvalidToken")
 _WRONG_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch")
+_REDIRECTS = (301, 302, 303, 307, 308)
 _CONTENT_TAG = re.compile("[0-9a-f]{32}", re.I)
-_BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|doesn't match|No such file|NO_CERTIFICATE|PEM lib")
+_BAD_CERTIFICATE = re.compile("CERTIFICATE_VERIFY_FAILED|doesn't match|NO_CERTIFICATE|PEM lib")
 _NOT_TLS = re.compile("WRONG_VERSION_NUMBER|record layer failure|RECORD_LAYER_FAILURE")
 _ENDPOINT = "the endpoint (AWS_ENDPOINT_URL, or the option endpoint_url)"
 CREDENTIALS = (
@@ -40,7 +41,7 @@ class DeniedReadError(StoreError):
 
 
 class PageError(Exception):
-    """A web page came in place of S3's answer, as from a gateway during maintenance."""
+    """Something came in place of S3's answer, as from a gateway during maintenance. The text says what."""
 
 
 class RefusalError(Exception):
@@ -93,18 +94,33 @@ class Standing(NamedTuple):
     """It has worked with credentials before, and these come from a place where they can be renewed."""
 
 
-def is_page(status: int, headers: Mapping[str, str]) -> bool:
+def _is_page(status: int, headers: Mapping[str, str]) -> bool:
     """Tells a gateway's page from an HTML object, which comes with S3's headers or with a hash for its ETag."""
     is_html = status in (200, 206) and headers.get("content-type", "").lower().startswith("text/html")
     return is_html and not (_has_s3_header(headers) or _CONTENT_TAG.search(headers.get("etag", "")))
 
 
-def refuse_page(response_dict: dict[str, Any], **_: Any) -> None:
-    """Raises PageError before botocore can take a page for an object, or for the success of a change."""
-    if is_page(response_dict["status_code"], response_dict["headers"]):
+def foreign_answer(operation: str, status: int, headers: Mapping[str, str]) -> str | None:
+    """Says what came, if it is a gateway's own answer."""
+    if _is_page(status, headers):
+        return "an HTML page"
+    if status == 200 and operation in ("GetObject", "HeadObject"):
+        is_object = "etag" in headers or "last-modified" in headers or _has_s3_header(headers)
+        return None if is_object else "something that has neither an ETag nor a time"
+    # After a redirect botocore asks for the bucket's region, and would do so without end if that is redirected too.
+    is_from_gateway = operation == "HeadBucket" or not _has_s3_header(headers)
+    if status in _REDIRECTS and is_from_gateway and "x-amz-bucket-region" not in headers:
+        target = headers.get("location", "").partition("?")[0]
+        return f"a redirect ({status}) to {one_line(without_secrets(target)) or 'no address'}"
+    return None
+
+
+def refuse_page(operation_model: Any, response_dict: dict[str, Any], **_: Any) -> None:
+    """Raises PageError before botocore can take a gateway's answer for an object, or for the success of a change."""
+    if what := foreign_answer(operation_model.name, response_dict["status_code"], response_dict["headers"]):
         if not isinstance(response_dict["body"], bytes):
             response_dict["body"].close()
-        raise PageError
+        raise PageError(what)
 
 
 def _has_s3_header(headers: Mapping[str, str]) -> bool:
@@ -143,9 +159,7 @@ def sort_failure(error: Exception, verb: str, url: str, standing: Standing) -> E
             return _sort_denial(refusal, failure, standing, is_read=verb == "read")
         return _sort_refusal(refusal, failure, url.split("/")[2])
     if isinstance(error, PageError):
-        return TransientError(
-            f"{failure}: the server answered with an HTML page, not as S3 does", advice=_NOT_S3_ADVICE
-        )
+        return TransientError(f"{failure}: the server answered with {error}, not as S3 does", advice=_NOT_S3_ADVICE)
     if _is_failed_look_up(error):
         problem = f"{failure}: no credentials could be had ({str(error).strip().rstrip('.')})"
         if standing.may_come_back:
@@ -186,6 +200,11 @@ def _is_failed_look_up(error: Exception) -> bool:
 
 
 def _sort_tls(cause: str, failure: str) -> Exception:
+    if "No such file" in cause:
+        return StoreError(
+            f"{failure}: the file of trusted certificates does not exist.",
+            "Check the path in the option verify, in AWS_CA_BUNDLE or in REQUESTS_CA_BUNDLE.",
+        )
     if _BAD_CERTIFICATE.search(cause):
         return StoreError(
             f"{failure}: the server's certificate cannot be verified ({cause}).",

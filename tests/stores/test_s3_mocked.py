@@ -103,15 +103,15 @@ def test_a_proxy_is_used_and_never_makes_a_name_into_another(fake):
 
 
 def test_only_the_bytes_that_were_asked_for_are_handed_on(fake):
-    store, packed = opened(), gzip.compress(DATA)
-    fake.gate = lambda request: (200, packed, {"Content-Encoding": "gzip"})
+    store, packed, tag = opened(), gzip.compress(DATA), {"ETag": "1"}
+    fake.gate = lambda request: (200, packed, tag | {"Content-Encoding": "gzip"})
     assert fetched(store) == store.read("f") == packed
     assert fetched(store, size=9) == packed[:9]
-    for wrong in [(200, DATA, {}), (206, DATA[5:7], {"Content-Range": "bytes 5-6/99"})]:
+    for wrong in [(200, DATA, tag), (206, DATA[5:7], {"Content-Range": "bytes 5-6/99"})]:
         fake.gate = in_turn(wrong, wrong)
         with pytest.raises(StoreError, match="did not send the range"):
             fetched(store, offset=5, size=9)
-    fake.gate = in_turn((200, DATA[:20_000], {"Content-Length": len(DATA)}))
+    fake.gate = in_turn((200, DATA[:20_000], tag | {"Content-Length": len(DATA)}))
     assert fetched(store) == DATA
 
 
