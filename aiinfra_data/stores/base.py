@@ -47,6 +47,8 @@ class Store(ABC):
     """Says whether `url` is a path that this machine can open, so that a request costs no round trip."""
     has_content_versions = False
     """Says whether a file's version is made from its content, so that it proves the content."""
+    can_be_listed = True
+    """This is false for a store whose files can only be asked for by name."""
     is_seen_by_other_processes = True
     """This is false for a store that lives in this process's memory."""
     request_cost = 128 * KB
@@ -134,6 +136,10 @@ class Store(ABC):
     def has_ranges(self) -> bool:
         """Says whether the file at the store's own URL can be read from its middle as cheaply as from its start."""
         return True
+
+    def in_one_request(self) -> "Store":
+        """Returns a store in which one thread's reads, from a file's start on, share one request if that can be."""
+        return self
 
 
 def join_url(url: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """A web server, read-only. fsspec's client reports every failure as a missing file, and needs range requests."""
 
+import copy
 import os
 import threading
 import zlib
@@ -47,6 +48,7 @@ class HttpFiles(RemoteStore):
 
     request_cost = 8 * MB  # Web servers limit the number of requests long before that of bytes.
     _location: str
+    _asks_for_whole_files = False
 
     def __getstate__(self) -> tuple[dict[str, Any], set[str]]:
         """A worker that starts during maintenance learns from its parent that data has come from here."""
@@ -66,6 +68,11 @@ class HttpFiles(RemoteStore):
 
     def _is_folder(self, name: str, body: Body) -> bool:
         return False
+
+    def in_one_request(self) -> "HttpFiles":
+        store = copy.copy(self)
+        store._asks_for_whole_files = True
+        return store
 
     @retried
     def stat(self, name: str) -> FileInfo | None:
@@ -109,7 +116,8 @@ class HttpFiles(RemoteStore):
         place, body = vars(_paused).pop("at", (None, None))
         while True:
             if place != (*file, offset + done):
-                body = self._open(name, f"{offset + done}-{offset + len(buffer) - 1}")
+                is_whole = self._asks_for_whole_files and offset + done == 0
+                body = self._open(name, "" if is_whole else f"{offset + done}-{offset + len(buffer) - 1}")
             if body.status == 416:
                 body.close()
                 return done, body
@@ -213,6 +221,8 @@ class HttpFiles(RemoteStore):
 
 
 class HttpStore(HttpFiles):
+    can_be_listed = False
+
     def __init__(self, url: str, options: StorageOptions | None = None) -> None:
         self._location = url
         self.url = without_secrets(url).rstrip("/")

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from aiinfra_data import Layout, SourceError, UsageError, pack, verify
+from aiinfra_data import Layout, SourceError, UsageError, pack, pack_task, verify
 from aiinfra_data.stores.s3 import S3Store
 from tests.sources.test_urls import reads, upload  # noqa: F401
-from tests.support import class_files, samples_of, tar_bytes, write_tree, zip_bytes
+from tests.support import class_files, read_tree, samples_of, tar_bytes, write_tree, zip_bytes
 
 # ruff: noqa: F811
 
@@ -77,3 +77,17 @@ def test_members_of_no_known_kind_are_not_read_if_they_are_many_or_described(upl
     url = upload({"a.zip": zip_bytes({f"c{number % 2}/{number}.bin": b"data" for number in range(count)})})
     assert pack(f"{url}/a.zip", "out", dry_run=True, layout=Layout(**layout)).samples == count
     assert reads(proxy) == {"a.zip": 1}
+
+
+@pytest.mark.parametrize("is_at_url", [False, True])
+def test_a_packed_source_that_is_replaced_by_shards_of_the_same_sizes_stops_a_pack_that_skips(upload, is_at_url):
+    pack(write_tree("loose", FILES), "src")
+    source = upload(read_tree("src")) if is_at_url else "src"
+    size = os.path.getsize("src/part-00000.tar")
+    pack(source, "out", on_error="skip", tasks=1)
+    pack("loose", "src", seed=5, overwrite=True)
+    assert os.path.getsize("src/part-00000.tar") == size
+    if is_at_url:
+        upload(read_tree("src"), source)
+    with pytest.raises(SourceError, match=r"part-00000\.tar: its dataset was replaced after the scan"):
+        pack_task("out", 0)

@@ -9,12 +9,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 import pytest
 
-from aiinfra_data import PackedDataset, ShardReader, pack, stage
+from aiinfra_data import PackedDataset, ShardReader, SourceError, pack, stage
 from aiinfra_data.errors import without_secrets
 from aiinfra_data.sources.files import copies
 from aiinfra_data.stores import open_store
 from tests.servers.minio import BUCKET
-from tests.support import SHAPES, cli, dataset_bytes, read_tree, write_tree, zip_bytes
+from tests.servers.web import web_server
+from tests.support import SHAPES, cli, dataset_bytes, read_tree, samples_of, tar_bytes, write_tree, zip_bytes
 
 FILES = {f"c{n % 2}/{n}.jpg": random.Random(n).randbytes(2000) for n in range(300)}
 
@@ -85,3 +86,24 @@ def test_secrets_in_urls_are_hidden(text, shown):
 
 def test_an_unknown_scheme():
     assert "not known" in cli("info", "nosuch://a/b", status=1).stderr
+
+
+def test_a_file_with_no_version_is_not_stitched_from_two(monkeypatch):
+    monkeypatch.setattr(copies, "PIECE", 4096)
+    old, new = ({f"{number}.jpg": bytes([fill]) * 3000 for number in range(20)} for fill in (1, 2))
+    served = [tar_bytes(old)]
+
+    def handle(request):
+        data = served[-1]
+        if request.headers["Range"] != "bytes=0-0":
+            served.append(tar_bytes(new))
+        request.send_range(data)
+
+    with web_server(handle) as url:
+        pack(f"{url}/a.tar", "out")
+    assert {sample["image"] for sample in samples_of("out").values()} == {bytes([1]) * 3000}
+
+
+def test_a_mistyped_url_is_called_missing(plain_server):
+    with pytest.raises(SourceError, match=r"no file and no packed dataset at .*/typo\.zip: the server answers 404"):
+        pack(f"{plain_server.url}/typo.zip", "out")

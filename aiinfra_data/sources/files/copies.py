@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from aiinfra_data.base.buffers import ReusedBuffer
@@ -56,6 +57,10 @@ def download(
 ) -> str:
     """Returns the checksums of the pieces, joined. A piece that still has its `finished` checksum is not fetched."""
     checksums = dict.fromkeys(range(0, file.size, PIECE), "")
+    shows_changes = bool(file.version or file.content)
+    if not shows_changes:
+        # Pieces from several requests could be of two files, if this one is replaced meanwhile.
+        file = replace(file, store=file.store.in_one_request())
     with explained("write", path, file.size):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "ab", buffering=0) as created:
@@ -81,7 +86,7 @@ def download(
             advance(len(piece))
 
     # A server that knows no ranges sends the whole file, which one thread reads from start to end.
-    is_parallel = len(checksums) > 1 and (bool(file.name) or file.store.has_ranges())
+    is_parallel = len(checksums) > 1 and (bool(file.name) or (shows_changes and file.store.has_ranges()))
     try:
         do_in_threads(save, list(checksums), _THREADS if is_parallel else 1)
     finally:

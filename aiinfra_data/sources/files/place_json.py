@@ -42,7 +42,7 @@ def place_from_json(stored: list[Any], store_at: Callable[[str], Store] = open_s
 def _to_json(attributes: dict[str, Any]) -> dict[str, Any]:
     writers: dict[str, Callable[[Any], Any]] = {
         "store": lambda store: store.url,
-        "file": lambda file: _to_json(vars(file)),
+        "file": lambda file: file and _to_json(vars(file)),
         "data": lambda data: base64.b64encode(data).decode(),
         "problems": lambda problems: list(problems.items()),
         "items": _items_to_json,
@@ -63,7 +63,7 @@ def _items_from_json(text: str, store_at: Callable[[str], Store]) -> Entries:
 def _from_json(attributes: dict[str, Any], store_at: Callable[[str], Store]) -> dict[str, Any]:
     readers: dict[str, Callable[[Any], Any]] = {
         "store": store_at,
-        "file": lambda file: RemoteFile(**_from_json(file, store_at)),
+        "file": lambda file: file and RemoteFile(**_from_json(file, store_at)),
         "data": lambda text: bytearray(base64.b64decode(text)),
         "problems": dict,
         "items": lambda text: _items_from_json(text, store_at),

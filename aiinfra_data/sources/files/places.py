@@ -13,6 +13,8 @@ from aiinfra_data.dataset.sample_table import Entries, FilePosition, Place
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.files.lost import require_as_sealed, source_gone, stop_if_scratch
 from aiinfra_data.sources.files.read_ahead import read_files, rows_with_read_ahead
+from aiinfra_data.sources.files.remote_files import RemoteFile
+from aiinfra_data.sources.files.shard_damage import require_same_shard
 from aiinfra_data.sources.files.zip_members import DamagedMemberError, Member, OpenFile, read_member, stream_member
 from aiinfra_data.stores.local import read_fully
 
@@ -81,13 +83,15 @@ class PackedShard:
     path: str
     modified: int = 0
     """It is checked as that of `FileRanges` is."""
-    shown_as: str = ""
-    """Names the shard in messages, if `path` is only a copy of it."""
+    file: RemoteFile | None = None
+    """This is the shard in its dataset. `path` may be only a copy of it."""
 
     def read_into(self, entries: Entries, targets: Iterator[memoryview]) -> _Outcome:
         checksums, problems = FileRanges(self.path, self.modified).read_into(entries, targets)
         for row in np.flatnonzero(np.array(checksums, np.uint64) != entries.detail("checksum")).tolist():
-            problems.setdefault(row, f"its checksum does not match in {self.shown_as or self.path}")
+            problems.setdefault(row, f"its checksum does not match in {self.file.url if self.file else self.path}")
+        if problems and self.file:
+            require_same_shard(self.file)
         return checksums, problems
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ from aiinfra_data.sources.files.lost import SourceGoneError
 from aiinfra_data.sources.files.places import PackedShard, ZipMembers, members_of, stream_whole
 from aiinfra_data.sources.files.read_ahead import VANISHED
 from aiinfra_data.sources.files.remote_files import THREADS, ChangedFileError, RemoteFile, Window
+from aiinfra_data.sources.files.shard_damage import require_same_shard
 from aiinfra_data.sources.files.zip_members import DamagedMemberError, read_member, stream_member
 from aiinfra_data.stores import Store
 
@@ -119,10 +120,12 @@ class RemoteShard(RemoteRanges):
             window.read_into(target, offset)
             checksums.append(value_checksum(target))
         damaged = np.flatnonzero(np.array(checksums, np.uint64) != entries.detail("checksum"))
+        if len(damaged):
+            require_same_shard(self.file)
         return dict.fromkeys(damaged.tolist(), f"its checksum does not match in {self.file.url}")
 
     def in_copy(self, path: str, modified: int) -> Place:
-        return PackedShard(path, modified, shown_as=self.file.url)
+        return PackedShard(path, modified, self.file)
 
     def stream(self, entries: Entries, row: int) -> Iterator[bytes]:
         return stream_whole(self, entries, row)

@@ -45,6 +45,11 @@ class Source:
         manifest, later_refusal = _look(store, MANIFEST)
         if not manifest and (refusal := refusal or later_refusal) and not _shows_files(store):
             raise refusal
+        if not manifest and not store.can_be_listed:
+            raise SourceError(
+                f"There is no file and no packed dataset at {store.url}: the server answers 404, or shows a page.",
+                "Check the URL. A web server's folder cannot be listed, so give one file in it, such as a zip.",
+            )
         return cls(store, is_packed=manifest is not None)
 
     @property

@@ -182,12 +182,13 @@ def _shard_samples(dataset: StoredDataset, prefix: bytes, shards: Iterable[Shard
 
 
 def _place_of(dataset: StoredDataset, shard: Shard) -> Place:
+    file = RemoteFile(dataset.store, shard.name, shard.bytes, content=shard.checksum)
     if not dataset.store.is_local:
-        return RemoteShard(RemoteFile(dataset.store, shard.name, shard.bytes, content=shard.checksum))
+        return RemoteShard(file)
     path = join_url(dataset.url, shard.name)
     # The time tells a downloaded copy that was changed here from a shard that came damaged.
     copy = dataset.store.stat(shard.name) if is_scratch(path) else None
-    return PackedShard(path, modified=int(copy.version) if copy else 0)
+    return PackedShard(path, modified=int(copy.version) if copy else 0, file=file)
 
 
 def _samples_of_shard(dataset: StoredDataset, shard: Shard, prefix: bytes) -> Samples:
