@@ -1,11 +1,15 @@
 """Makes a pass's batches, in worker processes or in this one. It knows nothing of epochs or states."""
 
+import multiprocessing
+import os
+import threading
 import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -80,6 +84,8 @@ class Workers:
         self.settings = settings
         self._tasks = _Tasks(max(1, settings.workers))
         self._borrower = Borrower()
+        start_worker = partial(_start_worker, settings.options.get("worker_init_fn"))
+        options: dict[str, Any] = settings.options | {"worker_init_fn": start_worker}
         with warnings.catch_warnings(action="ignore"):  # ShardLoader has given the same warnings already.
             self._processes = DataLoader(
                 _BatchMaker(feed, settings, self._borrower.number),
@@ -87,7 +93,7 @@ class Workers:
                 sampler=self._tasks,
                 num_workers=settings.workers,
                 collate_fn=_unchanged,
-                **settings.options,
+                **options,
             )
 
     def deliver(self, route: Route, steps: int) -> Iterator[Delivery]:
@@ -184,6 +190,20 @@ class _BatchMaker(Dataset[Delivery]):
     def _stop(self) -> None:
         if self._samples:
             self._samples.close()
+
+
+def _start_worker(users_function: Callable[[int], None] | None, number: int) -> None:
+    """torch ends a worker whose parent has died. Under a fork server the parent is that server, which lives on."""
+    trainer = multiprocessing.parent_process()
+    if trainer and trainer.pid != os.getppid():
+        threading.Thread(target=_exit_after, args=(trainer.join,), daemon=True).start()
+    if users_function:
+        users_function(number)
+
+
+def _exit_after(wait: Callable[[], None]) -> None:
+    wait()
+    os._exit(1)
 
 
 def _rebuild_failure(kind: type[Exception], text: str) -> Failure:

@@ -65,3 +65,21 @@ def test_tensor_parallel_ranks_get_the_same_batches():
     printed = run(torchrun(4, ROOT / "pipelines/tensor_parallel.py", "data")).stdout
     firsts = dict(re.findall(r"rank (\d): 60 samples, starting with (\S+)", printed))
     assert firsts["0"] == firsts["1"] != firsts["2"] == firsts["3"]
+
+
+KILLED_TRAINER = """
+import os, signal
+from aiinfra_data import ShardReader
+from aiinfra_data.torch import ShardLoader
+
+if __name__ == "__main__":
+    for batch in ShardLoader(ShardReader("data", split="val"), num_workers=1, multiprocessing_context="forkserver"):
+        os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_the_workers_of_a_fork_server_end_with_a_killed_trainer():
+    pack(SHAPES, "data")
+    Path("train.py").write_text(KILLED_TRAINER)
+    # The output ends only when every process that holds it has ended.
+    run([sys.executable, "train.py"], status=-9, timeout=90)

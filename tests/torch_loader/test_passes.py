@@ -34,6 +34,14 @@ def loader_of(transform=None, collate_fn=labels, **options):
     return ShardLoader(ShardReader("data", window="32KB", transform=transform), 4, collate_fn=collate_fn, **options)
 
 
+def process_and_labels(samples):
+    return os.getpid(), labels(samples)
+
+
+def label_one(sample):
+    return {"label": 1}
+
+
 def steps_of(loader):
     return sum(layout["steps"] for layout in loader.state_dict()["layouts"])
 
@@ -62,7 +70,7 @@ def outcomes(iterator, errors):
 
 @each_kind_of_workers
 def test_a_peek_leaves_the_pass_its_state_its_stats_and_its_workers(options):
-    loader = loader_of(collate_fn=lambda samples: (os.getpid(), labels(samples)), **options)
+    loader = loader_of(collate_fn=process_and_labels, **options)
     found = []
     for step, batch in enumerate(loader, 1):
         found.append(batch)
@@ -239,7 +247,7 @@ def test_settings_take_effect_with_the_next_pass(options):
             found += batch
             loader.num_workers, loader.prefetch_factor = workers, 3
         assert sorted(found) == list(range(60))
-    loader.reader.transform = lambda sample: {"label": 1}
+    loader.reader.transform = label_one
     assert list(loader) == [[1] * 4] * 15
     loader.collate_fn = len
     assert list(loader) == [4] * 15
