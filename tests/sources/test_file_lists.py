@@ -416,3 +416,9 @@ def test_a_frame_that_was_mended_and_appended_is_no_longer_listed_as_skipped(ima
     assert "a/2.jpg" in cli("info", "out").output
     pack(write_tree("src", frames), "out", append=True)
     assert "a/2.jpg" not in cli("info", "out").output
+
+
+def test_a_skipped_archive_that_may_hold_a_part_of_a_list_is_named():
+    write_tree("src", {"p1.zip": zip_bytes({"v/a/1.jpg": b"1"}), "p2.zip": zip_bytes({"v/a/2.jpg": b"2"})[:-30]})
+    report = pack("src", "out", layout=Layout(fields={"f[]": "*/v/{id}/*.jpg"}), on_error="skip")
+    assert "If a list has files in p2.zip, it is packed WITHOUT them." in report.notes

@@ -17,6 +17,7 @@ from aiinfra_data.errors import AmbiguousSourceError, Reading, SourceError, Usag
 from aiinfra_data.host.processes import run_in_order
 from aiinfra_data.host.trouble import stop_on_machine_trouble
 from aiinfra_data.sources.corpus import Scan, describe_files
+from aiinfra_data.sources.description.table import LIST_MARK
 from aiinfra_data.sources.files.archives import (
     ARCHIVE_EXTENSIONS,
     Archive,
@@ -27,7 +28,7 @@ from aiinfra_data.sources.files.archives import (
     sniff_archive,
 )
 from aiinfra_data.sources.files.download import local_source
-from aiinfra_data.sources.files.folder import list_folder
+from aiinfra_data.sources.files.folder import UNLISTED, list_folder
 from aiinfra_data.sources.files.listing import Listing, Sieve, exclude_flags
 from aiinfra_data.sources.files.members import REPLACED
 from aiinfra_data.sources.files.names import LONGEST_PART, unwritable_names, with_parents
@@ -79,6 +80,7 @@ def discover(sources: Sequence[Source], scan: Scan) -> Listing:
             "Mend that, or check the path.",
         )
     scan.reject(sorted(finder.problems))
+    _note_holes_in_lists(finder.problems, scan)
     _note_unwritable(listing, scan, has_members=bool(kept[1:]) or not all(each.store.is_local for each in sources))
     return replace(_sorted(listing) if kept[1:] else listing, containers=finder.containers)
 
@@ -88,6 +90,13 @@ def _refuse_split_zips(problems: Sequence[Skip], scan: Scan) -> None:
     for name, reason in problems:
         if reason.startswith(SPLIT_ZIP) and not scan.skip_errors:
             raise UsageError(f"{one_line(name)} cannot be packed: {reason}.", "Then pack the zip that they give.")
+
+
+def _note_holes_in_lists(problems: Sequence[Skip], scan: Scan) -> None:
+    """What a skipped archive or folder holds is unknown, so the samples that it belongs to cannot be left out."""
+    unopened = [name for name, reason in problems if archive_kind(name) or reason.startswith(UNLISTED)]
+    if unopened and any(name.endswith(LIST_MARK) for name in scan.layout.fields):
+        scan.findings.note(f"If a list has files in {some_of(sorted(unopened))}, it is packed WITHOUT them.")
 
 
 def _note_unwritable(listing: Listing, scan: Scan, *, has_members: bool) -> None:

@@ -29,6 +29,7 @@ from aiinfra_data.sources.files.values import offer_to_exclude
 _STAT_BATCH = 4096
 _LISTING_TASKS = 64  # Each level of the tree is listed in at most this many tasks.
 _SNAPSHOTS = (b".snapshot", b".snapshots", b".zfs")  # Storage servers keep whole copies of the tree in these.
+UNLISTED = "the folder cannot be listed"
 LOOP = "it is a link that leads back to a folder above it"
 SNAPSHOT = "it is a folder of snapshots"
 # Links may lead to a folder by several paths, but a few dozen of them can multiply a tree beyond any memory.
@@ -164,7 +165,7 @@ def _list_folders(task: tuple[str, list[_Subfolder]]) -> _Contents:
             stop_on_machine_trouble(error, os.path.join(root, name))
             if isinstance(error, FileNotFoundError):
                 require_folders_in_sight(root, [name])
-            problems.append(Skip(name or root, f"the folder cannot be listed ({error.strerror})"))
+            problems.append(Skip(name or root, f"{UNLISTED} ({error.strerror})"))
     # The workers sort in parallel, so that the sort of the whole listing has only runs to merge.
     order = sorted(range(len(files)), key=files.__getitem__)
     by_name = np.array(inodes, np.uint64).view(np.int64)[order]
