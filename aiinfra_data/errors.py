@@ -270,5 +270,5 @@ def some_of(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     """Lists the first few names, and says how many more there are."""
     shown = list(map(one_line, names[:most]))
     if len(names) > most:
-        shown.append(f"and {len(names) - most:,} more")
+        shown.append(f"{'' if separator == ' or ' else 'and '}{len(names) - most:,} more")
     return separator.join(shown)

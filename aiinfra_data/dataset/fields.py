@@ -128,5 +128,7 @@ def parse_npy(data: bytes) -> Any:
 
 
 def unlabelled_note(count: int, split: str) -> str:
-    samples = f"samples of {one_line(split)}" if split else "samples"
-    return f"{count:,} {samples} have no label, and get -1."
+    where = f" of {one_line(split)}" if split else ""
+    if count == 1:
+        return f"1 sample{where} has no label, and gets -1."
+    return f"{count:,} samples{where} have no label, and get -1."

@@ -90,9 +90,9 @@ def test_a_class_list_fixes_the_ids():
 
 def test_an_unlabelled_split_warns_in_the_plan_and_on_opening(caplog):
     write_tree("src", ["train/a/1.jpg", "train/b/1.jpg", "val/1.jpg"])
-    assert "val have no label" in cli("pack", "src", "-o", "out").stderr
+    assert "val has no label" in cli("pack", "src", "-o", "out").stderr
     assert PackedDataset("out", split="val")[0]["label"] == -1
-    assert "val have no label" in caplog.text
+    assert "val has no label" in caplog.text
 
 
 def test_adding_data_keeps_the_old_class_ids():

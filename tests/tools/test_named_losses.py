@@ -51,7 +51,7 @@ def test_a_table_from_outside_the_source_is_said_not_to_be_kept(table, is_outsid
     [
         ([None, 1, -1, -1], "2 samples have the label -1 in the source, and 1 have no label", (0, 0, 1)),
         ([1, -1, -1], "2 samples have the label -1 in the source.", (0, 1, 0)),
-        ([None, 1, 0], "1 samples have no label", (0, 1, 0)),
+        ([None, 1, 0], "1 sample has no label", (0, 1, 0)),
     ],
 )
 def test_missing_labels_and_minus_one_are_counted_apart(labels, words, verdict):
