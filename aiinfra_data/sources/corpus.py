@@ -178,6 +178,10 @@ class Corpus:
     """Counts what the function of `--map` did, as `PackReport.mapped` shows it."""
     map_checksum: str = ""
     """Covers all that the function returned, which no stamp of the source could stand for."""
+    map_classes: tuple[str, ...] = ()
+    """The function was given the ids of these classes."""
+    has_siblings: bool = False
+    """Says whether keys such as `KEY#0` and `KEY#1` come from a function, now or in a packed source."""
 
     @property
     def extra_samples(self) -> Samples:

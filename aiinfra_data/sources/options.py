@@ -17,6 +17,9 @@ FIRST_LAYOUT_KEY = "first_layout"
 """Under this key a dataset that was packed anew from a changed one keeps that one's layout, for further changes."""
 MAP_KEY = "map"
 """Under this key a manifest's layout names the function that made the samples."""
+MAP_CLASSES_KEY = "map_classes"
+"""Under this key it lists the classes whose ids that function was given, unless they are the dataset's own."""
+MAP_KEYS = (MAP_KEY, MAP_CLASSES_KEY)
 DEFAULT_QUALITY = 90
 
 
@@ -97,6 +100,8 @@ class MapOptions:
     """The libraries in each worker may use this many threads."""
     is_trial: bool
     """A trial calls the function on a few samples only, and the corpus then holds just their results."""
+    earlier_classes: tuple[str, ...] = ()
+    """In an append, these are the classes whose ids the function was given for the dataset's other samples."""
 
 
 def lacks_original_sizes(layout: Mapping[str, Any]) -> bool:
@@ -110,5 +115,5 @@ def layout_for_changes(layout: Mapping[str, Any]) -> dict[str, Any]:
 
 
 PICTURE_KEYS = tuple(argument.name for argument in dataclasses.fields(ImageOptions))
-KEYS_BESIDE_LAYOUT = (*PICTURE_KEYS, SIZE_FIELDS_KEY, FIRST_LAYOUT_KEY, MAP_KEY)
+KEYS_BESIDE_LAYOUT = (*PICTURE_KEYS, SIZE_FIELDS_KEY, FIRST_LAYOUT_KEY, *MAP_KEYS)
 """These keys of a manifest's layout are no arguments of `Layout`."""

@@ -34,7 +34,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD, read_classes, with_c
 from aiinfra_data.sources.layout.splits import with_described_splits
 from aiinfra_data.sources.layout.table_search import find_tables
 from aiinfra_data.sources.layout.wildcards import escape
-from aiinfra_data.sources.options import FIRST_LAYOUT_KEY, MAP_KEY, SIZE_FIELDS_KEY
+from aiinfra_data.sources.options import FIRST_LAYOUT_KEY, MAP_CLASSES_KEY, MAP_KEY, MAP_KEYS, SIZE_FIELDS_KEY
 from aiinfra_data.sources.steps import STEPS
 from aiinfra_data.sources.tables.cells import concat_samples
 from aiinfra_data.sources.verdict import Judge
@@ -142,8 +142,10 @@ def _finish(corpus: Corpus, scan: Scan) -> Corpus:
     layout = scan.layout.to_json() | scan.images.to_json()
     if scan.map:
         layout[MAP_KEY] = scan.map.name
-    if corpus.first_layout:
-        layout[FIRST_LAYOUT_KEY] = corpus.first_layout
+    if corpus.map_classes not in ((), corpus.classes):
+        layout[MAP_CLASSES_KEY] = list(corpus.map_classes)
+    if first := {key: value for key, value in corpus.first_layout.items() if not (scan.map and key in MAP_KEYS)}:
+        layout[FIRST_LAYOUT_KEY] = first
     if corpus.holdout:
         layout["holdout"] = dict(sorted(corpus.holdout.items()))
     if scan.records_sizes and (scan.images.resize or corpus.size_fields):
@@ -172,7 +174,16 @@ def _join(corpora: list[Corpus], scan: Scan) -> Corpus:
         )
     extras = Entries.concat([corpus.extras for corpus in corpora])
     packed = sum(corpus.packed for corpus in corpora)
-    return Corpus(samples, splits, split, corpora[0].classes, extras, packed, size_fields=_size_fields(corpora, scan))
+    return Corpus(
+        samples,
+        splits,
+        split,
+        corpora[0].classes,
+        extras,
+        packed,
+        size_fields=_size_fields(corpora, scan),
+        has_siblings=any(corpus.has_siblings for corpus in corpora),
+    )
 
 
 def _size_fields(corpora: list[Corpus], scan: Scan) -> tuple[str, ...]:

@@ -13,7 +13,12 @@ from aiinfra_data.dataset.lists import file_names
 from aiinfra_data.dataset.manifest import Change, Manifest, Skip
 from aiinfra_data.dataset.sample_table import Samples
 from aiinfra_data.errors import SourceError, UsageError, some_of
-from aiinfra_data.packing.changing.append_fit import with_classes_of, with_fields_of, with_splits_of
+from aiinfra_data.packing.changing.append_fit import (
+    note_other_function,
+    with_classes_of,
+    with_fields_of,
+    with_splits_of,
+)
 from aiinfra_data.packing.changing.append_known import Known, find_known, new_extras, were_removed_files
 from aiinfra_data.packing.changing.editor import FINISHED_EARLIER, Editor
 from aiinfra_data.packing.changing.holdout import continue_holdout
@@ -58,6 +63,7 @@ def append_corpus(
     new = replace(corpus, samples=corpus.samples.take(is_new), split=corpus.split[is_new])
     if len(new.samples):
         _require_labels(root, given_fields, scan)
+        note_other_function(root, scan)
         new = _with_splits(editor, new, options)
     revision = editor.plan(_draft(editor, new, known, scan, options))
     _note_what_changes(revision, corpus.samples, known, given_fields, scan)

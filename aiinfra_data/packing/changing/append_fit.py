@@ -15,6 +15,7 @@ from aiinfra_data.sources.layout.labels import LABEL_FIELD, with_classes, with_l
 from aiinfra_data.sources.options import (
     DEFAULT_QUALITY,
     KEYS_BESIDE_LAYOUT,
+    MAP_CLASSES_KEY,
     MAP_KEY,
     SIZE_FIELDS_KEY,
     ImageOptions,
@@ -35,6 +36,8 @@ def scan_like(root: Manifest, scan: Scan, *, has_files: bool, is_packed: bool) -
             f"The dataset's samples were made by the function {one_line(stored[MAP_KEY])}, which it does not hold.",
             "Give that function again with --map.",
         )
+    if scan.map:
+        scan = replace(scan, map=replace(scan.map, earlier_classes=tuple(stored.get(MAP_CLASSES_KEY, root.classes))))
     recorded = {name: value for name, value in stored.items() if name not in _NOT_FOR_THE_SCAN}
     if not has_files:
         recorded = {name: value for name, value in recorded.items() if name not in _ONLY_FOR_FILES and not is_packed}
@@ -61,10 +64,20 @@ def scan_like(root: Manifest, scan: Scan, *, has_files: bool, is_packed: bool) -
     )
 
 
+def note_other_function(root: Manifest, scan: Scan) -> None:
+    earlier = layout_for_changes(root.layout).get(MAP_KEY)
+    if scan.map and scan.map.name != earlier:
+        others = f"by {one_line(earlier)}" if earlier else "without one"
+        scan.findings.note(f"The function {scan.map.name} makes the new samples. The first were made {others}.")
+
+
 def with_classes_of(root: Manifest, corpus: Corpus) -> Corpus:
     """Keeps the dataset's class ids, and puts new classes after them."""
     if LABEL_FIELD not in root.fields or LABEL_FIELD not in corpus.samples.fields:
         return replace(corpus, classes=root.classes)
+    if corpus.mapped and MAP_CLASSES_KEY in layout_for_changes(root.layout) and not root.classes:
+        # The function changes labels, though it happens to leave those of this source as they are.
+        corpus = replace(corpus, classes=()) if corpus.classes == corpus.map_classes else corpus
     if corpus.classes and not root.classes:
         raise SourceError(
             f"The dataset's labels are plain numbers, and the source's are names: {some_of(corpus.classes)}.",

@@ -25,4 +25,4 @@ def continue_holdout(new: Corpus, stored: Mapping[str, Samples], holdout: Mappin
         return new
     rest = split_to_divide([name for name in stored if name not in holdout]) or REST
     with closing(LocalEngine(1)) as engine:
-        return divide(new, stored, holdout, rest, engine, progress=False, is_mapped=bool(new.mapped))
+        return divide(new, stored, holdout, rest, engine, progress=False)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aiinfra_data.base.hashing import Purpose, order_hash
-from aiinfra_data.base.seeds import borrowed_generators
+from aiinfra_data.base.seeds import borrowed_generators_with_late_torch
 from aiinfra_data.dataset.fields import KEY, Sample
 from aiinfra_data.dataset.manifest import Skip
 from aiinfra_data.dataset.marks import key_hashes
 from aiinfra_data.dataset.sample_table import Samples
-from aiinfra_data.errors import SourceError, first_line, one_line
+from aiinfra_data.errors import SourceError, one_line
 from aiinfra_data.sources.corpus import refuse_bad_files
 from aiinfra_data.sources.files.values import try_values
 from aiinfra_data.sources.layout.given_names import SPLIT, key_text, sibling_key, split_name
@@ -62,11 +62,13 @@ def map_run(run: Run) -> Results:
     results, copier = Results(os.urandom(8).hex()), ValueCopier(run.lists)
     spool = Spool(os.path.join(run.folder, results.file), shared=True)
     spool.write([])
-    with redirect_stdout(sys.stderr):  # What the function prints would otherwise spoil the output of --json.
+    # What the function prints would otherwise spoil the output of --json.
+    with redirect_stdout(sys.stderr), borrowed_generators_with_late_torch() as reseed:
+        # A model with random weights must be the same in every worker.
+        reseed(int(order_hash(np.zeros(1, np.int64), Purpose.TRANSFORM, run.seed)[0]))
         function = run.parcel.function()
-        with borrowed_generators() as reseed:
-            for batch in batch_rows(_results_of(run, function, reseed, copier, results)):
-                results.pieces.append(tabulate(batch.pop(KEY), batch, spool))
+        for batch in batch_rows(_results_of(run, function, reseed, copier, results)):
+            results.pieces.append(tabulate(batch.pop(KEY), batch, spool))
     results.notes = copier.notes
     return results
 
@@ -142,7 +144,8 @@ def _copy(result: Any, given: Sample, key: str, copier: ValueCopier) -> Sample:
         sample = {name: copier.copy(name, value) for name, value in result.items() if name not in (KEY, SPLIT)}
         require_storable(sample)
     except SourceError as error:
-        raise _BadResultError(f"returned what cannot be packed. {first_line(error).rstrip('.')}") from None
+        cause = " ".join(error.text.splitlines()).rstrip(".")
+        raise _BadResultError(f"returned what cannot be packed. {cause}") from None
     if all(value is None for value in sample.values()):
         raise _BadResultError("returned a sample with no value. To drop a sample, return None")
     return {KEY: key if own_key in (None, given[KEY]) else own_key, SPLIT: split} | sample

@@ -14,6 +14,7 @@ from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files
 from aiinfra_data.sources.files.values import runs_of
 from aiinfra_data.sources.mapping.calls import Results, Run, map_run
+from aiinfra_data.sources.mapping.class_ids import with_earlier_ids
 from aiinfra_data.sources.mapping.joining import joined
 from aiinfra_data.sources.mapping.kept import KeptResults
 from aiinfra_data.sources.mapping.parcel import Parcel, fingerprint
@@ -27,7 +28,7 @@ _TRIALS = (8, 512)  # A dry run tries the second number of samples if the functi
 
 def map_samples(corpus: Corpus, scan: Scan, options: MapOptions) -> Corpus:
     scan.scratch.require_shared()
-    count = len(corpus.samples)
+    corpus, count = with_earlier_ids(corpus, scan, options), len(corpus.samples)
     mapper = _Mapper(corpus, scan, options)
     if options.is_trial:
         for size in _TRIALS:
@@ -55,7 +56,14 @@ def map_samples(corpus: Corpus, scan: Scan, options: MapOptions) -> Corpus:
         )
     mapped = joined(corpus, runs, results, scan)
     scan.findings.note(*true_notes((note for each in results for note in each.notes), mapped.samples.fields))
-    return replace(mapped, packed=max(0, corpus.packed - len(failures)), mapped=counts, map_checksum=checksum)
+    return replace(
+        mapped,
+        packed=max(0, corpus.packed - len(failures)),
+        mapped=counts,
+        map_checksum=checksum,
+        map_classes=corpus.classes,
+        has_siblings=True,
+    )
 
 
 class _Mapper:
@@ -94,7 +102,10 @@ class _Mapper:
         again = kept.add(number, results)
         if again[1] == done[number][1]:
             count = sum(len(runs[number]) for number in done)
-            self._scan.findings.note(f"The results for {count:,} samples were kept from a run that was stopped.")
+            self._scan.findings.note(
+                f"The results for {count:,} samples were kept from a run that was stopped or refused. If a file that "
+                "the function reads has changed since, they are stale. Then repeat the finished pack with --overwrite."
+            )
             return done
         self._scan.findings.note(
             "The function gives other results than in the run that was stopped, so it starts over."

@@ -39,7 +39,7 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
             f"--holdout takes its samples from {REST}, but the source's splits are {some_of(corpus.splits)}.",
             f"""Rename one, as in --layout '{{split_names = {{OLD = "{REST}"}}}}', or pack only one split.""",
         )
-    divided = divide(corpus, {}, shares, rest, scan.engine, progress=scan.progress, is_mapped=bool(scan.map))
+    divided = divide(corpus, {}, shares, rest, scan.engine, progress=scan.progress)
     if empty := [name for name in (*shares, rest) if name not in divided.splits]:
         raise _empty_side(corpus, empty[0], rest, shares)
     scan.findings.note(*_notes_on_shared_files(divided, shares))
@@ -77,7 +77,6 @@ def divide(
     engine: Engine,
     *,
     progress: bool,
-    is_mapped: bool,
 ) -> Corpus:
     """Shares out the new samples that are in `rest` or in no split. All others stay, as the stored ones do."""
     sides = [*sorted(shares), rest]
@@ -89,7 +88,7 @@ def divide(
         return new
     split = np.concatenate([of_new, *(np.full(len(each), names.index(name)) for name, each in stored.items())])
     groups = equal_groups(pieces, engine, progress)
-    if is_mapped:
+    if new.has_siblings:
         groups = _with_siblings(groups, pieces)
     # A file that its source calls a training sample does not follow its equal into a test set of the source.
     split = _beside_equal_files(split, groups, np.arange(len(names) if new.splits == ("",) else len(sides)), len(sides))

@@ -45,7 +45,7 @@ class Comparison:
 
 
 def compare_with_sources(dataset: StoredDataset, sources: Sequence[Store], progress: bool) -> Comparison:
-    if function := layout_for_changes(dataset.manifest.layout).get(MAP_KEY):
+    if function := dataset.manifest.layout.get(MAP_KEY):
         raise UsageError(
             f"The samples were made by the function {one_line(function)}, so they cannot stand in for the source.",
             "Keep the source, and leave --source out to check the dataset alone.",
