@@ -90,7 +90,7 @@ class TfRecordFormat:
         sizes = self._record_sizes(samples)
         if len(sizes) and sizes.max() > _LARGEST_RECORD:
             raise UsageError(
-                f"{samples.keys.text(int(sizes.argmax()))} has {format_size(sizes.max())} in all its fields; "
+                f"{samples.keys.text(int(sizes.argmax()))} has {format_size(int(sizes.max()))} in all its fields; "
                 f"one sample in tfrecord can have at most {format_size(_LARGEST_RECORD)}, which is protobuf's limit.",
                 "Leave it out with --exclude, or use --format wds.",
             )

@@ -73,7 +73,7 @@ class Draws:
         copies[order] = np.diff(ends, prepend=self._first_draws[block])
         rows = np.repeat(np.arange(size, dtype=np.int16), copies)
         places = (rows + _count_within(copies) * size // copies[rows]) % size
-        return rows[np.argsort(places.astype(np.int16), kind="stable")]
+        return rows.take(np.argsort(places.astype(np.int16), kind="stable"))
 
 
 def _count_within(sizes: Ints) -> Ints:

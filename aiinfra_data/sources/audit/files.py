@@ -100,7 +100,7 @@ def others_outweigh(evidence: Evidence) -> Iterator[Doubt]:
 
     text = (
         f"Beside {len(samples):,} files that could be the samples ({_kinds(samples, evidence)}) lie {len(others):,} "
-        f"others ({_kinds(others, evidence)}) of {format_size(sizes[others].sum())} that belong to none."
+        f"others ({_kinds(others, evidence)}) of {format_size(int(sizes[others].sum()))} that belong to none."
     )
     yield Doubt(text, Topic.SAMPLES, is_wrong=True, proposals=proposals)
 

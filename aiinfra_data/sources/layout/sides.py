@@ -99,4 +99,4 @@ def _rounded(wanted: Floats, totals: Floats) -> Ints:
 
 def _nearest_to_a_tie(fractions: Floats, is_up: Any, giver: int, taker: int) -> Ints:
     rows = np.flatnonzero(is_up[:, giver] & ~is_up[:, taker] & (fractions[:, taker] > 0))
-    return rows[np.argsort(np.round(fractions[rows, giver] - fractions[rows, taker], _DIGITS), kind="stable")]
+    return rows.take(np.argsort(np.round(fractions[rows, giver] - fractions[rows, taker], _DIGITS), kind="stable"))
