@@ -10,6 +10,7 @@ from aiinfra_data.dataset.own_files import is_own, set_aside
 from aiinfra_data.errors import SourceError, some_of
 from aiinfra_data.packing.plan import Plan, ShardPath
 from aiinfra_data.packing.receipts import Receipt
+from aiinfra_data.sources.options import layout_of_split
 from aiinfra_data.stores import Store
 
 
@@ -27,7 +28,7 @@ class Outline(NamedTuple):
 
 def make_manifests(outline: Outline, receipts: dict[str, Receipt]) -> dict[str, Manifest]:
     """Returns the manifests by their folders, in the order in which they must be written."""
-    base, manifests = replace(outline.root, skipped=(), layout={}), {}
+    base, manifests = replace(outline.root, skipped=(), layout=layout_of_split(outline.root.layout)), {}
     for split in outline.splits:
         mine = [receipts[shard.path] for shard in outline.shards if shard.folder == split and not shard.is_extras]
         shards = tuple(receipt.shard for receipt in mine if receipt.shard)

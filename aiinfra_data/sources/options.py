@@ -114,6 +114,17 @@ def layout_for_changes(layout: Mapping[str, Any]) -> dict[str, Any]:
     return {**layout.get(FIRST_LAYOUT_KEY, {}), **{key: layout[key] for key in layout if key != FIRST_LAYOUT_KEY}}
 
 
+def about_function(layout: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what a manifest's layout says of the function that made the samples, now or before a copy."""
+    return {key: value for key, value in layout_for_changes(layout).items() if key in MAP_KEYS}
+
+
+def layout_of_split(root_layout: Mapping[str, Any]) -> dict[str, Any]:
+    """A split may be packed anew without its root, and a holdout must then know that a function made its keys."""
+    name = about_function(root_layout).get(MAP_KEY)
+    return {FIRST_LAYOUT_KEY: {MAP_KEY: name}} if name else {}
+
+
 PICTURE_KEYS = tuple(argument.name for argument in dataclasses.fields(ImageOptions))
 KEYS_BESIDE_LAYOUT = (*PICTURE_KEYS, SIZE_FIELDS_KEY, FIRST_LAYOUT_KEY, *MAP_KEYS)
 """These keys of a manifest's layout are no arguments of `Layout`."""

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from aiinfra_data import Layout, PackedDataset, SourceError, pack, verify
+from aiinfra_data import Layout, PackedDataset, pack, verify
 from tests.sources.test_map import alone
 from tests.support import run, samples_of, write_tree
 
@@ -48,21 +48,21 @@ def test_an_append_gives_the_function_the_ids_of_the_first_pack(function, is_cop
     assert_ids_were_seen(7)
 
 
-def test_new_classes_keep_their_ids_over_several_appends():
-    alone(animals("first", "cat", "dog", "eel"), keeps)
-    alone(animals("second", "ant", "dog"), keeps, append=True)
-    alone(animals("third", "bee", "eel"), keeps, append=True)
-    assert_ids_were_seen(7)
-    assert all(sample["label"] == sample["seen"] for sample in PackedDataset("out"))
+def renames_later(sample):
+    return {"seen": sample["label"], "label": ["cat", "dog", "eel", "bug", "bug"][sample["label"]]}
 
 
-@pytest.mark.parametrize("function", [drops, numbers, names])
-def test_a_new_class_whose_id_would_be_forgotten_needs_a_list_of_classes(function):
+def clamps_later(sample):
+    return {"seen": sample["label"], "label": min(sample["label"], 2)}
+
+
+@pytest.mark.parametrize("function", [keeps, drops, numbers, names, renames_later, clamps_later])
+def test_new_classes_keep_their_ids_over_several_appends(function):
     alone(animals("first", "cat", "dog", "eel"), function)
-    with pytest.raises(SourceError, match=r"new classes: bee.*\nGive --classes .* starting with cat, dog, eel"):
-        alone(animals("second", "bee", "dog"), function, append=True)
-    alone("second", function, append=True, layout=Layout(classes=list(IDS)))
-    assert_ids_were_seen(5)
+    alone(animals("second", "ant", "dog"), function, append=True)
+    alone(animals("third", "bee", "eel"), function, append=True)
+    alone(animals("fourth", "ant", "bee"), function, append=True)
+    assert_ids_were_seen(9)
 
 
 def test_an_append_with_another_function_says_so():
@@ -82,6 +82,22 @@ def test_a_later_holdout_keeps_the_pieces_of_a_sample_on_one_side(way):
     train, val = ({sample["n"] // 4 for sample in PackedDataset("out", split=name)} for name in ("train", "val"))
     assert val
     assert not train & val
+
+
+def halves(sample):
+    return [{"n": sample["n"], "half": half, "__split__": "train"} for half in (0, 1)]
+
+
+@pytest.mark.parametrize("way", ["split", "view of a split", "cut again", "iterable"])
+def test_a_holdout_of_a_split_keeps_pieces_together_or_says_so(way):
+    alone([{"n": n} for n in range(20)], halves, "pieces")
+    train = PackedDataset("pieces", split="train")
+    sources = {"split": "pieces/train", "view of a split": train.subset(0.9), "cut again": "pieces"}
+    function = halves if way == "cut again" else None
+    report = alone(sources.get(way, list(train)), function, layout=Layout(holdout={"val": 0.3}))
+    train, val = ({sample["n"] for sample in PackedDataset("out", split=name)} for name in ("train", "val"))
+    assert bool(train & val) == (way == "iterable")
+    assert (f"{len(train & val)} such groups are on both sides" in " ".join(report.notes)) == (way == "iterable")
 
 
 def test_a_copy_of_a_mapped_dataset_is_compared_with_that_dataset():

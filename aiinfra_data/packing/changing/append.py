@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from aiinfra_data.packing.report import PackReport, report_plan, with_late_skips
 from aiinfra_data.sources.corpus import Corpus, Scan
 from aiinfra_data.sources.description.layout import Layout
 from aiinfra_data.sources.layout.labels import LABEL_FIELD
-from aiinfra_data.sources.options import PIXELS_ENDING
+from aiinfra_data.sources.options import MAP_CLASSES_KEY, PIXELS_ENDING, about_function
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +125,16 @@ def _draft(editor: Editor, new: Corpus, known: Known, scan: Scan, options: Appen
         additions=additions,
         classes=new.classes if len(new.samples) else root.classes,
         skipped=(*(skip for skip in root.skipped if skip.name not in tried), *new.bad_files),
+        layout=_layout_after(root, new),
     )
+
+
+def _layout_after(root: Manifest, new: Corpus) -> dict[str, Any]:
+    """Records the classes whose ids the function was given, so that the next append gives it the same."""
+    is_needed = MAP_CLASSES_KEY in about_function(root.layout) or new.map_classes != new.classes
+    if len(new.samples) and new.map_classes and is_needed:
+        return root.layout | {MAP_CLASSES_KEY: list(new.map_classes)}
+    return root.layout
 
 
 def _names_tried(new: Corpus) -> set[str]:

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from aiinfra_data.errors import UsageError
 from aiinfra_data.formats import format_named
 from aiinfra_data.packing.plan import PlannedShard, ShardPath, cut, plan_extras, refuse_large_values
 from aiinfra_data.packing.receipts import Receipt
+from aiinfra_data.sources.options import layout_of_split
 
 EXTRAS = METADATA
 """Stands for the extras where a split's folder is expected. No split can have this name."""
@@ -45,6 +46,7 @@ class Draft:
     """If they are given and differ from the dataset's, every shard must be rewritten."""
     classes: tuple[str, ...] | None = None
     skipped: tuple[Skip, ...] | None = None
+    layout: dict[str, Any] | None = None
 
 
 class NewShard(NamedTuple):
@@ -122,7 +124,8 @@ class Revision:
         root, old = self.root, self.holders.get(folder)
         if old is None:
             new = Manifest(root.format, root.fields, split=folder, shard_size=root.shard_size, shuffled=root.shuffled)
-            return self._with_shards(replace(new, classes=root.classes), folder, receipts)
+            new = replace(new, classes=root.classes, layout=layout_of_split(root.layout))
+            return self._with_shards(new, folder, receipts)
         new = replace(old.manifest, fields=root.fields, classes=root.classes)
         # A split that is not touched keeps its fingerprint, and with that its readers' states.
         if new == old.manifest and self._shards(folder, receipts) == new.shards:
@@ -147,7 +150,7 @@ class Revision:
 
 
 def plan_revision(dataset: StoredDataset, holders: dict[str, StoredDataset], draft: Draft) -> Revision:
-    given = {name: getattr(draft, name) for name in ("fields", "classes", "skipped")}
+    given = {name: getattr(draft, name) for name in ("fields", "classes", "skipped", "layout")}
     root = replace(dataset.manifest, **{name: value for name, value in given.items() if value is not None})
     splits = [holder.manifest for folder, holder in holders.items() if folder != EXTRAS]
     # The manifest does not say whether --pad was given, but its shards show it.

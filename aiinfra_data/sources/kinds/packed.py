@@ -30,8 +30,8 @@ from aiinfra_data.sources.files.source import Source
 from aiinfra_data.sources.files.tar import walk_tar
 from aiinfra_data.sources.options import (
     FIRST_LAYOUT_KEY,
-    MAP_KEYS,
     SIZE_FIELDS_KEY,
+    about_function,
     lacks_original_sizes,
     layout_for_changes,
 )
@@ -73,18 +73,14 @@ def corpus_of_dataset(source: Source, scan: Scan) -> Corpus:
         size_fields=tuple(dataset.manifest.layout.get(SIZE_FIELDS_KEY, ())),
         holdout=dataset.manifest.layout.get("holdout", {}),
         first_layout=_first_layout(dataset.manifest),
-        has_siblings=bool(_about_function(dataset.manifest)),
+        has_siblings=bool(about_function(dataset.manifest.layout)),
     )
 
 
 def _first_layout(manifest: Manifest) -> dict[str, Any]:
     """A copy of a dataset that was never changed or mapped records none, so that its bytes are as in release 1."""
     is_changed = manifest.changes or FIRST_LAYOUT_KEY in manifest.layout
-    return layout_for_changes(manifest.layout) if is_changed else _about_function(manifest)
-
-
-def _about_function(manifest: Manifest) -> dict[str, Any]:
-    return {key: value for key, value in layout_for_changes(manifest.layout).items() if key in MAP_KEYS}
+    return layout_for_changes(manifest.layout) if is_changed else about_function(manifest.layout)
 
 
 def corpus_of_selection(selection: Selection, store: Store, scan: Scan) -> Corpus:
@@ -117,8 +113,8 @@ def corpus_of_selection(selection: Selection, store: Store, scan: Scan) -> Corpu
         classes=manifest.classes,
         packed=len(shards),
         size_fields=size_fields if names.issuperset(size_fields) else (),
-        first_layout=_about_function(manifest),
-        has_siblings=bool(_about_function(manifest)),
+        first_layout=about_function(manifest.layout),
+        has_siblings=bool(about_function(manifest.layout)),
     )
 
 

@@ -19,8 +19,12 @@ def sibling_key(key: str, position: int) -> str:
 
 
 def parent_key(key: bytes) -> bytes:
+    """Returns the key of the first sample, also for a piece of a piece."""
     parent, mark, position = key.rpartition(b"#")
-    return parent if mark and position.isdigit() else key
+    while mark and position.isdigit():
+        key = parent
+        parent, mark, position = key.rpartition(b"#")
+    return key
 
 
 def split_name(given: Any) -> str:

@@ -67,7 +67,9 @@ def _with_classes_that_hold(mapped: Corpus, source: Corpus, parents: Ints, scan:
             return with_classes(mapped, source.classes) if source.classes else mapped
         if ((labels == before) | (labels == NO_LABEL)).all():
             return replace(mapped, classes=source.classes)
-        if source.classes:
+        if scan.map and scan.map.earlier_classes and scan.known_classes:
+            scan.findings.note("The function changed labels. They are taken as ids of the dataset's classes.")
+        elif source.classes:
             scan.findings.note(
                 f"The function changed labels, so they are plain numbers, without the names {some_of(source.classes)}. "
                 "To have classes, return the name of each sample's class as its label."

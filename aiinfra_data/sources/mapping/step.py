@@ -13,8 +13,8 @@ from aiinfra_data.base.progress import progress_bar
 from aiinfra_data.errors import SourceError
 from aiinfra_data.sources.corpus import Corpus, Scan, describe_files
 from aiinfra_data.sources.files.values import runs_of
+from aiinfra_data.sources.layout.labels import with_classes
 from aiinfra_data.sources.mapping.calls import Results, Run, map_run
-from aiinfra_data.sources.mapping.class_ids import with_earlier_ids
 from aiinfra_data.sources.mapping.joining import joined
 from aiinfra_data.sources.mapping.kept import KeptResults
 from aiinfra_data.sources.mapping.parcel import Parcel, fingerprint
@@ -28,7 +28,10 @@ _TRIALS = (8, 512)  # A dry run tries the second number of samples if the functi
 
 def map_samples(corpus: Corpus, scan: Scan, options: MapOptions) -> Corpus:
     scan.scratch.require_shared()
-    corpus, count = with_earlier_ids(corpus, scan, options), len(corpus.samples)
+    if options.earlier_classes and corpus.classes:
+        # A source numbers only its own classes, so its id 0 may be another class than the first source's.
+        corpus = with_classes(corpus, tuple(dict.fromkeys((*options.earlier_classes, *corpus.classes))))
+    count = len(corpus.samples)
     mapper = _Mapper(corpus, scan, options)
     if options.is_trial:
         for size in _TRIALS:

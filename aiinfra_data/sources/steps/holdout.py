@@ -42,7 +42,7 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
     divided = divide(corpus, {}, shares, rest, scan.engine, progress=scan.progress)
     if empty := [name for name in (*shares, rest) if name not in divided.splits]:
         raise _empty_side(corpus, empty[0], rest, shares)
-    scan.findings.note(*_notes_on_shared_files(divided, shares))
+    scan.findings.note(*_notes_on_shared_files(divided, shares), *_notes_on_parted_siblings(divided, shares))
     # The new shares are of what an earlier holdout left.
     left = 1 - sum(corpus.holdout.values())
     scaled = {name: round(share * left, 12) if corpus.holdout else share for name, share in shares.items()}
@@ -59,6 +59,19 @@ def _notes_on_shared_files(corpus: Corpus, held_out: Collection[str]) -> Iterato
                 f"{len(shared):,} files in the lists of {field.name} are on both sides of the holdout: "
                 f"{some_of(sorted(map(to_text, shared)))}. To prevent that, give the splits in a column."
             )
+
+
+def _notes_on_parted_siblings(corpus: Corpus, held_out: Collection[str]) -> Iterator[str]:
+    """Keys of this form may also mean nothing, as `row#1` and `row#2` do, so the samples are not kept together."""
+    keys = corpus.samples.keys
+    if corpus.has_siblings or b"#" not in keys.blob:
+        return
+    is_held = np.isin(corpus.splits, list(held_out))[corpus.split]
+    if parted := set(map(parent_key, keys.take(is_held))).intersection(map(parent_key, keys.take(~is_held))):
+        yield (
+            f"Keys such as {one_line(to_text(min(parted)))}#0 may be pieces of one sample, and {len(parted):,} such "
+            "groups are on both sides of the holdout. To prevent that, hold out in the pack that cuts the samples."
+        )
 
 
 def split_to_divide(splits: Collection[str]) -> str | None:
