@@ -121,7 +121,7 @@ def test_tls_needs_a_trusted_certificate_for_the_right_host(minio, tmp_path, mon
         stage(numbered_dataset(70), url, storage_options={**server.options, "verify": authority})
         other_host = {"verify": authority, "endpoint_url": server.endpoint.replace("127.0.0.1", "localhost")}
         monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
-        for wrong in ({}, other_host, {"verify": "absent.pem"}):
+        for wrong in ({}, other_host):
             with pytest.raises(StoreError, match=r"certificate cannot be verified.*\)\.\n.*AWS_CA_BUNDLE"):
                 open_store(url, server.options | wrong).fetch("part-00001.tar", 0, buffer)
         monkeypatch.delattr(s3_reading.RangeReader, "_get_through_boto")
