@@ -124,6 +124,8 @@ def test_tls_needs_a_trusted_certificate_for_the_right_host(minio, tmp_path, mon
         for wrong in ({}, other_host):
             with pytest.raises(StoreError, match=r"certificate cannot be verified.*\)\.\n.*AWS_CA_BUNDLE"):
                 open_store(url, server.options | wrong).fetch("part-00001.tar", 0, buffer)
+        with pytest.raises(StoreError, match=r"file of trusted certificates does not exist\.\n.*AWS_CA_BUNDLE"):
+            open_store(url, server.options | {"verify": "absent.pem"}).fetch("part-00001.tar", 0, buffer)
         monkeypatch.delattr(s3_reading.RangeReader, "_get_through_boto")
         assert open_store(url, {**server.options, "verify": "false"}).read_into("part-00001.tar", 0, buffer) == 9
         monkeypatch.setenv("AWS_CA_BUNDLE", authority)
