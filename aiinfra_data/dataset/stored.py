@@ -99,6 +99,10 @@ class StoredDataset:
     def files(self) -> list[StoredFile]:
         return [file for shard in self.shards for file in (shard_file(shard), index_file(shard))]
 
+    def file_named(self, name: str) -> StoredFile | None:
+        """Looks among the shards and indexes that are here, and those of the extras."""
+        return next((file for file in (*self.files(), *self.extras().files()) if file.name == name), None)
+
     def whole(self) -> "StoredDataset":
         """Returns this dataset, or refuses if only a part of it is here."""
         if self.part != WHOLE:
@@ -191,8 +195,7 @@ class StoredDataset:
         return stale
 
     def _is_still_listed(self, name: str) -> bool:
-        now = StoredDataset.at(self.store)
-        return any(file.name == name for file in (*now.files(), *now.extras().files()))
+        return StoredDataset.at(self.store).file_named(name) is not None
 
     def stale_error(self) -> DatasetError | None:
         """Returns the error that says so, if the store no longer holds the dataset that was opened."""

@@ -183,7 +183,7 @@ def outcome_of(function: Callable[[Task], Result], task: Task) -> tuple[Result |
 def _serve(connection: Connection, lifeline: Connection) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
+    exit_with_parent(lifeline)
     while True:
         try:
             function, task = connection.recv()
@@ -192,6 +192,11 @@ def _serve(connection: Connection, lifeline: Connection) -> None:
         connection.send(outcome_of(function, task))
 
 
-def _exit_with_parent(lifeline: Connection) -> None:
-    wait([lifeline])
-    os._exit(1)
+def exit_with_parent(lifeline: Connection | int) -> None:
+    """Starts a thread that ends this process as soon as the parent's end of the lifeline has closed."""
+
+    def watch() -> None:
+        wait([lifeline])
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import threading
 import time
 import traceback
 import warnings
@@ -18,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from aiinfra_data.dataset.fields import Sample
 from aiinfra_data.host.launchers import Rank
 from aiinfra_data.host.numa import Binding, bind
+from aiinfra_data.host.processes import exit_with_parent
 from aiinfra_data.reading.cursor import Route
 from aiinfra_data.reading.feed import Feed
 from aiinfra_data.reading.fetch.prefetch import DAMAGE
@@ -196,14 +196,9 @@ def _start_worker(users_function: Callable[[int], None] | None, number: int) -> 
     """torch ends a worker whose parent has died. Under a fork server the parent is that server, which lives on."""
     trainer = multiprocessing.parent_process()
     if trainer and trainer.pid != os.getppid():
-        threading.Thread(target=_exit_after, args=(trainer.join,), daemon=True).start()
+        exit_with_parent(trainer.sentinel)
     if users_function:
         users_function(number)
-
-
-def _exit_after(wait: Callable[[], None]) -> None:
-    wait()
-    os._exit(1)
 
 
 def _rebuild_failure(kind: type[Exception], text: str) -> Failure:

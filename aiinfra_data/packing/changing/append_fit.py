@@ -19,6 +19,7 @@ from aiinfra_data.sources.options import (
     MAP_KEY,
     SIZE_FIELDS_KEY,
     ImageOptions,
+    about_function,
     layout_for_changes,
 )
 from aiinfra_data.sources.tables.cells import column_values, concat_samples, store_column
@@ -75,9 +76,10 @@ def with_classes_of(root: Manifest, corpus: Corpus) -> Corpus:
     """Keeps the dataset's class ids, and puts new classes after them."""
     if LABEL_FIELD not in root.fields or LABEL_FIELD not in corpus.samples.fields:
         return replace(corpus, classes=root.classes)
-    if corpus.mapped and MAP_CLASSES_KEY in layout_for_changes(root.layout) and not root.classes:
-        # The function changes labels, though it happens to leave those of this source as they are.
-        corpus = replace(corpus, classes=()) if corpus.classes == corpus.map_classes else corpus
+    function_gives_numbers = MAP_CLASSES_KEY in about_function(root.layout) and not root.classes
+    if function_gives_numbers and corpus.classes == corpus.map_classes:
+        # The function happens to leave the labels of this source as they are, so they have kept their names.
+        corpus = replace(corpus, classes=())
     if corpus.classes and not root.classes:
         raise SourceError(
             f"The dataset's labels are plain numbers, and the source's are names: {some_of(corpus.classes)}.",

@@ -1,7 +1,5 @@
 """Tells a damaged shard of a packed source from one that was replaced by another of the same size."""
 
-from contextlib import suppress
-
 from aiinfra_data.dataset.stored import StoredDataset
 from aiinfra_data.errors import DatasetError, one_line
 from aiinfra_data.sources.files.remote_files import ChangedFileError, RemoteFile
@@ -9,11 +7,11 @@ from aiinfra_data.sources.files.remote_files import ChangedFileError, RemoteFile
 
 def require_same_shard(shard: RemoteFile) -> None:
     """Fails if the shard's dataset now lists other content under its name. None of its values is to blame then."""
-    listed = []
-    with suppress(DatasetError):
-        now = StoredDataset.at(shard.store)
-        listed = [*now.files(), *now.extras().files()]
-    if any(file.name == shard.name and file.checksum != shard.content for file in listed):
+    try:
+        listed = StoredDataset.at(shard.store).file_named(shard.name)
+    except DatasetError:
+        return
+    if listed and listed.checksum != shard.content:
         raise ChangedFileError(
             f"Cannot read {one_line(shard.url)}: its dataset was replaced after the scan.",
             "Run the command again once it has stopped changing.",

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aiinfra_data.base.hashing import Ints, Purpose, order_hash
 from aiinfra_data.base.strings import categorise, to_text
@@ -42,16 +43,16 @@ def hold_out(corpus: Corpus, scan: Scan) -> Corpus:
     divided = divide(corpus, {}, shares, rest, scan.engine, progress=scan.progress)
     if empty := [name for name in (*shares, rest) if name not in divided.splits]:
         raise _empty_side(corpus, empty[0], rest, shares)
-    scan.findings.note(*_notes_on_shared_files(divided, shares), *_notes_on_parted_siblings(divided, shares))
+    is_held = np.isin(divided.splits, list(shares))[divided.split]
+    scan.findings.note(*_notes_on_shared_files(divided, is_held), *_notes_on_parted_siblings(divided, is_held))
     # The new shares are of what an earlier holdout left.
     left = 1 - sum(corpus.holdout.values())
     scaled = {name: round(share * left, 12) if corpus.holdout else share for name, share in shares.items()}
     return replace(divided, holdout={**corpus.holdout, **scaled})
 
 
-def _notes_on_shared_files(corpus: Corpus, held_out: Collection[str]) -> Iterator[str]:
+def _notes_on_shared_files(corpus: Corpus, is_held: NDArray[np.bool_]) -> Iterator[str]:
     """Only equal lists stay on one side. Keeping all lists that share a file together could join every sample."""
-    is_held = np.isin(corpus.splits, list(held_out))[corpus.split]
     for field in (each for each in corpus.samples.fields if each.kind == "list"):
         names = corpus.samples.values[field.name].names
         if shared := set(file_names(names.take(is_held))).intersection(file_names(names.take(~is_held))):
@@ -61,12 +62,11 @@ def _notes_on_shared_files(corpus: Corpus, held_out: Collection[str]) -> Iterato
             )
 
 
-def _notes_on_parted_siblings(corpus: Corpus, held_out: Collection[str]) -> Iterator[str]:
+def _notes_on_parted_siblings(corpus: Corpus, is_held: NDArray[np.bool_]) -> Iterator[str]:
     """Keys of this form may also mean nothing, as `row#1` and `row#2` do, so the samples are not kept together."""
     keys = corpus.samples.keys
     if corpus.has_siblings or b"#" not in keys.blob:
         return
-    is_held = np.isin(corpus.splits, list(held_out))[corpus.split]
     if parted := set(map(parent_key, keys.take(is_held))).intersection(map(parent_key, keys.take(~is_held))):
         yield (
             f"Keys such as {one_line(to_text(min(parted)))}#0 may be pieces of one sample, and {len(parted):,} such "
